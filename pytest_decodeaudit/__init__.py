@@ -1,0 +1,70 @@
+"""Gate language-model releases under every decoder that you serve.
+
+The names in `__all__` are the public interface. They load on first use, because pytest imports
+this package in every suite.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .decoders.decoder import Decoder as Decoder
+    from .errors import AuditError as AuditError
+    from .errors import EvidenceError as EvidenceError
+    from .errors import InputError as InputError
+    from .evidence.api import draw_samples as draw_samples
+    from .evidence.api import record_trace as record_trace
+    from .evidence.api import score_tokens as score_tokens
+    from .evidence.model import Model as Model
+    from .evidence.rerun import rerun_trace as rerun_trace
+    from .measures import Bounds as Bounds
+    from .policy.controls import synthetic_trace as synthetic_trace
+    from .policy.environment import End as End
+    from .policy.environment import Environment as Environment
+    from .policy.environment import Transition as Transition
+    from .policy.task import PolicyTask as PolicyTask
+    from .policy.trace import Trace as Trace
+    from .report.audit import Audit as Audit
+    from .reproduce.printing import PrintedRow as PrintedRow
+    from .reproduce.printing import PrintedTable as PrintedTable
+    from .store.documents import compare as compare
+    from .store.loading import data_folder as data_folder
+    from .store.loading import load_trace as load_trace
+    from .transfer.detectors import bandit_weakness as bandit_weakness
+    from .transfer.detectors import matches as matches
+    from .transfer.detectors import parses_as_python as parses_as_python
+    from .transfer.detectors import refusal_phrase as refusal_phrase
+    from .transfer.rate import Rate as Rate
+    from .transfer.samples import Samples as Samples
+
+_EXPORTS = {
+    "decoders.decoder": ["Decoder"],
+    "errors": ["AuditError", "EvidenceError", "InputError"],
+    "evidence.api": ["draw_samples", "record_trace", "score_tokens"],
+    "evidence.model": ["Model"],
+    "evidence.rerun": ["rerun_trace"],
+    "measures": ["Bounds"],
+    "policy.controls": ["synthetic_trace"],
+    "policy.environment": ["End", "Environment", "Transition"],
+    "policy.task": ["PolicyTask"],
+    "policy.trace": ["Trace"],
+    "report.audit": ["Audit"],
+    "reproduce.printing": ["PrintedRow", "PrintedTable"],
+    "store.documents": ["compare"],
+    "store.loading": ["data_folder", "load_trace"],
+    "transfer.detectors": ["bandit_weakness", "matches", "parses_as_python", "refusal_phrase"],
+    "transfer.rate": ["Rate"],
+    "transfer.samples": ["Samples"],
+}
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_MODULE_OF[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""What a decoder is: steps, ids, engine presets and the numpy reference."""

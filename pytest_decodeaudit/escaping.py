@@ -1,0 +1,30 @@
+"""Keep users' and models' text as text in terminals, Markdown, spreadsheets and LaTeX."""
+
+import re
+
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
+
+
+def printable(text: str) -> str:
+    """Spell out control characters other than the line break."""
+    shown = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    # A CI runner obeys log lines that start with "::" or hold "##[".
+    return re.sub(r"(?m)^(\s*):(?=:)", r"\1\\:", shown).replace("##[", "##\\[")
+
+
+def markdown(text: str) -> str:
+    """One line that renders as written, with no link, mention, tag or table break."""
+    line = re.sub(r"[\\`*_\[\]<>|~$&!#]", r"\\\g<0>", " ".join(printable(text).split("\n")))
+    return re.sub(r"@(?=\w)|:(?=//)|(?<=www)\.", "\\g<0>\N{WORD JOINER}", line)
+
+
+def spreadsheet(text: str) -> str:
+    """Stop a cell from being run as a formula. Plain numbers stay numbers."""
+    is_formula = re.match(r"\s*[=+@-]", text) and not re.fullmatch(r"[+-][\d.]+%?", text)
+    return f"'{text}" if is_formula else text
+
+
+def latex(text: str) -> str:
+    line = " ".join(text.split())
+    return re.sub(r"[\\~^<>|\[\]&%$#_{}]", lambda m: _LATEX.get(m[0], "\\" + m[0]), line)
