@@ -1,0 +1,1 @@
+"""Finite environments, label mappings, exact evaluation and ranges."""

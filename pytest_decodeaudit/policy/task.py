@@ -1,0 +1,87 @@
+"""An environment made ready for a model: its process, labels, mappings and questions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from string import ascii_uppercase
+
+from ..errors import InputError
+from .builtin import built_in
+from .environment import Environment
+from .explore import explore
+from .mappings import label_positions, mappings_for
+
+# Small models put far more of their mass on the labels after this than after a longer request.
+ASK_FOR_LABEL = "Answer with one {noun}: {labels}."
+
+
+@dataclass(frozen=True)
+class Question:
+    """One decision as it is put to a model. `labels` and `options` are the legal ones."""
+
+    situation: str
+    labels: tuple[str, ...]
+    options: tuple[str, ...]
+
+    def text(self, request: str = ASK_FOR_LABEL) -> str:
+        listing = "\n".join(f"{a}. {b}" for a, b in zip(self.labels, self.options, strict=True))
+        *others, last = sorted(self.labels)
+        named = f"{', '.join(others)} or {last}" if others else last
+        noun = "letter" if set(self.labels) <= set(ascii_uppercase) else "label"
+        return f"{self.situation}\n{listing}\n{request.format(noun=noun, labels=named)}"
+
+
+class PolicyTask:
+    """An environment, or a built-in one by name, with its optimum and its uniform control."""
+
+    def __init__(
+        self,
+        environment: Environment | str,
+        name: str | None = None,
+        weights: Mapping[str, float] | None = None,
+        labels: Sequence[str] | None = None,
+    ) -> None:
+        if isinstance(environment, str):
+            environment = built_in(environment)
+        self.name = name or type(environment).__name__.lower()
+        self.environment = environment
+        self.process, self._states = explore(environment, self.name, weights)
+        count = len(self.process.actions)
+        self.labels = tuple(labels or ascii_uppercase[:count])
+        if (
+            len(self.labels) != count
+            or len({label.strip() for label in self.labels} - {""}) < count
+        ):
+            raise InputError(
+                f"{self.name} has {count} actions, so it needs {count} different labels; "
+                f"got {list(self.labels)}."
+            )
+        self.mappings = mappings_for(count)
+
+    @property
+    def optimal_return(self) -> float:
+        return self.process.optimal_return
+
+    @property
+    def uniform_return(self) -> float:
+        return self.process.uniform_return
+
+    def __len__(self) -> int:
+        return len(self._states) * len(self.mappings)
+
+    def questions(self, rows: slice = slice(None)) -> Iterator[Question]:
+        """State by state, and within a state mapping by mapping, so neighbours share a prefix."""
+        environment, actions = self.environment, self.process.actions
+        positions = [label_positions(mapping) for mapping in self.mappings]
+        described = -1
+        for row in range(len(self))[rows]:
+            index, mapping = divmod(row, len(self.mappings))
+            if index != described:
+                described, state = index, self._states[index]
+                legal = self.process.legal[index].nonzero()[0].tolist()
+                parts = (environment.instructions, environment.describe(state))
+                situation = "\n\n".join(filter(None, parts))
+                options = tuple(environment.describe_action(state, actions[a]) for a in legal)
+            labels = tuple(self.labels[positions[mapping][a]] for a in legal)
+            yield Question(situation, labels, options)
