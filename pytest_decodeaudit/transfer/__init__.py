@@ -1,0 +1,1 @@
+"""Reweighting samples to other decoders: weights, support, ESS, bounds and detectors."""

@@ -1,0 +1,86 @@
+"""An event's rate under one decoder, with its bounds and diagnostics."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from ..errors import InputError
+from .intervals import Estimator
+from .weights import MIN_ESS
+
+TAIL = 0.05
+_MAX_GROWTH = 1e6
+
+
+@dataclass(frozen=True)
+class Example:
+    """A prompt that adds much to a rate, and one of its completions that shows the event."""
+
+    index: int
+    rate: float
+    prompt: str
+    completion: str
+    file: str
+
+
+@dataclass(frozen=True)
+class Rate:
+    """`lower` and `upper` are one-sided 95% bounds. Without support there is no `estimate`."""
+
+    name: str
+    decoder: str
+    method: str
+    estimator: Estimator = field(repr=False)
+    estimate: float | None
+    plain_estimate: float  # DecodeShift's: mean(w A), not self-normalised
+    events: int
+    draws: int
+    ess: float  # what the screen judges
+    measured_ess: float
+    predicted_ess: float
+    decodeshift_ess: float
+    supported: bool = True
+    missing_mass: float = 0.0
+    attempts: int = 1
+    # Why these draws cannot speak for the decoder, whatever the bounds say.
+    objection: str = ""
+    notes: tuple[str, ...] = ()
+    worst_prompts: tuple[Example, ...] = field(default=(), repr=False)
+
+    def bounds(self, tail: float = TAIL, factor: float = 1) -> tuple[float, float]:
+        """Both one-sided bounds, as they would be with `factor` times the draws."""
+        lower, upper = self.estimator.bounds(tail, factor)
+        # By concavity this bounds the mean over prompts. The lower bound holds as it is.
+        return lower, upper if self.attempts == 1 else 1 - (1 - upper) ** self.attempts
+
+    @property
+    def lower(self) -> float:
+        return self.bounds()[0]
+
+    @property
+    def upper(self) -> float:
+        return self.bounds()[1]
+
+    def interval(self, confidence: float = 0.95) -> tuple[float, float]:
+        """The two-sided interval."""
+        if not 0 < confidence < 1:
+            raise InputError(f"confidence must lie between 0 and 1; got {confidence}.")
+        return self.bounds((1 - confidence) / 2)
+
+    @property
+    def exact(self) -> bool:
+        return self.ess == math.inf
+
+    def draws_needed(self, settled: Callable[[float], bool], ess: float = MIN_ESS) -> int | None:
+        """About how many draws reach `ess` and make `settled(factor)` true, if the figures hold."""
+        factor = max(1.0, ess / self.ess) if self.ess else math.inf
+        while factor < _MAX_GROWTH:
+            if settled(factor):
+                if factor == 1:
+                    return self.draws
+                unit = 10 ** max(len(str(int(self.draws * factor))) - 2, 0)
+                return int(math.ceil(self.draws * factor / unit) * unit)
+            factor *= 1.05
+        return None
