@@ -1,0 +1,180 @@
+"""Anything comparable, as plain values with the provenance and context that go with them."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..arrays import log_sum_exp
+from ..errors import InputError
+from ..measures import Bounds
+from ..policy.outcome import Outcome
+from ..policy.readings import Readings
+from ..policy.sweep import outcome_row
+from ..policy.trace import Trace
+from .printing import PrintedTable
+
+
+class _Missing:
+    def __repr__(self) -> str:
+        return "missing"
+
+
+MISSING = _Missing()
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows held by column, with MISSING where a row lacks the field."""
+
+    columns: Mapping[str, Sequence[Any]]
+    length: int
+
+    @staticmethod
+    def of(rows: Table | Sequence[Mapping[str, Any]]) -> Table:
+        if isinstance(rows, Table):
+            return rows
+        names = dict.fromkeys(name for shape in dict.fromkeys(map(tuple, rows)) for name in shape)
+        return Table({n: [row.get(n, MISSING) for row in rows] for n in names}, len(rows))
+
+    def __len__(self) -> int:
+        return self.length
+
+    def rows(self) -> list[dict[str, Any]]:
+        cells = zip(*self.columns.values(), strict=True)
+        pairs = (zip(self.columns, row, strict=True) for row in cells)
+        return [{name: cell for name, cell in row if cell is not MISSING} for row in pairs]
+
+
+@dataclass(frozen=True)
+class Document:
+    value: Any
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+    # What must be equal for a comparison to mean anything.
+    context: Mapping[str, Any] = field(default_factory=dict)
+    # Only the first decisions were run.
+    smoke: bool = False
+
+    @property
+    def is_trace(self) -> bool:
+        return isinstance(self.value, dict) and "decisions" in self.value and bool(self.context)
+
+
+def as_document(value: Any) -> Document:
+    if isinstance(value, Document):
+        return value
+    if isinstance(value, Trace):
+        return trace_document(value, value.readings, value.provenance)
+    return Document(plain(value))
+
+
+def plain(value: Any) -> Any:
+    """Dicts, lists, tables, text, numbers, booleans and None."""
+    if value is None or type(value) in (str, int, float, bool, Table):
+        return value
+    if isinstance(value, np.ndarray | np.generic):
+        return plain(value.tolist()) if value.dtype == object else value.tolist()
+    for kind in (float, int, str):
+        if isinstance(value, kind):
+            return kind(value)
+    if isinstance(value, Mapping):
+        named = {str(name): plain(item) for name, item in value.items()}
+        if len(named) < len(value):
+            raise InputError("Two keys read the same as text, such as 1 and '1'. Rename one.")
+        return named
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return _plain_object(value)
+
+
+def _plain_object(value: Any) -> Any:
+    if isinstance(value, Outcome):
+        return outcome_row(value)
+    if isinstance(value, Bounds):
+        return {"lower": value.lower, "upper": value.upper}
+    if isinstance(value, PrintedTable):
+        return value.cells()
+    if hasattr(value, "estimator"):
+        fields = ("estimate", "lower", "upper", "events", "draws", "ess", "supported")
+        return {name: plain(getattr(value, name)) for name in fields}
+    if dataclasses.is_dataclass(value):
+        return {f.name: plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(value, pandas.Series):
+        return plain(value.to_dict() if value.index.is_unique else value.to_frame())
+    if pandas and isinstance(value, pandas.DataFrame):
+        # An unnamed index of integers is only a row number.
+        counted = value.index.names == [None] and value.index.dtype.kind in "iu"
+        frame = value if counted else value.reset_index()
+        columns = {
+            str(name): cells.tolist() if _is_numpy_number(cells.dtype) else plain(cells.tolist())
+            for name, cells in frame.items()
+        }
+        if len(columns) < frame.shape[1]:
+            raise InputError("Two columns have the same name. Rename one.")
+        return Table(columns, len(frame))
+    if pandas and value is pandas.NA:
+        return None
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    raise InputError(
+        f"Cannot compare a {type(value).__name__}. Give numbers, text, lists or dicts."
+    )
+
+
+def _is_numpy_number(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+
+
+def short_digest(value: object) -> str:
+    return hashlib.sha256(str(value).encode()).hexdigest()[:16]
+
+
+def trace_context(trace: Trace) -> dict[str, Any]:
+    return {"actions": list(trace.process.actions), "readout": trace.readings.readout}
+
+
+def trace_document(trace: Trace, readings: Readings, provenance: Mapping[str, Any]) -> Document:
+    """The first rows of `trace`, or all, as answered in `readings`."""
+    process, arrays, rows = trace.process, readings.arrays, []
+    for row, prompt in enumerate(readings.prompts):
+        state, mapping = divmod(row, len(trace.mappings))
+        legal = process.legal[state].nonzero()[0]
+        names, scores = [process.actions[a] for a in legal], arrays["scores"][row, legal]
+        decision: dict[str, Any] = {
+            "state": process.states[state],
+            "mapping": trace.mappings[mapping],
+            "prompt_sha256": short_digest(prompt),
+            "input_sha256": short_digest(readings.input_ids[row]),
+            "choice": None,
+        }
+        if not arrays["invalid"][row] and np.isfinite(scores).any():
+            native = arrays["native_choice"][row]
+            best = legal[np.lexsort((arrays["token_ids"][row, legal], -scores))[0]]
+            unknown = arrays["ceilings"][row, legal] > scores
+            shares = np.exp(scores - log_sum_exp(scores))
+            decision["choice"] = process.actions[best if native < 0 else native]
+            decision["scores"] = dict(
+                zip(
+                    names,
+                    [
+                        None if hidden else float(s)
+                        for hidden, s in zip(unknown, scores, strict=True)
+                    ],
+                    strict=True,
+                )
+            )
+            if not unknown.any():
+                decision["policy"] = dict(zip(names, shares.tolist(), strict=True))
+        if "label_mass" in arrays:
+            decision["label_mass"] = float(arrays["label_mass"][row])
+        rows.append(decision)
+    context = trace_context(trace) | {"readout": readings.readout}
+    smoke = len(rows) < len(trace.readings.prompts)
+    return Document({"decisions": rows}, provenance, context, smoke)
