@@ -1,0 +1,1 @@
+"""Find evidence in the store, and have a model record what is missing."""

@@ -1,0 +1,1 @@
+"""Sources of evidence. Only this package imports torch, transformers or an HTTP client."""

@@ -1,0 +1,131 @@
+"""Read a transformers model's answers: each label resolved in the context of its prompt."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..errors import InputError
+from ..policy.readings import TOP_LOGITS, Reading
+from ..policy.task import Question
+from .causal import CausalModel
+from .prefix_tree import PrefixTree
+
+_BASE_CUE = "\nAnswer:"
+
+
+@dataclass(frozen=True)
+class _Asked:
+    text: str
+    ids: list[int]
+    replies: list[list[int]]
+
+    @property
+    def by_one_token(self) -> bool:
+        return len({reply[0] for reply in self.replies}) == sum(map(len, self.replies))
+
+
+class LabelReader:
+    def __init__(self, model: CausalModel) -> None:
+        self.model, self.tree = model, PrefixTree(model)
+        self._batching = ""
+
+    def provenance(self) -> dict[str, Any]:
+        return self.model.provenance(batching=self._batching)
+
+    def check(self, questions: Iterable[tuple[str, Question]]) -> None:
+        for subject, question in questions:
+            self.model.prompt_ids(self._render(question), self.model.chat, 0, subject)
+
+    def read(self, questions: Sequence[Question]) -> list[Reading]:
+        texts = [self._render(question) for question in questions]
+        return self.read_rendered(texts, [q.labels for q in questions], self.model.chat)
+
+    def read_rendered(
+        self, texts: Sequence[str], labels: Sequence[Sequence[str]], chat: bool
+    ) -> list[Reading]:
+        asked = [self._resolve(*pair, chat) for pair in zip(texts, labels, strict=True)]
+        # One query for each prefix whose next token is wanted: (row, prefix, wanted tokens).
+        queries: list[tuple[int, tuple[int, ...], list[int]]] = []
+        for row, one in enumerate(asked):
+            wanted: dict[tuple[int, ...], list[int]] = {}
+            for reply in one.replies:
+                for at, token in enumerate(reply):
+                    wanted.setdefault(tuple(reply[:at]), []).append(token)
+            queries += [(row, prefix, tokens) for prefix, tokens in wanted.items()]
+        prompts = [[*asked[row].ids, *prefix] for row, prefix, _ in queries]
+        found: list[dict[tuple[int, ...], float]] = [{} for _ in asked]
+        readings: dict[int, Reading] = {}
+        with torch.inference_mode():
+            self._batching = "prefix tree" if self.tree.shares(prompts) else "one prompt at a time"
+            for positions, batch in self.tree.logits(prompts):
+                for position, logits in zip(positions, batch.cpu(), strict=True):
+                    row, prefix, tokens = queries[position]
+                    if asked[row].by_one_token:
+                        readings[row] = _one_token_reading(asked[row], logits)
+                    else:
+                        scores = logits.double().log_softmax(-1)[tokens].tolist()
+                        found[row] |= {(*prefix, t): s for t, s in zip(tokens, scores, strict=True)}
+        return [readings.get(n) or _whole_reading(one, found[n]) for n, one in enumerate(asked)]
+
+    def _render(self, question: Question) -> str:
+        if self.model.chat:
+            return self.model.render([{"role": "user", "content": question.text()}])
+        return question.text() + _BASE_CUE
+
+    def _resolve(self, text: str, labels: Sequence[str], chat: bool) -> _Asked:
+        model, gap = self.model, "" if chat else " "
+        ids = model.prompt_ids(text, chat, 0, "A prompt")
+        answered = model.encode([text + gap + label for label in labels], chat)
+        for label, whole in zip(labels, answered, strict=True):
+            reply = whole[len(ids) :]
+            unknown = model.tokenizer.unk_token_id in reply
+            if whole[: len(ids)] != ids or not reply or unknown:
+                raise InputError(
+                    f"{model.spec.source} has no tokens for the label {label!r} that leave the "
+                    "prompt's own unchanged. Choose other `labels`."
+                )
+        asked = _Asked(text, ids, [whole[len(ids) :] for whole in answered])
+        if asked.by_one_token:
+            return asked
+        if len(set(map(tuple, asked.replies))) < len(labels):
+            raise InputError(
+                f"{model.spec.source} cannot tell {labels} apart. Choose other `labels`."
+            )
+        end = self._end_of_turn if chat else model.stop_ids[:1]
+        model.prompt_ids(text, chat, max(map(len, asked.replies)), "A prompt")
+        return _Asked(text, ids, [reply + end for reply in asked.replies])
+
+    @cached_property
+    def _end_of_turn(self) -> list[int]:
+        """The first token that the template puts after a reply, or else EOS."""
+        marker = "REPLY"
+        rendered = self.model.render([{"role": "user", "content": "?"}], marker)
+        (after,) = self.model.encode([rendered.rpartition(marker)[2].strip()], True)
+        return after[:1] or self.model.stop_ids[:1]
+
+
+def _one_token_reading(asked: _Asked, logits: Tensor) -> Reading:
+    ids = [reply[0] for reply in asked.replies]
+    scores, normaliser = logits[ids].double(), logits.double().logsumexp(-1)
+    top = logits.topk(min(TOP_LOGITS, len(logits)))
+    vocabulary = {
+        "label_mass": float((scores - normaliser).exp().sum()),
+        "label_rank": int((logits > scores.max()).sum()) + 1,
+        "log_normaliser": float(normaliser),
+        "top_logits": top.values.numpy(),
+        "top_ids": top.indices.int().numpy(),
+    }
+    return Reading(asked.text, "logits", scores.tolist(), ids, asked.ids, vocabulary=vocabulary)
+
+
+def _whole_reading(asked: _Asked, found: dict[tuple[int, ...], float]) -> Reading:
+    scores = [sum(found[tuple(r[: n + 1])] for n in range(len(r))) for r in asked.replies]
+    vocabulary = {"label_mass": float(np.exp(scores).sum())}
+    return Reading(asked.text, "probabilities", scores, None, asked.ids, vocabulary=vocabulary)

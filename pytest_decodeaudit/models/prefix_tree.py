@@ -1,0 +1,140 @@
+"""Next-token logits of many prompts, running each shared prefix once.
+
+The prompts are sorted and packed into one sequence, with a mask that lets every token see its
+own ancestors alone. Between passes the cache keeps just the path of the last prompt.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import DynamicCache
+
+from .causal import CausalModel
+from .hardware import in_batches, is_out_of_memory
+
+Tokens = Sequence[int]
+# Attention over the packed sequence is quadratic, so a pass stays short where that costs.
+_TOKENS_PER_PASS = {"cpu": 512}
+_TOKENS_PER_GPU_PASS = 4096
+_PROMPTS_PER_PASS = 256
+# Past these lengths a model attends differently, which one flat mask cannot express.
+_WINDOWS = (
+    *("sliding_window", "window_size", "attention_chunk_size"),
+    "original_max_position_embeddings",
+)
+
+
+def shared_length(one: Tokens, other: Tokens) -> int:
+    differing = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differing, min(len(one), len(other)))
+
+
+class PrefixTree:
+    def __init__(self, model: CausalModel) -> None:
+        self.model = model
+        windows = (getattr(model.config, name, None) for name in _WINDOWS)
+        self.reach = min([model.context, *filter(None, windows)])
+        self.forget()
+
+    def forget(self) -> None:
+        self._path: Tokens = []
+        self._cache: Any = DynamicCache()
+
+    def shares(self, prompts: Sequence[Tokens]) -> bool:
+        fits = max(map(len, prompts)) <= self.reach
+        return self.model.spec.share_prefixes and fits and self._agrees_with_plain
+
+    def logits(self, prompts: Sequence[Tokens]) -> Iterator[tuple[list[int], Tensor]]:
+        """Batches of positions in `prompts`, each with its (batch, V) logits."""
+        if not self.shares(prompts):
+            yield from (([at], self.plain(prompt)) for at, prompt in enumerate(prompts))
+            return
+        for group in self._groups(prompts):
+
+            def run(batch: slice, group: list[int] = group) -> tuple[list[int], Tensor]:
+                return group[batch], self._pass([prompts[at] for at in group[batch]])
+
+            yield from in_batches(len(group), len(group), run)
+
+    def plain(self, prompt: Tokens) -> Tensor:
+        return self.model.forward(self.model.tensor([prompt]), 1, use_cache=False)[0][0]
+
+    @cached_property
+    def _agrees_with_plain(self) -> bool:
+        """Try a small tree, since a model may ignore a mask or positions without a word."""
+        if not {"position_ids", "attention_mask"} <= self.model.accepts:
+            return False
+        a, b, c, d = (self.model.config.vocab_size * n // 5 for n in range(1, 5))
+        prompts = [[a, b, a, d, d, c], [a, b, c, d], [a, b, c, a, b]]
+        try:
+            packed = torch.cat([self._pass(prompts[:2]), self._pass(prompts[2:])])
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            return False
+        finally:
+            self.forget()
+        plain = torch.cat([self.plain(prompt) for prompt in prompts])
+        tolerance = 1e-4 if self.model.spec.dtype == "float32" else 0.05
+        return bool((packed - plain).abs().max() <= tolerance * (plain.max() - plain.min()))
+
+    def _groups(self, prompts: Sequence[Tokens]) -> Iterator[list[int]]:
+        budget = _TOKENS_PER_PASS.get(self.model.device.type, _TOKENS_PER_GPU_PASS)
+        group: list[int] = []
+        packed = 0
+        for at in sorted(range(len(prompts)), key=lambda at: list(prompts[at])):
+            if group:
+                packed += len(prompts[at]) - shared_length(prompts[group[-1]], prompts[at])
+                too_long = packed > min(len(prompts[group[0]]) + budget, self.reach)
+                if too_long or len(group) == _PROMPTS_PER_PASS:
+                    yield group
+                    group = []
+            packed = packed if group else len(prompts[at])
+            group.append(at)
+        yield group
+
+    def _pass(self, prompts: Sequence[Tokens]) -> Tensor:
+        # The first prompt must run its last token, even if the cache holds it.
+        cached = min(shared_length(self._path, prompts[0]), len(prompts[0]) - 1)
+        cache, previous = self._cache, prompts[0][:cached]
+        self.forget()  # a failed pass leaves the cache half written
+        _select(cache, slice(cached))
+        tokens: list[int] = []
+        nodes, positions, ends, branches = list(range(cached)), [], [], []
+        for prompt in prompts:
+            shared = shared_length(previous, prompt)
+            new = range(cached + len(tokens), cached + len(tokens) + len(prompt) - shared)
+            branches.append((nodes[:shared], new))
+            nodes, previous = [*nodes[:shared], *new], prompt
+            tokens += list(prompt[shared:])
+            positions += list(range(shared, len(prompt)))
+            ends.append(nodes[-1] - cached)
+        visible = np.zeros((len(tokens), cached + len(tokens)), bool)
+        for ancestors, new in branches:
+            rows = slice(new.start - cached, new.stop - cached)
+            visible[rows, ancestors] = True
+            visible[rows, new.start : new.stop] = np.tri(len(new), dtype=bool)
+        model = self.model
+        mask = torch.zeros(visible.shape, dtype=model.network.dtype, device=model.device)
+        mask.masked_fill_(~torch.from_numpy(visible).to(model.device), torch.finfo(mask.dtype).min)
+        logits, cache = model.forward(
+            model.tensor([tokens]),
+            model.tensor(ends),
+            position_ids=model.tensor([positions]),
+            attention_mask=mask[None, None],
+            cache=cache,
+        )
+        _select(cache, model.tensor(nodes))
+        self._path, self._cache = previous, cache
+        return logits[0]
+
+
+def _select(cache: Any, positions: slice | Tensor) -> None:
+    for layer in cache.layers:
+        layer.keys, layer.values = layer.keys[:, :, positions], layer.values[:, :, positions]

@@ -1,0 +1,1 @@
+"""Evidence on disk: formats, locks, and readers for users' files."""

@@ -1,0 +1,163 @@
+"""Versioned, checksummed files, written atomically. Nothing here is ever unpickled."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import uuid
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError, safe_open
+
+from ..errors import EvidenceError
+
+VERSION = 1
+RECORD_AGAIN = "Restore it from version control, or record it again with --audit-refresh."
+_PREFIX = "decodeaudit."
+
+
+class NewerFormatError(EvidenceError):
+    """Not even --audit-refresh overwrites such a file."""
+
+
+def digest(value: Any) -> str:
+    """SHA-256 of a value as compact JSON with sorted keys."""
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def text_digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Readers see the old file or the whole new one, whatever happens to this process."""
+    scratch = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with scratch.open("wb") as stream:
+                stream.write(content)
+                stream.flush()
+                os.fsync(stream.fileno())
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise write_failure(path, error) from None
+
+
+def write_failure(path: Path, error: OSError) -> EvidenceError:
+    return EvidenceError(
+        f"Could not write {path}: {error.strerror}. Finished work is kept. "
+        "Free some space or fix the folder's permissions, then run again."
+    )
+
+
+def stamp(kind: str) -> dict[str, Any]:
+    return {"format": _PREFIX + kind, "version": VERSION}
+
+
+def check_stamp(path: Path, document: Any, kind: str | None = None) -> str:
+    """Return the kind of one of our documents, after checking its format and version."""
+    found = document.get("format") if isinstance(document, dict) else None
+    if not str(found).startswith(_PREFIX) or (kind and found != _PREFIX + kind):
+        raise EvidenceError(f"{path} is not a decodeaudit {kind or 'file'}. Check the path.")
+    if document.get("version") != VERSION:
+        raise NewerFormatError(
+            f"{path} has format version {document.get('version')}, and this release reads "
+            f"version {VERSION}. Upgrade pytest-decodeaudit."
+        )
+    return str(found).removeprefix(_PREFIX)
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """One stored file: .safetensors with arrays, or .json without."""
+
+    kind: str
+    key: Mapping[str, Any]
+    provenance: Mapping[str, Any]
+    run: str = ""
+    content: Any = None
+    arrays: Mapping[str, Any] = field(default_factory=dict)
+
+    def write(self, path: Path) -> None:
+        header = stamp(self.kind) | {
+            "key": self.key,
+            "provenance": self.provenance,
+            "run": self.run,
+        }
+        if path.suffix == ".json":
+            header["content"] = self.content
+            signed = header | {"sha256": _checksum(header, {})}
+            write_atomically(path, (json.dumps(signed, sort_keys=True) + "\n").encode())
+            return
+        packed = np.frombuffer(zlib.compress(json.dumps(self.content).encode()), np.uint8)
+        arrays = {name: np.ascontiguousarray(a) for name, a in self.arrays.items()}
+        arrays["content"] = packed
+        metadata = json.dumps(header | {"sha256": _checksum(header, arrays)}, sort_keys=True)
+        write_atomically(path, safetensors.numpy.save(arrays, {"decodeaudit": metadata}))
+
+    @staticmethod
+    def is_ours(path: Path) -> bool:
+        """Whether a .safetensors file has our header, unlike a model's weights."""
+        with suppress(SafetensorError), safe_open(path, "numpy") as stored:
+            return "decodeaudit" in (stored.metadata() or {})
+        return True  # so that reading it reports the damage
+
+    @staticmethod
+    def read(path: Path, kind: str | None = None, key: Mapping[str, Any] | None = None) -> Record:
+        """Read and verify a file. With `key`, it must have been recorded for exactly that."""
+        try:
+            header, arrays = _load(path)
+        except OSError as error:
+            raise EvidenceError(f"Cannot read {path}: {error.strerror or error}.") from None
+        except (SafetensorError, ValueError, TypeError) as error:
+            raise EvidenceError(f"{path} is damaged ({error}). {RECORD_AGAIN}") from None
+        kind = check_stamp(path, header, kind)
+        if header.pop("sha256", None) != _checksum(header, arrays):
+            raise EvidenceError(f"{path} is damaged: its checksum is wrong. {RECORD_AGAIN}")
+        if key is not None and (changed := changed_fields(header["key"], key)):
+            raise EvidenceError(
+                f"{path} is stale: it was recorded for another {', '.join(changed)}. {RECORD_AGAIN}"
+            )
+        content = (
+            json.loads(zlib.decompress(arrays.pop("content"))) if arrays else header["content"]
+        )
+        return Record(kind, header["key"], header["provenance"], header["run"], content, arrays)
+
+
+def changed_fields(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
+    return sorted(
+        name for name in {*one, *other} if digest(one.get(name)) != digest(other.get(name))
+    )
+
+
+def _load(path: Path) -> tuple[Any, dict[str, Any]]:
+    if path.suffix == ".json":
+        return json.loads(path.read_bytes()), {}
+    with safe_open(path, "numpy") as stored:
+        header = json.loads((stored.metadata() or {}).get("decodeaudit", "null"))
+        return header, {name: stored.get_tensor(name) for name in stored.keys()} if header else {}  # noqa: SIM118
+
+
+def _checksum(header: Mapping[str, Any], arrays: Mapping[str, Any]) -> str:
+    layout = {name: (str(array.dtype), array.shape) for name, array in arrays.items()}
+    total = hashlib.sha256(digest([header, layout]).encode())
+    for name in sorted(arrays):
+        total.update(arrays[name].tobytes())
+    return total.hexdigest()

@@ -1,0 +1,43 @@
+"""The folder of evidence, and the rules of one run for using it."""
+
+from __future__ import annotations
+
+import re
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..errors import EvidenceError
+from .files import NewerFormatError, Record, digest
+
+
+def slug(name: str, length: int = 80) -> str:
+    """A file name that is safe on every system."""
+    return re.sub(r"[^\w.+-]+", "-", name, flags=re.ASCII).strip("-.")[:length] or "unnamed"
+
+
+@dataclass(frozen=True)
+class Store:
+    root: Path
+    offline: bool = False
+    refresh: bool = False
+    planning: bool = False
+    # Shared by all workers of a run, so that a refresh records each unit once.
+    run: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def path(self, model: str, name: str, key: Mapping[str, Any], suffix: str) -> Path:
+        return self.root / slug(model) / f"{slug(name)}-{digest(key)[:16]}{suffix}"
+
+    def find(self, path: Path, kind: str, key: Mapping[str, Any]) -> Record | None:
+        """The verified record, or None if it is to be recorded. Damage raises."""
+        if not path.exists():
+            return None
+        try:
+            record = Record.read(path, kind, key)
+        except EvidenceError as error:
+            if self.refresh and not isinstance(error, NewerFormatError):
+                return None
+            raise
+        return None if self.refresh and record.run != self.run else record

@@ -1,0 +1,48 @@
+"""Users' text files: plain or gzipped UTF-8, as lines, JSON or JSON lines."""
+
+from __future__ import annotations
+
+import gzip
+import json
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError
+
+
+def suffix_of(path: Path) -> str:
+    """The lower-case suffix that names the format, looking through .gz."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig") as stream:
+            yield from stream
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+    except (OSError, EOFError, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"Cannot read {path}: {reason}. Check the path and the file.") from None
+
+
+def read_json(path: Path) -> Any:
+    return _parse(path, "".join(read_lines(path)), 0)
+
+
+def read_json_lines(path: Path) -> Iterator[tuple[int, Any]]:
+    """Each value with its line number. Blank lines are skipped."""
+    for number, line in enumerate(read_lines(path), 1):
+        if line.strip():
+            yield number, _parse(path, line.rstrip(), number - 1)
+
+
+def _parse(path: Path, text: str, lines_before: int) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        place = f"line {lines_before + error.lineno}, column {error.colno}"
+        raise InputError(f"{path}, {place}: not valid JSON ({error.msg}). Fix it there.") from None
