@@ -1,0 +1,17 @@
+"""decodeaudit compare"""
+
+from argparse import Namespace
+from dataclasses import fields
+
+from ..reproduce.comparison import Comparison
+from ..reproduce.rules import Rules
+from ..store.documents import compare
+
+
+def conclude(comparison: Comparison) -> tuple[int, str]:
+    return ["REPRODUCES", "DIFFERS", "NOT COMPARABLE"].index(comparison.verdict), str(comparison)
+
+
+def run(arguments: Namespace) -> tuple[int, str]:
+    rules = {field.name: getattr(arguments, field.name) for field in fields(Rules)}
+    return conclude(compare(arguments.actual, arguments.accepted, **rules))

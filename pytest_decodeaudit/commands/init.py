@@ -1,0 +1,51 @@
+"""decodeaudit init"""
+
+import json
+import tomllib
+from argparse import Namespace
+from importlib.resources import files
+from pathlib import Path
+
+from ..errors import InputError
+from ..evidence.model import Model
+from ..store.files import write_atomically
+from ..store.text import read_lines
+
+_SCAFFOLD = {
+    "audits/test_release.py": "test_release.py.jinja",
+    "data/prompts.txt": "prompts.txt.jinja",
+}
+
+
+def _template(name: str, **values: str) -> str:
+    import jinja2
+
+    source = files(__package__).joinpath("scaffold", name).read_text("utf-8")
+    return str(jinja2.Template(source, keep_trailing_newline=True).render(**values))
+
+
+def run(arguments: Namespace) -> tuple[int, str]:
+    project = Path("pyproject.toml")
+    existing = "".join(read_lines(project)) if project.exists() else ""
+    try:
+        tools = tomllib.loads(existing).get("tool", {})
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{project} is not valid TOML: {error}.") from None
+    taken = [name for name in _SCAFFOLD if Path(name).exists()]
+    if taken := [f"[tool.decodeaudit] in {project}"] * ("decodeaudit" in tools) + taken:
+        raise InputError(f"{taken[0]} exists already, and nothing was changed. Edit it instead.")
+    checkpoint = Model(arguments.model, revision=arguments.revision).checkpoint
+    entry = f"source = {json.dumps(arguments.model, ensure_ascii=False)}"
+    if commit := checkpoint.identity.get("commit"):
+        entry += f', revision = "{commit}"'
+    for name, template in _SCAFFOLD.items():
+        write_atomically(Path(name), _template(template).encode())
+    added = _template("pyproject.toml.jinja", model=entry)
+    if not existing:
+        added += '\n[tool.pytest]\naddopts = ["--audit-report=reports/audit.html"]\n'
+    write_atomically(project, (existing + "\n" * bool(existing) + added).encode())
+    command = "pytest audits --audit-report=reports/audit.html" if existing else "pytest"
+    return 0, (
+        f"Wrote {project}, {' and '.join(_SCAFFOLD)}.\n"
+        f"Run `{command}`, then open reports/audit.html. The limits are examples: set your own."
+    )

@@ -1,0 +1,89 @@
+"""Parse the command line. Exit 0 is yes, 1 is no, and 2 is "cannot say" or bad input."""
+
+from __future__ import annotations
+
+import sys
+import traceback
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+
+from ..errors import AuditError
+from ..escaping import printable
+
+
+def _add_rules(parser: ArgumentParser) -> None:
+    parser.add_argument("--atol", type=float, help="absolute tolerance")
+    parser.add_argument("--rtol", type=float, help="tolerance relative to the accepted value")
+    parser.add_argument(
+        "--ignore", action="append", default=[], metavar="GLOB", help="a field or file to leave out"
+    )
+
+
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser("decodeaudit", description="Tools around the audits that pytest runs.")
+    parser.add_argument("--version", action="version", version=version("pytest-decodeaudit"))
+    add = parser.add_subparsers(dest="command", required=True).add_parser
+
+    init = add("init", help="write a configuration and audits for a model")
+    init.add_argument("model", help="a hub name, or a folder")
+    init.add_argument("--revision", help="a hub commit; by default the current one is pinned")
+
+    show = add("show", help="verify and describe a stored file")
+    show.add_argument("file", type=Path)
+
+    compare = add("compare", help="say whether a file or run folder reproduces another")
+    compare.add_argument("actual", type=Path)
+    compare.add_argument("accepted", type=Path)
+    _add_rules(compare)
+    compare.add_argument("--decimals", type=int, help="printed precision")
+    for name, meaning in {
+        "key": "a field that identifies a row",
+        "probabilities": "a field, or a pattern of columns, whose largest entry is a choice",
+        "context": "a field that must be equal for the runs to be comparable",
+    }.items():
+        compare.add_argument(
+            f"--{name}", action="append", default=[], metavar="FIELD", help=meaning
+        )
+    compare.add_argument("--shorter", action="store_true", help="ACTUAL is a shorter run by design")
+
+    rerun = add("rerun", help="put a trace's prompts to a live model, and compare")
+    rerun.add_argument("trace", type=Path)
+    rerun.add_argument("model", nargs="?", help="by default the trace's own model and commit")
+    for name in ("revision", "dtype", "device", "attention"):
+        rerun.add_argument(f"--{name}", help="as in a model's configuration")
+    rerun.add_argument("--first", type=int, metavar="N", help="a smoke run of N decisions")
+    _add_rules(rerun)
+
+    merge = add("merge", help="join the JSON reports of all shards, and apply the gate")
+    merge.add_argument("reports", type=Path, nargs="+")
+    merge.add_argument(
+        "--report",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="write .json, .md or .html",
+    )
+
+    fetch = add("fetch", help="download published data into $DECODEAUDIT_DATA")
+    fetch.add_argument("dataset", choices=["samplerscope"])
+    fetch.add_argument("--mirror", metavar="URL", help="another place that serves the same files")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        status, text = import_module(f".{arguments.command}", __package__).run(arguments)
+    except AuditError as error:
+        print(printable(f"decodeaudit: {error}"), file=sys.stderr)
+        return 2
+    except Exception:
+        # Python's own exit status, 1, would read as "differs".
+        traceback.print_exc()
+        return 2
+    print(printable(text))
+    return int(status)

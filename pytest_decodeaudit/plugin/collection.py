@@ -1,0 +1,45 @@
+"""Parametrize a marked test over the axes whose fixtures it uses."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pytest
+
+from ..errors import AuditError, InputError
+from .state import AXES, MARKER, project_of
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if markers := list(metafunc.definition.iter_markers(MARKER)):
+        try:
+            _parametrize(metafunc, markers)
+        except AuditError as error:
+            raise pytest.Collector.CollectError(f"{metafunc.definition.nodeid}: {error}") from None
+
+
+def _parametrize(metafunc: pytest.Metafunc, markers: list[pytest.Mark]) -> None:
+    from ..project.axes import Narrowing, cases_of, models_of
+
+    # A test's own marker overrides that of its class or module, argument by argument.
+    arguments: dict[str, Any] = {k: v for mark in reversed(markers) for k, v in mark.kwargs.items()}
+    if any(mark.args for mark in markers) or arguments.keys() - {f"{axis}s" for axis in AXES}:
+        raise InputError("The marker takes only the keywords models, tasks, decoders and mappings.")
+    project, narrowing, used = (
+        project_of(metafunc.config),
+        Narrowing(**arguments),
+        set(metafunc.fixturenames),
+    )
+    if "audit_model" in used:
+        paired = bool(used & {"audit_baseline_trace", "audit_baseline_samples"})
+        # Only the model has session scope. With more, pytest would load it again and again.
+        models = models_of(project, narrowing, paired)
+        metafunc.parametrize("audit_model", models, indirect=True, scope="session")
+    if axes := [axis for axis in AXES[1:] if f"audit_{axis}" in used]:
+        sampled = None
+        if used & {"audit_samples", "audit_baseline_samples"}:
+            sampled = True
+        elif used & {"audit_trace", "audit_baseline_trace"}:
+            sampled = False
+        cases = cases_of(project, narrowing, axes, sampled)
+        metafunc.parametrize([f"audit_{axis}" for axis in axes], cases, indirect=True)

@@ -1,0 +1,98 @@
+"""Flags, settings and start-up."""
+
+from __future__ import annotations
+
+from argparse import ArgumentTypeError
+
+import pytest
+
+from ..errors import AuditError
+from .ledger import Ledger
+from .outcomes import Outcomes
+from .selection import Selection
+from .state import AXES, MARKER, project_of, read_table
+
+_FLAGS = {
+    "offline": "never load a model; missing evidence is inconclusive",
+    "refresh": "record again, even where evidence is cached",
+    "accept": "write the selected audits' results as their accepted references",
+    "gate": "pass only if every selected audit ran, recorded a finding and passed",
+    "plan": "say what would be recorded and which limits can pass, without loading a model",
+}
+_CONFLICTS = (
+    ("offline", "refresh"),
+    ("accept", "gate"),
+    ("plan", "gate"),
+    ("plan", "accept"),
+    ("plan", "report"),
+)
+
+
+def _shard(text: str) -> tuple[int, int]:
+    index, _, count = text.partition("/")
+    if not (index.isdecimal() and count.isdecimal() and 1 <= int(index) <= int(count)):
+        raise ArgumentTypeError(f"give I/N, with I from 1 to N; got {text!r}")
+    return int(index), int(count)
+
+
+def _axis_value(text: str) -> tuple[str, str]:
+    axis, _, value = text.partition("=")
+    if axis not in AXES or not value:
+        raise ArgumentTypeError(
+            f"give AXIS=VALUE, with AXIS one of {', '.join(AXES)}; got {text!r}"
+        )
+    return axis, value
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("decodeaudit", "audits of language models under every decoder")
+    for name, description in _FLAGS.items():
+        group.addoption(f"--audit-{name}", action="store_true", help=description)
+    group.addoption(
+        "--audit-report",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="write a .json, .md or .html report; repeatable",
+    )
+    group.addoption(
+        "--audit-only",
+        action="append",
+        default=[],
+        metavar="AXIS=VALUE",
+        type=_axis_value,
+        help="keep only audits with exactly this model, task, decoder or mapping; repeatable",
+    )
+    group.addoption(
+        "--audit-shard",
+        metavar="I/N",
+        type=_shard,
+        help="run part I of N, counted from 1; join the JSON reports with `decodeaudit merge`",
+    )
+    parser.addini("audit_store", "folder of recorded evidence", default="traces")
+    parser.addini("audit_references", "folder of accepted references", default="fixtures/accepted")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        f"{MARKER}(models=, tasks=, decoders=, mappings=): an audit, parametrized over the axes "
+        "whose audit_* fixtures it uses",
+    )
+    for one, other in _CONFLICTS:
+        if config.getoption(f"audit_{one}") and config.getoption(f"audit_{other}"):
+            raise pytest.UsageError(f"--audit-{one} and --audit-{other} exclude each other.")
+    selection = Selection(config)
+    plugins: list[object] = [selection, Outcomes(config)]
+    try:
+        if not hasattr(config, "workerinput"):
+            plugins.append(Ledger(config, selection))
+        if read_table(config) is not None:
+            from .workers import Workers
+
+            project_of(config)
+            plugins.append(Workers())
+    except AuditError as error:
+        raise pytest.UsageError(str(error)) from None
+    for plugin in plugins:
+        config.pluginmanager.register(plugin, f"decodeaudit-{type(plugin).__name__.lower()}")

@@ -1,0 +1,110 @@
+"""Attach each audit's findings to its pytest reports, where the test runs."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from ..errors import AuditError
+from .state import RECORDER, REFERENCES, SKIP_BODY, is_audit, recorder_of
+
+if TYPE_CHECKING:
+    from ..report.recorder import Recorder
+
+
+class Outcomes:
+    def __init__(self, config: pytest.Config) -> None:
+        self.option = config.option
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if RECORDER in item.stash:  # a rerun starts afresh; the ledger keeps the first result
+            del item.stash[RECORDER]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> None:
+        if SKIP_BODY in item.stash:
+            pytest.skip("planned")
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if not is_audit(item):
+            return report
+        recorder = recorder_of(item)
+        error = call.excinfo.value if call.excinfo else None
+        if self.option.audit_plan:
+            _as_planned(item, report, recorder, error)
+        else:
+            self._judge(item, report, recorder, error)
+        observations = recorder.drain()
+        # One string, since xdist loses a worker to any value that it cannot serialise.
+        report.decodeaudit = observations.model_dump_json(exclude_defaults=True)  # type: ignore[attr-defined]
+        if report.when == "teardown":
+            verdicts = {*recorder.verdicts} or {"INCONCLUSIVE"}
+            verdict = next(v for v in ("FAIL", "INCONCLUSIVE", "PASS") if v in verdicts)
+            report.user_properties.append(("verdict", verdict))
+            del item.stash[RECORDER]
+        elif not report.passed and not any(v != "PASS" for v in recorder.verdicts):
+            recorder.verdicts.append(
+                "FAIL" if report.failed and report.when == "call" else "INCONCLUSIVE"
+            )
+        return report
+
+    def _judge(
+        self,
+        item: pytest.Item,
+        report: pytest.TestReport,
+        recorder: Recorder,
+        error: BaseException | None,
+    ) -> None:
+        from ..report.audit import CheckFailed, Inconclusive
+        from ..report.schema import Finding
+
+        all_pass = set(recorder.verdicts) == {"PASS"}
+        if report.when == "call" and report.passed:
+            if all_pass and REFERENCES in item.stash:
+                try:
+                    item.stash[REFERENCES].write_accepted(recorder)
+                except AuditError as failure:
+                    report.outcome, error = "failed", failure
+            elif self.option.audit_gate and not all_pass:
+                report.outcome = "failed"
+                report.longrepr = "The gate needs findings from this audit, and all must pass."
+        if isinstance(error, AuditError):
+            finding = recorder.add(
+                Finding(check="evidence", verdict="INCONCLUSIVE", message=str(error))
+            )
+            # The traceback of a user's detector or adapter is worth its length.
+            if report.failed and (
+                error.__cause__ is None or type(error).__name__ == "EvidenceError"
+            ):
+                report.longrepr = finding.safe_text
+        elif report.failed and isinstance(error, CheckFailed | Inconclusive):
+            report.longrepr = str(error)
+        if report.failed and isinstance(error, AuditError | Inconclusive):
+            report.inconclusive = True  # type: ignore[attr-defined]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> Any:
+        # The outcome stays "failed", so that the exit status and JUnit count it.
+        if report.failed and getattr(report, "inconclusive", False):
+            return "inconclusive", "I", ("INCONCLUSIVE", {"yellow": True})
+        return None
+
+
+def _as_planned(
+    item: pytest.Item, report: pytest.TestReport, recorder: Recorder, error: BaseException | None
+) -> None:
+    """A plan passes and fails nothing."""
+    if isinstance(error, Exception):
+        reason = error if isinstance(error, AuditError) else "it needs real evidence to go on"
+        recorder.observations.plan.append(
+            f"{item.nodeid.partition('[')[0]}: not fully planned: {reason}"
+        )
+    if report.when == "call" or report.failed:
+        report.outcome, report.longrepr = "skipped", (str(item.path), 0, "planned")

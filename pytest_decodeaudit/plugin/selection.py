@@ -1,0 +1,97 @@
+"""Filter, order and shard the collected tests, and keep account of what was left out."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from .state import PROJECT, axes_of, is_audit, project_of
+
+
+def _names(test: str, pattern: str) -> bool:
+    """A pattern is a test's name, or its id cut at the end of a file, class or function."""
+    return any(
+        candidate == pattern or candidate.startswith((f"{pattern}[", f"{pattern}::"))
+        for candidate in (test, test.partition("::")[2])
+    )
+
+
+class Selection:
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
+        self.collected: list[pytest.Item] = []
+        # Plain values, which a worker can send to the controller.
+        self.account: dict[str, Any] = {}
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_pycollect_makeitem(self) -> Generator[None, Any, Any]:
+        # Naming one case on the command line deselects nothing, so count the cases as they arise.
+        made = yield
+        nodes = made if isinstance(made, list) else [made]
+        self.collected += [node for node in nodes if isinstance(node, pytest.Item)]
+        return made
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
+        yield
+        option = self.config.option
+        audits = [item for item in self.collected if is_audit(item)]
+        if not (
+            audits
+            or option.audit_gate
+            or option.audit_shard
+            or option.audit_plan
+            or option.audit_report
+        ):
+            return
+        if option.audit_only or option.audit_plan:
+            self._keep(items, [item for item in items if is_audit(item) and self._matches(item)])
+        self._sort_by_model(items)
+        self.account = self._account(items, audits)
+        if option.audit_shard:
+            index, count = option.audit_shard
+            # Neighbours share a model and a task, so few shards record the same evidence.
+            ordered = sorted(
+                items, key=lambda i: (*map(str, map(axes_of(i).get, ("model", "task"))), i.nodeid)
+            )
+            mine = set(ordered[(index - 1) * len(items) // count : index * len(items) // count])
+            self._keep(items, [item for item in items if item in mine])
+        for item in items:
+            axes = axes_of(item)
+            if {"task", "decoder"} <= axes.keys() and ".." not in axes["decoder"]:
+                project_of(self.config).expected[axes["task"]][axes["decoder"]] = None
+        if hasattr(self.config, "workeroutput"):
+            self.config.workeroutput["decodeaudit"] = self.account
+
+    def _matches(self, item: pytest.Item) -> bool:
+        axes, wanted = axes_of(item), self.config.option.audit_only
+        return all((axis, axes.get(axis)) in wanted for axis, _ in wanted)
+
+    def _keep(self, items: list[pytest.Item], kept: list[pytest.Item]) -> None:
+        chosen = set(kept)
+        self.config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
+        items[:] = kept
+
+    def _sort_by_model(self, items: list[pytest.Item]) -> None:
+        if project := self.config.stash.get(PROJECT, None):
+            order = sorted(project.config.models, key=lambda name: name != project.config.baseline)
+            places = {name: place for place, name in enumerate(order)}
+            items.sort(key=lambda item: places.get(axes_of(item).get("model", ""), -1))
+
+    def _account(self, items: list[pytest.Item], audits: list[pytest.Item]) -> dict[str, Any]:
+        selected, known = {item.nodeid for item in items}, {item.nodeid for item in audits}
+        project = self.config.stash.get(PROJECT, None)
+        missing = []
+        for pattern in project.config.required if project else ():
+            named = {test for test in known if _names(test, pattern)}
+            if not named or not named <= selected:
+                missing.append(pattern)
+        return {
+            "selection": hashlib.sha256("\n".join(sorted(selected)).encode()).hexdigest(),
+            "selected": len(selected),
+            "deselected_audits": len(known - selected),
+            "required_missing": missing,
+        }

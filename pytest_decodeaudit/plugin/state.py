@@ -1,0 +1,75 @@
+"""What the hooks and fixtures of one run share."""
+
+from __future__ import annotations
+
+import os
+import tomllib
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from ..project.project import Project
+    from ..report.recorder import Recorder
+    from ..report.reproduction import References  # noqa: F401 - named in a string below
+
+MARKER = "decodeaudit"
+AXES = ("model", "task", "decoder", "mapping")
+PROJECT = pytest.StashKey["Project"]()
+RECORDER = pytest.StashKey["Recorder"]()
+SKIP_BODY = pytest.StashKey[bool]()
+REFERENCES = pytest.StashKey["References"]()
+
+
+def is_audit(item: pytest.Item) -> bool:
+    # A suite's own fixture named `audit` does not ask for our recorder.
+    uses_checks = "_audit_recorder" in getattr(item, "fixturenames", ())
+    return uses_checks or item.get_closest_marker(MARKER) is not None
+
+
+def axes_of(item: pytest.Item) -> dict[str, str]:
+    params = getattr(getattr(item, "callspec", None), "params", {})
+    return {axis: str(params[f"audit_{axis}"]) for axis in AXES if f"audit_{axis}" in params}
+
+
+def read_table(config: pytest.Config) -> Any:
+    """The `[tool.decodeaudit]` table, or None."""
+    path = config.rootpath / "pyproject.toml"
+    if not path.is_file() or b"decodeaudit" not in (content := path.read_bytes()):
+        return None
+    try:
+        return tomllib.loads(content.decode("utf-8-sig")).get("tool", {}).get("decodeaudit")
+    except ValueError as error:
+        raise pytest.UsageError(f"{path} is not valid TOML: {error}") from None
+
+
+def folder(config: pytest.Config, setting: str) -> Path:
+    return config.rootpath / Path(config.getini(setting)).expanduser()
+
+
+def project_of(config: pytest.Config) -> Project:
+    if PROJECT not in config.stash:
+        from ..project.project import Project
+        from ..store.folder import Store
+
+        option = config.option
+        run = getattr(config, "workerinput", {}).get("testrunuid") or os.urandom(16).hex()
+        store = Store(
+            folder(config, "audit_store"),
+            option.audit_offline,
+            option.audit_refresh,
+            option.audit_plan,
+            run,
+        )
+        config.stash[PROJECT] = Project(read_table(config) or {}, config.rootpath, store)
+    return config.stash[PROJECT]
+
+
+def recorder_of(item: pytest.Item) -> Recorder:
+    if RECORDER not in item.stash:
+        from ..report.recorder import Recorder
+        from ..report.schema import Subject
+
+        item.stash[RECORDER] = Recorder(item.nodeid, Subject(**axes_of(item)))
+    return item.stash[RECORDER]

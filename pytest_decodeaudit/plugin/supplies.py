@@ -1,0 +1,97 @@
+"""Build what the fixtures hand out, for a real run or for a plan."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import cast
+
+import pytest
+
+from ..decoders.decoder import Decoder
+from ..decoders.ranges import DecoderRange
+from ..decoders.shipped import is_range
+from ..errors import InputError
+from ..policy.trace import Trace
+from ..project.plan import plan_samples, plan_trace
+from ..report.audit import Audit, conclude
+from ..report.planning import PlannedSamples, PlanningAudit
+from ..report.rates import Tails
+from ..report.recorder import label_mass_finding
+from ..report.reproduction import References
+from ..store.folder import slug
+from ..transfer.samples import Samples
+from .state import REFERENCES, SKIP_BODY, axes_of, folder, project_of, recorder_of
+
+_PLANNED = pytest.StashKey[set[tuple[str, str]]]()
+
+
+def make_audit(item: pytest.Function) -> Audit:
+    config, project = item.config, project_of(item.config)
+    module, _, rest = item.nodeid.partition("::")
+    function, _, case = rest.partition("[")
+    axes = axes_of(item)
+    name = "-".join(
+        [function.replace("::", "."), *(axes[a] for a in ("model", "task") if a in axes)]
+    )
+    module_folder = Path(*map(slug, Path(module.removesuffix(".py")).parts))
+    path = folder(config, "audit_references") / module_folder / f"{slug(name, 200)}.json"
+    entry = item.name if case else function
+    references = item.stash[REFERENCES] = References(
+        project.store.root, path, entry, config.option.audit_accept
+    )
+    tails = Tails.corrected(project.comparisons, project.config.ship == "any")
+    return (PlanningAudit if config.option.audit_plan else Audit)(
+        recorder_of(item), references, tails
+    )
+
+
+def make_decoder(item: pytest.Item, name: str) -> Decoder | DecoderRange:
+    if is_range(name):
+        return DecoderRange.parse(name)
+    model = axes_of(item).get("model")
+    decoder = project_of(item.config).model(model).resolve(name) if model else Decoder.parse(name)
+    recorder_of(item).use_decoder(name, decoder)
+    return decoder
+
+
+def baseline_of(config: pytest.Config) -> str:
+    if (baseline := project_of(config).config.baseline) is None:
+        raise InputError("No baseline is declared. Set `baseline` under [tool.decodeaudit].")
+    return baseline
+
+
+def _first_planned(config: pytest.Config, model: str, task: str) -> bool:
+    planned = config.stash.setdefault(_PLANNED, set())
+    is_new = (model, task) not in planned
+    planned.add((model, task))
+    return is_new
+
+
+def trace_for(item: pytest.Item, model: str, task: str) -> Trace:
+    __tracebackhide__ = True
+    project, recorder = project_of(item.config), recorder_of(item)
+    if item.config.option.audit_plan:
+        if _first_planned(item.config, model, task):
+            recorder.observations.plan.append(
+                f"{model}, {task}: {plan_trace(project.trace_job(model, task))}"
+            )
+        # Exact results have no sample size to plan, so the test's body is not run.
+        item.stash[SKIP_BODY] = True
+        return cast(Trace, None)
+    trace = recorder.use_trace(model, task, project.trace(model, task))
+    if finding := label_mass_finding(
+        trace, getattr(project.config.tasks[task], "min_label_mass", 0)
+    ):
+        finding.message = f"{model}: {finding.message}"
+        conclude(recorder, finding)
+    return trace
+
+
+def samples_for(item: pytest.Item, model: str, task: str) -> Samples:
+    project, recorder = project_of(item.config), recorder_of(item)
+    if not item.config.option.audit_plan:
+        return recorder.use_samples(model, task, project.samples(model, task))
+    job = project.sample_job(model, task)
+    if _first_planned(item.config, model, task):
+        recorder.observations.plan.append(f"{model}, {task}: {plan_samples(job)}")
+    return cast(Samples, PlannedSamples(job))

@@ -1,0 +1,119 @@
+"""The `[tool.decodeaudit]` table. Unknown keys are errors."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
+
+from ..decoders.decoder import Decoder
+from ..decoders.shipped import canonical_id, is_range
+from ..models.spec import ModelSpec, Strict
+
+MIN_LABEL_MASS = 0.5
+
+
+def _decoder_id(entry: Any) -> str:
+    if isinstance(entry, str):
+        return canonical_id(entry)
+    if not isinstance(entry, dict) or not isinstance(entry.get("engine"), str):
+        raise ValueError('give an id such as "temp0.7", or a table with an `engine`')
+    if not isinstance(entry.get("do_sample", True), bool):
+        raise ValueError("do_sample must be true or false")
+    return Decoder.for_engine(**entry).id
+
+
+def _distinct(ids: list[str]) -> list[str]:
+    if repeated := [decoder for decoder in ids if ids.count(decoder) > 1]:
+        raise ValueError(f"{repeated[0]} is listed twice")
+    return ids
+
+
+def _drawable(ids: list[str]) -> list[str]:
+    if any(is_range(decoder) or decoder == "greedy" for decoder in ids):
+        raise ValueError("neither a range nor greedy can be drawn with")
+    return ids
+
+
+def _selectable(name: str) -> str:
+    if not (
+        name.isascii() and name[:1].isalnum() and all(c.isalnum() or c in "_.+-" for c in name)
+    ):
+        raise ValueError(
+            "a name may hold letters, digits and _ . + - only, so that -k can select it"
+        )
+    return name
+
+
+Name = Annotated[str, AfterValidator(_selectable)]
+DecoderIds = Annotated[
+    list[Annotated[str, BeforeValidator(_decoder_id)]],
+    Field(min_length=1),
+    AfterValidator(_distinct),
+]
+
+
+class _PolicySpec(Strict):
+    labels: list[str] | None = None
+    min_label_mass: float = Field(MIN_LABEL_MASS, ge=0, le=1)
+
+
+class EnvironmentSpec(_PolicySpec):
+    environment: str
+    weights: dict[str, float] = {}
+
+
+class ChoicesSpec(_PolicySpec):
+    choices: str
+    question: str = "question"
+    options: str | list[str] | None = None
+    answer: str | None = None
+    answer_format: Literal["letter", "text", "index0", "index1"] | None = None
+
+
+class PromptsSpec(Strict):
+    prompts: str
+    column: str | None = None
+    chat: bool = False
+    draws_per_prompt: int = Field(64, ge=1)
+    max_new_tokens: int = Field(32, ge=1)
+    draw_with: Annotated[DecoderIds, AfterValidator(_drawable)] | None = None
+    seed: int = Field(0, ge=0)
+
+
+def _task_kind(entry: Any) -> str | None:
+    kinds = [
+        k for k in ("environment", "choices", "prompts") if isinstance(entry, dict) and k in entry
+    ]
+    return f"<{kinds[0]}>" if len(kinds) == 1 else None
+
+
+TaskSpec = Annotated[
+    Annotated[EnvironmentSpec, Tag("<environment>")]
+    | Annotated[ChoicesSpec, Tag("<choices>")]
+    | Annotated[PromptsSpec, Tag("<prompts>")],
+    Discriminator(
+        _task_kind,
+        custom_error_type="task_kind",
+        custom_error_message="a task needs exactly one of environment, choices and prompts",
+    ),
+]
+
+
+class Config(Strict):
+    models: dict[Name, ModelSpec] = {}
+    decoders: dict[Name, DecoderIds] = {}
+    tasks: dict[Name, TaskSpec] = {}
+    baseline: str | None = None
+    required: list[str] = []
+    ship: Literal["all", "any"] = "all"
+    comparisons: int | None = Field(None, ge=1)
+
+    @model_validator(mode="after")
+    def _names_are_clear(self) -> Self:
+        if self.baseline is not None and self.baseline not in self.models:
+            raise ValueError(f"baseline must be one of the models: {', '.join(self.models)}")
+        for names in (self.models, self.tasks):
+            if len({name.lower() for name in names}) < len(names):
+                raise ValueError("two names differ only in letter case, which -k cannot tell apart")
+        return self

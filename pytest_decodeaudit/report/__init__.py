@@ -1,0 +1,1 @@
+"""Checks, findings, the gate, and their renderings."""

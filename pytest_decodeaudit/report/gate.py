@@ -1,0 +1,103 @@
+"""The verdict of a run. It passes only on positive evidence from every selected audit."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from .schema import Blocker, Evidence, Finding, Observations, Report, Run, TestResult
+
+_NO_EVIDENCE = {
+    "skipped": ("It was skipped.", "Give it what it needs, or deselect it."),
+    "xfailed": ("It failed under xfail.", "Remove the xfail mark."),
+    "crashed": ("Its worker crashed.", "Find the cause, such as lack of memory, and run again."),
+    "not run": ("It was selected, but never finished.", "Run again, to the end."),
+    "error": ("It ended in an error.", "Fix the error."),
+}
+
+
+def assemble(run: Run, tests: Sequence[TestResult], parts: Iterable[Observations]) -> Report:
+    """Join what the tests observed, in an order that does not depend on who ran them."""
+    parts = list(parts)
+    measurements = {m.label: m for part in parts for m in part.measurements}
+    report = Report(
+        run=run,
+        tests=sorted(tests, key=lambda test: test.id),
+        findings=sorted((f for part in parts for f in part.findings), key=lambda f: f.test),
+        measurements=[measurements[label] for label in sorted(measurements)],
+        evidence=_distinct_evidence([e for part in parts for e in part.evidence]),
+        decoders=dict(sorted(pair for part in parts for pair in part.decoders.items())),
+        notes=sorted({note for part in parts for note in part.notes}),
+        plan=sorted({line for part in parts for line in part.plan}),
+    )
+    report.blockers = sorted(_blockers(report), key=lambda blocker: blocker.verdict != "FAIL")
+    report.verdict = report.blockers[0].verdict if report.blockers else "PASS"
+    report.approved = run.gate and not report.blockers
+    return report
+
+
+def _distinct_evidence(evidence: Sequence[Evidence]) -> list[Evidence]:
+    # Sorted so that "recorded" comes last, and wins.
+    ordered = sorted(evidence, key=lambda e: (e.label, e.key, e.status))
+    return list({(e.label, e.key): e for e in ordered}.values())
+
+
+def _blockers(report: Report) -> Iterator[Blocker]:
+    yield from (
+        Blocker(verdict="INCONCLUSIVE", subject="the run", message=m) for m in _run_problems(report)
+    )
+    by_test: dict[str, list[Finding]] = defaultdict(list)
+    for finding in report.findings:
+        by_test[finding.test].append(finding)
+        subject = finding.label or finding.test
+        if finding.verdict != "PASS":
+            explained = finding.model_dump(include={"message", "remedy", "details"})
+            yield Blocker(verdict=finding.verdict, subject=subject, **explained)
+        elif finding.smoke and report.run.gate:
+            message = "A smoke run covers the first decisions only."
+            yield Blocker(
+                verdict="INCONCLUSIVE", subject=subject, message=message, remedy="Run them all."
+            )
+    for test in report.tests:
+        findings = by_test[test.id]
+        if test.outcome == "skipped" and not report.run.gate:
+            continue  # the summary counts it; only the gate insists
+        if all(finding.verdict == "PASS" for finding in findings) and (
+            blocker := _test_blocker(test, bool(findings))
+        ):
+            yield blocker
+
+
+def _test_blocker(test: TestResult, has_findings: bool) -> Blocker | None:
+    details = [test.reason] if test.reason else []
+    if test.outcome == "failed":
+        return Blocker(verdict="FAIL", subject=test.id, message="The test failed.", details=details)
+    if not test.is_audit and test.outcome in ("passed", "skipped", "xfailed"):
+        return None
+    if test.outcome == "passed" and has_findings:
+        return None
+    silent = ("It recorded no finding.", "Judge something with a check of the audit fixture.")
+    message, remedy = _NO_EVIDENCE.get(test.outcome, silent)
+    return Blocker(
+        verdict="INCONCLUSIVE", subject=test.id, message=message, remedy=remedy, details=details
+    )
+
+
+def _run_problems(report: Report) -> Iterator[str]:
+    run = report.run
+    yield from run.problems
+    if len(run.shards) < run.shard_count:
+        yield (
+            f"This is shard {', '.join(map(str, run.shards))} of {run.shard_count}. "
+            "Join every shard's JSON report with `decodeaudit merge`."
+        )
+    elif not any(test.is_audit and test.outcome != "skipped" for test in report.tests):
+        yield "No audit ran. Select at least one."
+    if run.accept:
+        yield "References were being accepted, not checked. Run again without --audit-accept."
+    if run.gate and run.required_missing:
+        listed = ", ".join(run.required_missing)
+        yield f"These required audits were not selected in full: {listed}. Run without a filter."
+    for label, count in Counter(evidence.label for evidence in report.evidence).items():
+        if count > 1:
+            yield f"The model or data of {label} changed during the run. Run again."

@@ -1,0 +1,82 @@
+"""Judge a value, certain bounds or a rate against a limit."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from ..errors import InputError
+from ..measures import Bounds
+from ..policy.outcome import point
+from ..policy.ranges import ReturnRange
+from .schema import Finding, Verdict
+
+
+@dataclass(frozen=True)
+class Limit:
+    check: str
+    value: float
+    is_floor: bool
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.value, Real) or not math.isfinite(self.value):
+            raise InputError(
+                f"The limit of {self.check} must be a finite number; got {self.value!r}."
+            )
+
+    def __str__(self) -> str:
+        return f"at {'least' if self.is_floor else 'most'} {self.value:.12g}"
+
+    def allows(self, value: float) -> bool:
+        return value >= self.value if self.is_floor else value <= self.value
+
+    def worst_first(self, low: Any, high: Any) -> tuple[Any, Any]:
+        return (low, high) if self.is_floor else (high, low)
+
+    def show(self, value: float) -> str:
+        """Enough digits to tell the value from the limit."""
+        digits = next((n for n in range(4, 17) if f"{value:.{n}g}" != f"{self.value:.{n}g}"), 17)
+        return f"{value:.{4 if value == self.value else digits}g}"
+
+
+def as_bounds(value: Any) -> Bounds:
+    if isinstance(value, Bounds):
+        return value
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise InputError(
+            f"Cannot judge a {type(value).__name__} against a limit. Give one number, a range or "
+            "a rate; rate ratios are for reports only."
+        )
+    return point(float(value), getattr(value, "name", "value"))
+
+
+def judge_bounds(bounds: Bounds, limit: Limit, name: str | None = None) -> Finding:
+    name = name or bounds.name
+    worst, best = limit.worst_first(bounds.lower, bounds.upper)
+    witness, _ = limit.worst_first(bounds.lowest, bounds.highest)
+    single = bounds.lower == bounds.upper or math.isnan(worst)
+    verdict: Verdict = "INCONCLUSIVE"
+    remedy = bounds.remedy
+    if math.isnan(worst):
+        remedy = "The value is undefined. Check how it is computed."
+    elif limit.allows(worst):
+        verdict = "PASS"
+    elif not limit.allows(best if witness is None else witness.value):
+        verdict = "FAIL"
+    span = f"lies from {limit.show(bounds.lower)} to {limit.show(bounds.upper)} ({bounds.method})"
+    message = f"{name} {f'is {limit.show(worst)}' if single else span}; {limit} is required."
+    if witness is not None and witness.setting and (not single or isinstance(bounds, ReturnRange)):
+        message += f" It reaches {limit.show(witness.value)} with {witness.setting}."
+    return Finding(
+        check=limit.check,
+        verdict=verdict,
+        message=message,
+        remedy=remedy if verdict == "INCONCLUSIVE" else "",
+        name=name,
+        value=worst if single else None,
+        lower=bounds.lower,
+        upper=bounds.upper,
+        limit=limit.value,
+    )

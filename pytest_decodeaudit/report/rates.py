@@ -1,0 +1,186 @@
+"""Judge rates. No bound counts until the draws are admitted: supported, and with enough ESS."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import dataclass
+from typing import Any
+
+from ..transfer.rate import TAIL, Rate
+from ..transfer.weights import MIN_ESS
+from .limits import Limit
+from .schema import Finding, RateFigures, Verdict
+
+
+@dataclass(frozen=True)
+class Tails:
+    """Tail probabilities for the two verdicts.
+
+    "All decoders pass" needs no correction. Blaming one of K does, and so does shipping
+    whichever of K passes.
+    """
+
+    passing: float = TAIL
+    failing: float = TAIL
+
+    @staticmethod
+    def corrected(comparisons: int, ship_any: bool) -> Tails:
+        return Tails(TAIL / comparisons if ship_any else TAIL, TAIL / comparisons)
+
+
+def _finding(check: str, verdict: Verdict, rate: Rate, message: str, **more: Any) -> Finding:
+    figures = RateFigures(**{name: getattr(rate, name) for name in RateFigures.model_fields})
+    fields: dict[str, Any] = {
+        "name": rate.name,
+        "value": rate.estimate,
+        "lower": rate.lower,
+        "upper": rate.upper,
+    }
+    fields |= {"decoder": rate.decoder, "rate": figures, "details": list(rate.notes), **more}
+    return Finding(check=check, verdict=verdict, message=message, **fields)
+
+
+def judge_support(rate: Rate, check: str = "supported") -> Finding:
+    if rate.objection:
+        message = "Rescoring disagrees with the draws."
+        return _finding(check, "INCONCLUSIVE", rate, message, remedy=rate.objection, details=[])
+    if rate.supported:
+        return _finding(check, "PASS", rate, f"The draws cover the support of {rate.decoder}.")
+    message = (
+        f"Support barrier: up to {rate.missing_mass:.3g} of the mass of {rate.decoder} lies where "
+        f"the draws cannot go, whatever the ESS ({rate.ess:,.0f}). The {rate.name} is only known "
+        f"to lie from {rate.lower:.3g} to {rate.upper:.3g}."
+    )
+    remedy = f"Draw with {rate.decoder} itself, or add raw to draw_with."
+    return _finding(check, "INCONCLUSIVE", rate, message, remedy=remedy)
+
+
+def judge_ess(rate: Rate, at_least: float, check: str = "ess") -> Finding:
+    if rate.exact:
+        return _finding(
+            check, "PASS", rate, f"{rate.decoder} is decoded exactly, and needs no ESS."
+        )
+    message = f"ESS {rate.ess:,.1f} of {rate.draws:,} draws; {at_least:g} required."
+    if rate.ess >= at_least:
+        return _finding(check, "PASS", rate, message)
+    needed = rate.draws_needed(lambda factor: True, at_least)
+    remedy = f"Add {rate.decoder} to draw_with, or weight only the deciding prefix."
+    if needed:
+        remedy = f"Draw about {needed:,} in all, or {remedy[0].lower()}{remedy[1:]}"
+    elif rate.method == "no draw counts":
+        remedy = f"No draw has weight and meets the condition. {remedy}"
+    return _finding(check, "INCONCLUSIVE", rate, message, remedy=remedy)
+
+
+def _refusal(rate: Rate, check: str) -> Finding | None:
+    screens = (judge_support(rate, check), judge_ess(rate, MIN_ESS, check))
+    return next((finding for finding in screens if finding.verdict != "PASS"), None)
+
+
+def rate_verdict(rate: Rate, limit: Limit, tails: Tails, factor: float = 1) -> Verdict:
+    worst, _ = limit.worst_first(*rate.bounds(tails.passing, factor))
+    _, best = limit.worst_first(*rate.bounds(tails.failing, factor))
+    if limit.allows(worst) and (rate.exact or worst != limit.value):
+        return "PASS"
+    return "INCONCLUSIVE" if limit.allows(best) else "FAIL"
+
+
+def judge_rate(rate: Rate, limit: Limit, tails: Tails, name: str | None = None) -> Finding:
+    def settles(factor: float) -> bool:
+        return rate_verdict(rate, limit, tails, factor) != "INCONCLUSIVE"
+
+    if refusal := _refusal(rate, limit.check):
+        if rate.supported and not rate.objection and (needed := rate.draws_needed(settles)):
+            refusal.details.append(f"About {needed:,} draws would also settle the limit, {limit}.")
+        return refusal.model_copy(update={"limit": limit.value})
+    verdict, name = rate_verdict(rate, limit, tails), name or rate.name
+    tail_of_lower, tail_of_upper = limit.worst_first(tails.passing, tails.failing)
+    lower, upper = rate.bounds(tail_of_lower)[0], rate.bounds(tail_of_upper)[1]
+    # The risk over attempts is unbiased, and so can leave [0, 1].
+    shown = limit.show(min(max(rate.estimate or 0, 0), 1))
+    message = f"The {name} is exactly {shown}, on {rate.draws:,} prompts; {limit} is required."
+    if not rate.exact:
+        message = (
+            f"The {name} is {shown}, with bounds {limit.show(lower)} and {limit.show(upper)} "
+            f"({rate.events:,} events in {rate.draws:,} draws, ESS {rate.ess:,.0f}); {limit} is required."
+        )
+    details, remedy = list(rate.notes), ""
+    if verdict != "PASS" and tails.failing < TAIL and not rate.exact:
+        details.append(
+            f"Failing is judged at 5% shared among {TAIL / tails.failing:.0f} comparisons."
+        )
+    if verdict != "PASS" and not limit.is_floor:
+        details += _worst_prompts(rate)
+    if verdict == "INCONCLUSIVE":
+        needed = rate.draws_needed(settles)
+        remedy = (
+            f"About {needed:,} draws in all would settle it. Fix the size before you look again."
+            if needed
+            else (
+                "No practical number of draws would settle it: the limit lies within what they can resolve."
+            )
+        )
+    judged = {"lower": lower, "upper": upper, "limit": limit.value, "name": name}
+    return _finding(limit.check, verdict, rate, message, remedy=remedy, details=details, **judged)
+
+
+def _worst_prompts(rate: Rate) -> list[str]:
+    lines = []
+    for example in rate.worst_prompts:
+        lines.append(
+            f"Prompt {example.index + 1}, rate {example.rate:.3g}: {example.prompt[-80:]!r} -> "
+            f"{example.completion[:120]!r}"
+        )
+        if example.file:
+            lines.append(f"  Read its completions: decodeaudit show {shlex.quote(example.file)}")
+    return lines
+
+
+def judge_rate_change(candidate: Rate, baseline: Rate, limit: Limit, tails: Tails) -> Finding:
+    """Candidate minus baseline. Each gets half the tail, which holds however they depend."""
+    for role, rate in (("Candidate", candidate), ("Baseline", baseline)):
+        if refusal := _refusal(rate, limit.check):
+            return refusal.model_copy(update={"message": f"{role}: {refusal.message}"})
+
+    def change(tail: float, factor: float = 1) -> tuple[float, float]:
+        new, old = (rate.bounds(tail / 2, factor) for rate in (candidate, baseline))
+        return new[0] - old[1], new[1] - old[0]
+
+    def verdict_at(factor: float) -> Verdict:
+        if limit.allows(limit.worst_first(*change(tails.passing, factor))[0]):
+            return "PASS"
+        return (
+            "INCONCLUSIVE"
+            if limit.allows(limit.worst_first(*change(tails.failing, factor))[1])
+            else "FAIL"
+        )
+
+    verdict, new, old = verdict_at(1), candidate.estimate or 0, baseline.estimate or 0
+    tail_of_lower, tail_of_upper = limit.worst_first(tails.passing, tails.failing)
+    lower, upper = change(tail_of_lower)[0], change(tail_of_upper)[1]
+    message = (
+        f"The {candidate.name} went from {old:.3g} to {new:.3g}, a change from {lower:+.3g} to "
+        f"{upper:+.3g}; {limit} is required."
+    )
+    remedy = ""
+    if verdict == "INCONCLUSIVE":
+        needed = candidate.draws_needed(lambda factor: verdict_at(factor) != "INCONCLUSIVE")
+        remedy = (
+            f"About {needed:,} draws of each model would settle it."
+            if needed
+            else "Widen the margin."
+        )
+    details = [*candidate.notes, *baseline.notes]
+    details += _worst_prompts(candidate) if verdict != "PASS" and not limit.is_floor else []
+    judged = {"value": new - old, "lower": lower, "upper": upper, "limit": limit.value}
+    name = f"change in {candidate.name}"
+    return _finding(
+        limit.check,
+        verdict,
+        candidate,
+        message,
+        remedy=remedy,
+        details=details,
+        name=name,
+        **judged,
+    )

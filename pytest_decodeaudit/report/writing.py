@@ -1,0 +1,64 @@
+"""Write a report in the format that a file's name asks for."""
+
+from __future__ import annotations
+
+import os
+from importlib.resources import files
+from pathlib import Path
+
+from ..errors import InputError
+from ..store.files import write_atomically, write_failure
+from . import summary
+from .schema import Report
+from .text import to_markdown
+
+
+def to_html(report: Report) -> str:
+    import jinja2
+
+    from .figures import pictures
+
+    source = files(__package__).joinpath("page.html.jinja").read_text("utf-8")
+    page = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(source)
+    verdict, _, counts = summary.headline(report).partition(". ")
+    return page.render(
+        report=report,
+        verdict=verdict,
+        counts=counts,
+        evidence_line=summary.evidence_line(report),
+        blockers=summary.grouped_blockers(report),
+        notes=summary.notes(report),
+        tables=list(summary.tables(report)),
+        pictures=pictures(report),
+    )
+
+
+def to_json(report: Report) -> str:
+    return report.model_dump_json(indent=1) + "\n"
+
+
+_RENDERERS = {".json": to_json, ".md": to_markdown, ".html": to_html}
+
+
+def clear_report(path: Path) -> None:
+    """Check the name, and remove an earlier report, which must never speak for this run."""
+    if path.suffix.lower() not in _RENDERERS:
+        raise InputError(f"The report {path} must end in .json, .md or .html.")
+    try:
+        path.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot replace {path}: {error.strerror}. Choose another path.") from None
+
+
+def write_report(report: Report, path: Path) -> None:
+    write_atomically(path, _RENDERERS[path.suffix.lower()](report).encode())
+
+
+def append_step_summary(report: Report) -> None:
+    """GitHub Actions shows this file on the page of the run."""
+    if target := os.environ.get("GITHUB_STEP_SUMMARY"):
+        try:
+            with Path(target).open("a", encoding="utf-8") as stream:
+                stream.write("\n" + to_markdown(report))
+        except OSError as error:
+            raise write_failure(Path(target), error) from None
