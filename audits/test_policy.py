@@ -1,0 +1,19 @@
+"""Exact outcomes of three SmolLM2 models.
+
+The models are weak and biased towards labels. These audits hold their results still; they do not
+say that the results are good.
+"""
+
+import pytest
+
+pytestmark = pytest.mark.decodeaudit(tasks=["service", "queue"])
+
+
+@pytest.mark.decodeaudit(decoders="standard")
+def test_outcome_reproduces(audit, audit_trace, audit_decoder, audit_mapping):
+    audit.reproduces(audit_trace.evaluate(audit_decoder, audit_mapping), atol=1e-12)
+
+
+def test_order_effect_reproduces(audit, audit_trace):
+    effects = {mapping: audit_trace.order_effect(mapping) for mapping in audit_trace.mappings}
+    audit.reproduces(effects, atol=1e-12)

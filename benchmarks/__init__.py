@@ -1,0 +1,1 @@
+"""Benchmarks, and the replication of DecodeShift's table."""

@@ -1,0 +1,1 @@
+"""DecodeShift's table, measured again on small models."""

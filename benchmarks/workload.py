@@ -1,0 +1,18 @@
+"""The models, prompts and decoders that the benchmarks and the replication use."""
+
+from pathlib import Path
+
+from pytest_decodeaudit.store.prompts import read_prompts
+
+ROOT = Path(__file__).parent.parent
+SMOL = ("HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac")
+GPT2 = ("distilbert/distilgpt2", "2290a62682d06624634c1f46a6ad5be0f47f38aa")
+DECODERS = (
+    *("temp0.5", "temp0.7", "temp0.8", "temp0.9", "temp1.2"),
+    *("topp0.8", "topp0.9", "topp0.95", "topk10", "topk20", "topk50"),
+    *("temp0.7+topp0.9", "temp0.8+topp0.95", "temp0.7+topk20+topp0.8", "temp0.7+topk50+topp0.95"),
+)
+
+
+def code_prompts() -> list[str]:
+    return [str(prompt) for prompt in read_prompts(ROOT / "fixtures" / "code_prompts.jsonl")]
