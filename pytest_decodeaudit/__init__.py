@@ -1,7 +1,7 @@
 """Gate language-model releases under every decoder that you serve.
 
 The names in `__all__` are the public interface. They load on first use, because pytest imports
-this package in every suite.
+this package in every suite. Checks raise by themselves, so: PYTEST_DONT_REWRITE
 """
 
 from importlib import import_module

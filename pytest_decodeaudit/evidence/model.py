@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TextIO
 
 from pydantic import ValidationError
 
@@ -76,6 +76,7 @@ class Model:
         self.folder_name = Path(self.spec.adapter or self.spec.source).name
         self.name = name or self.folder_name
         self.checkpoint = Checkpoint(self.spec, self.root, self.store.offline)
+        self.progress_stream: TextIO | None = None
         self._source: DecisionSource | None = None
 
     def __repr__(self) -> str:

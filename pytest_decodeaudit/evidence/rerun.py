@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-from tqdm import tqdm
 
 from ..arrays import blocks
 from ..errors import InputError
@@ -12,6 +11,7 @@ from ..policy.readings import Readings
 from ..policy.trace import Trace
 from ..reproduce.document import Document, trace_document
 from .api import ModelLike, as_model
+from .progress import progress_bar
 from .traces import UNIT_ROWS
 
 
@@ -36,6 +36,8 @@ def rerun_trace(model: ModelLike, trace: Trace, first: int | None = None) -> Doc
         for mapping, mask in zip(mappings, legal, strict=True)
     ]
     readings = []
-    for rows in tqdm(list(blocks(count, UNIT_ROWS)), desc=model.name, leave=False, disable=None):
-        readings += reader.read_rendered(prompts[rows], labels[rows], trace.provenance["chat"])
+    with progress_bar(model, trace.process.name, count, "prompts") as progress:
+        for rows in blocks(count, UNIT_ROWS):
+            readings += reader.read_rendered(prompts[rows], labels[rows], trace.provenance["chat"])
+            progress.update(rows.stop - rows.start)
     return trace_document(trace, Readings.pack(readings, legal), reader.provenance())

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from ..decoders.decoder import Decoder
 from ..errors import InputError
@@ -20,6 +19,7 @@ from ..transfer.draws import Draws, StepScores
 from ..transfer.samples import Samples
 from ..transfer.task import PromptTask, prompt_text
 from .model import Model
+from .progress import progress_bar
 from .units import STRIPE, Unit, encode_prompt, padded
 
 
@@ -137,8 +137,8 @@ class SampleJob:
         causal = model.reader("Sampling").model
         for index in dict.fromkeys(unit.prompt for unit in units):
             encode_prompt(causal, task, index)
-        total, label = sum(sum(u.counts.values()) for u in units), f"{model.name}, {task.name}"
-        with tqdm(total=total, desc=label, unit=" draws", leave=False, disable=None) as progress:
+        total = sum(sum(unit.counts.values()) for unit in units)
+        with progress_bar(model, task.name, total, "draws") as progress:
             work = ((unit.path, unit) for unit in units)
             share_out(
                 model.store.root, work, lambda _, unit: unit.complete(targets, progress.update)

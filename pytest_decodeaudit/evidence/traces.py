@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from ..arrays import blocks
 from ..errors import EvidenceError
@@ -22,6 +21,7 @@ from ..store.folder import slug
 from ..store.locks import locked, share_out
 from ..store.traces import readings_of, readings_record, trace_of, trace_record
 from .model import Model
+from .progress import progress_bar
 
 UNIT_ROWS = 64
 _MAX_UNITS = 4096
@@ -62,14 +62,17 @@ class TraceJob:
         version = self._version()
         record = self.cached()
         if record is None:
-            if self.model.spec.kind != "endpoint":  # which can replay its saved exchanges
+            # An endpoint can replay its saved exchanges.
+            if self.store.offline and self.model.spec.kind != "endpoint":
                 self.model.require_online(self._why_missing())
             record = self._record(version)
         trace = trace_of(record, self.task.process)
         trace.provenance = self.model.current(trace.provenance)
         recorded = record.run == self.store.run and not self.store.offline
         context = {"prompts": self.key["prompts"][:16], "readout": trace.readings.readout}
-        trace.origin = Origin(str(self.path), digest(self.key), context, recorded)
+        trace.origin = Origin(
+            str(self.path), digest([self.key, self.task.process.digest]), context, recorded
+        )
         return trace
 
     def _version(self) -> int | None:
@@ -85,7 +88,6 @@ class TraceJob:
     def _record(self, version: int | None) -> Record:
         task, process = self.task, self.task.process
         count, checked = len(task.mappings), False
-        label = f"{self.model.name}, {task.name}"
 
         def finish(path: Path, rows: slice) -> None:
             nonlocal checked
@@ -102,9 +104,7 @@ class TraceJob:
                 readings_record(readings, key, source.provenance(), self.store.run).write(path)
             progress.update(rows.stop - rows.start)
 
-        with tqdm(
-            total=len(task), desc=label, unit=" prompts", leave=False, disable=None
-        ) as progress:
+        with progress_bar(self.model, task.name, len(task), "prompts") as progress:
             share_out(self.store.root, self.units(), finish)
         with locked(self.store.root, self.path):
             if self._version() == version:

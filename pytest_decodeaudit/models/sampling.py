@@ -98,7 +98,9 @@ class Sampler:
         step, longest = 1, int(ends.max())
         while batch.keep(ends[batch.alive] > step):
             span = memory_budget(self.model.device) // (4 * row_bytes * len(batch.alive))
-            stop = min(step + max(span, 1), longest)
+            # A recurrent state is continued correctly by one token at a time only.
+            recurrent = getattr(self.model.network, "_is_stateful", False)
+            stop = min(step + (1 if recurrent else max(span, 1)), longest)
             block = batch.extend(tokens[batch.alive, step - 1 : stop - 1])
             for offset in range(stop - step):
                 yield block[:, offset], ends[batch.alive] > step + offset

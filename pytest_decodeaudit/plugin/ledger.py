@@ -186,7 +186,7 @@ def _outcome(report: pytest.TestReport) -> tuple[str, str]:
             return "xfailed", report.wasxfail
         return "skipped", report.longrepr[2] if isinstance(report.longrepr, tuple) else ""
     crash = getattr(report.longrepr, "reprcrash", None)
-    reason = (crash.message if crash else report.longreprtext).partition("\n")[0][:300]
+    reason = (crash.message if crash else str(report.longrepr)).partition("\n")[0][:300]
     if reason.startswith("The gate needs findings"):
         return "passed", ""  # the gate says what is wrong with its findings
     return {"call": "failed", "setup": "error", "teardown": "error"}.get(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from argparse import ArgumentTypeError
+from typing import TextIO
 
 import pytest
 
@@ -73,6 +75,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addini("audit_references", "folder of accepted references", default="fixtures/accepted")
 
 
+def _past_capture(config: pytest.Config) -> TextIO:
+    """Standard error as it is now, since pytest captures it while a fixture records."""
+    stream = os.fdopen(os.dup(2), "w", errors="replace")
+    config.add_cleanup(stream.close)
+    return stream
+
+
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
@@ -90,7 +99,7 @@ def pytest_configure(config: pytest.Config) -> None:
         if read_table(config) is not None:
             from .workers import Workers
 
-            project_of(config)
+            project_of(config).progress_stream = _past_capture(config)
             plugins.append(Workers())
     except AuditError as error:
         raise pytest.UsageError(str(error)) from None

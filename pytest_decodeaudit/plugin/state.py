@@ -25,7 +25,7 @@ REFERENCES = pytest.StashKey["References"]()
 def is_audit(item: pytest.Item) -> bool:
     # A suite's own fixture named `audit` does not ask for our recorder.
     uses_checks = "_audit_recorder" in getattr(item, "fixturenames", ())
-    return uses_checks or item.get_closest_marker(MARKER) is not None
+    return uses_checks or RECORDER in item.stash or item.get_closest_marker(MARKER) is not None
 
 
 def axes_of(item: pytest.Item) -> dict[str, str]:

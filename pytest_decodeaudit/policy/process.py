@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -70,6 +71,15 @@ class Process:
     @property
     def states_recur(self) -> bool:
         return len(self.visited_states) > len(self.states)
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the dynamics and weights, which a trace's key leaves out."""
+        moves = self.transitions
+        arrays = (self.start, self.amounts, moves.data, moves.indices, moves.indptr)
+        # Twelve decimals, so that another machine's rounding is no change.
+        rounded = b"".join(np.round(array.astype(float), 12).tobytes() for array in arrays)
+        return hashlib.sha256(rounded + repr(sorted(self.weights.items())).encode()).hexdigest()
 
     def prices(self, weights: Mapping[str, float] | None = None) -> tuple[Floats, Floats]:
         """The (A, S) reward of each decision and the (E,) value of each ending."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from pydantic import ValidationError
 
@@ -37,10 +37,11 @@ class Project:
         self.root, self.store, self.digest = (
             root,
             store,
-            digest(self.config.model_dump(mode="json")),
+            digest(table),
         )
         # Task -> the decoders that selected tests will ask about. It saves passes, nothing more.
         self.expected: dict[str, dict[str, None]] = defaultdict(dict)
+        self.progress_stream: TextIO | None = None
         self._models: dict[str, Model] = {}
         self._tasks: dict[str, PolicyTask | PromptTask] = {}
         self._traces: dict[tuple[str, str], Trace] = {}
@@ -80,6 +81,7 @@ class Project:
         if name not in self._models:
             options = self.config.models[name].model_dump(exclude_unset=True)
             self._models[name] = Model(store=self.store, name=name, root=self.root, **options)
+            self._models[name].progress_stream = self.progress_stream
         return self._models[name]
 
     def task(self, name: str) -> PolicyTask | PromptTask:

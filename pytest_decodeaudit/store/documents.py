@@ -19,10 +19,10 @@ from .spreadsheets import read_cells
 from .text import read_json, read_json_lines, suffix_of
 from .traces import trace_of
 
-# A leading zero marks an identifier such as 007, which stays text.
+# A leading zero marks an identifier such as 007, and a huge exponent a hash; both stay text.
 _INTEGER = re.compile(r"[+-]?(?:0|[1-9]\d{0,99})")
 _FLOAT = re.compile(
-    r"[+-]?(?:(?:(?:0|[1-9]\d*)(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|inf|infinity|nan)", re.I
+    r"[+-]?(?:(?:(?:0|[1-9]\d*)(?:\.\d*)?|\.\d+)(?:e[+-]?[0-2]?\d?\d)?|inf|infinity|nan)", re.I
 )
 _COMMA_DECIMAL = re.compile(r"[+-]?\d+,\d+(?:e[+-]?\d+)?", re.I)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")

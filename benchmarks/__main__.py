@@ -1,0 +1,48 @@
+"""python -m benchmarks [NAME] [--quick] [--json]
+
+Each benchmark times its baseline and our path in one run, and checks that they agree.
+"""
+
+import json
+import sys
+from argparse import ArgumentParser
+from importlib import import_module
+
+# Those without a model come first, so that the peak memory of `sweep` is its own.
+MODULES = {
+    "sweep": "sweep",
+    "idle": "idle",
+    "scoring": "decoding",
+    "sampling": "decoding",
+    "recording": "recording",
+}
+ON_REQUEST = {"compare": "sizes", "growth": "sizes", "refusal": "sizes"}
+
+
+def main() -> int:
+    parser = ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("name", nargs="?", choices=[*MODULES, *ON_REQUEST])
+    parser.add_argument("--quick", action="store_true", help="small sizes, done within a minute")
+    parser.add_argument("--json", action="store_true", help="print JSON and nothing else")
+    arguments = parser.parse_args()
+    results = {}
+    for name in [arguments.name] if arguments.name else MODULES:
+        module = import_module(f".{(MODULES | ON_REQUEST)[name]}", __package__)
+        results[name] = {
+            "name": name,
+            "quick": arguments.quick,
+            **getattr(module, name)(arguments.quick),
+        }
+        if not arguments.json:
+            print(name)
+            for field, value in list(results[name].items())[2:]:
+                print(
+                    f"  {field}: {f'{value:.4g}' if isinstance(value, float) else value}",
+                    flush=True,
+                )
+    if arguments.json:
+        print(json.dumps(results[arguments.name] if arguments.name else results))
+    return 0 if all(result["agree"] for result in results.values()) else 1
+
+
+sys.exit(main())

@@ -1,0 +1,129 @@
+"""`scoring` and `sampling`: fifteen decoders, against transformers' warpers."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from torch import Tensor
+
+from pytest_decodeaudit import Decoder
+from pytest_decodeaudit.decoders.steps import Temperature, TopK, TopP
+from pytest_decodeaudit.models.sampling import Sampler, Scored
+
+from .networks import bench
+from .timing import Figures, timed
+from .workload import DECODERS, code_prompts
+
+PROMPT_TOKENS = 56
+_WARPED_ROWS = 1024
+_WARPERS: dict[type, Any] = {
+    Temperature: transformers.TemperatureLogitsWarper,
+    TopK: transformers.TopKLogitsWarper,
+    TopP: transformers.TopPLogitsWarper,
+}
+
+
+def _prompt() -> list[int]:
+    return bench().causal.encode(["\n\n".join(code_prompts())], False)[0][:PROMPT_TOKENS]
+
+
+def _sampler() -> Sampler:
+    targets = [Decoder.parse(decoder) for decoder in DECODERS]
+    return Sampler(bench().causal, _prompt(), [Decoder.parse("raw")], [1.0], targets)
+
+
+def _size(quick: bool) -> tuple[int, int]:
+    return (8, 8) if quick else (512 if bench().on_gpu else 32, 32)
+
+
+def _draw(rows: int, length: int) -> Scored:
+    uniforms = np.random.default_rng(0).random((rows, length, 2))
+    return _sampler().draw(np.zeros(rows, np.int64), uniforms)
+
+
+def _forward(tokens: Tensor) -> Tensor:
+    """One pass over prompt and completion, with logits only where a token is scored."""
+    prompts = bench().causal.tensor(_prompt()).expand(len(tokens), -1)
+    ids = torch.cat([prompts, tokens[:, :-1]], 1)
+    logits: Tensor = bench().plain(ids, logits_to_keep=tokens.shape[1], use_cache=False).logits
+    return logits
+
+
+def _warp(logits: Tensor, tokens: Tensor) -> Tensor:
+    """(rows, decoders, 4): log weight, D2, largest log ratio, and log missing mass."""
+    p, figures = logits.float().log_softmax(-1), []
+    for decoder in DECODERS:
+        warped = logits.float()
+        for step in Decoder.parse(decoder).steps:
+            warped = _WARPERS[type(step)](vars(step)["value"])(None, warped)
+        q = warped.log_softmax(-1)
+        ratio, missing = q - p, (q.exp() * p.isneginf()).sum(-1).log()
+        drawn = ratio.gather(1, tokens[:, None])[:, 0]
+        figures.append(torch.stack([drawn, (q + ratio).logsumexp(-1), ratio.amax(-1), missing], -1))
+    return torch.stack(figures, 1)
+
+
+@cache
+def _baseline(quick: bool) -> tuple[Scored, float, float, Any]:
+    """Our draws, and on their tokens the seconds of a bare pass, of the warpers, and the figures."""
+    drawn = _draw(*_size(quick))
+    tokens = bench().causal.tensor(drawn.tokens)
+    forward, logits = timed(lambda: _forward(tokens), 2)
+    blocks = zip(
+        *(torch.split(x.flatten(0, 1), _WARPED_ROWS) for x in (logits, tokens)), strict=True
+    )
+    warpers, figures = timed(lambda: torch.cat([_warp(*block) for block in blocks]))
+    return (
+        drawn,
+        forward,
+        warpers,
+        figures.unflatten(0, tokens.shape).permute(0, 2, 3, 1).cpu().numpy(),
+    )
+
+
+def _agreement(ours: Scored, theirs: Any) -> Figures:
+    # The warpers sum in float32, which moves the edge of a wide nucleus by a token now and then.
+    tolerance, share = (0.25, 0.95) if bench().on_gpu else (1e-3, 0.999)
+    close = float(np.isclose(ours.scores, theirs, rtol=0, atol=tolerance).mean())
+    return {"tolerance": tolerance, "share_within_tolerance": close, "agree": close >= share}
+
+
+def scoring(quick: bool) -> Figures:
+    drawn, forward, warpers, expected = _baseline(quick)
+    by = np.zeros(len(drawn.lengths), np.int64)
+    ours, scored = timed(lambda: _sampler().rescore(by, drawn.tokens, drawn.lengths, None), 2)
+    return {
+        "hardware": bench().hardware,
+        "tokens": drawn.tokens.size,
+        "forward_seconds": forward,
+        "baseline_seconds": forward + warpers,
+        "seconds": ours,
+        "baseline_over_forward": (forward + warpers) / forward,
+        "over_forward": ours / forward,
+        **_agreement(scored, expected),
+    }
+
+
+def sampling(quick: bool) -> Figures:
+    _, forward, warpers, expected = _baseline(quick)
+    rows, length = _size(quick)
+    prompts = bench().causal.tensor([_prompt()] * rows)
+    settings = {
+        "do_sample": True,
+        "top_k": 0,
+        "max_new_tokens": length,
+        "attention_mask": torch.ones_like(prompts),
+    }
+    generate, _ = timed(lambda: bench().plain.generate(prompts, **settings))
+    ours, drawn = timed(lambda: _draw(rows, length), 2)
+    return {
+        "hardware": bench().hardware,
+        "tokens": rows * length,
+        "generate_seconds": generate,
+        "baseline_seconds": generate + forward + warpers,
+        "seconds": ours,
+        "speedup": (generate + forward + warpers) / ours,
+        **_agreement(drawn, expected),
+    }

@@ -1,0 +1,28 @@
+"""Show how far a recording has got."""
+
+from __future__ import annotations
+
+import sys
+from typing import NoReturn
+
+from tqdm import tqdm
+
+from .model import Model
+
+_LOG_SECONDS = 30
+
+
+def progress_bar(model: Model, task: str, total: int, unit: str) -> tqdm[NoReturn]:
+    """Live on a terminal. A log gets a line now and then, and nothing for short work."""
+    stream = model.progress_stream or sys.stderr
+    quiet = 0 if stream.isatty() else _LOG_SECONDS
+    label = f"Recording {model.name}, {task}"
+    return tqdm(
+        total=total,
+        desc=label,
+        unit=f" {unit}",
+        file=stream,
+        leave=False,
+        delay=quiet,
+        mininterval=quiet,
+    )

@@ -1,0 +1,71 @@
+import json
+import os
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests import tiny
+
+_HF_HOME = os.environ.get("HF_HOME") or str(Path.home() / ".cache" / "huggingface")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _outside_ci_summaries(monkeypatch):
+    monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    return tiny.build(tmp_path_factory.mktemp("models") / "tiny")
+
+
+class UserProject:
+    def __init__(self, pytester):
+        self.pytester, self.path = pytester, pytester.path
+
+    def write(self, config, audits=None):
+        self.pytester.makepyprojecttoml("[tool.pytest]\n" + textwrap.dedent(config))
+        if audits:
+            header = "import pytest\nfrom pytest_decodeaudit import *\n"
+            self.pytester.makepyfile(test_audits=header + textwrap.dedent(audits))
+        return self
+
+    def run(self, *arguments, fresh=False):
+        """`fresh` runs in a new process. The JSON report, if any, becomes `self.report`."""
+        run = self.pytester.runpytest_subprocess if fresh else self.pytester.runpytest_inprocess
+        reporting = [] if "--audit-plan" in arguments else ["--audit-report=report.json"]
+        result = run("-p", "no:cacheprovider", "-p", "no:hypothesispytest", *reporting, *arguments)
+        path = self.path / "report.json"
+        self.report = json.loads(path.read_text()) if path.exists() else None
+        return result
+
+    def verdicts(self):
+        return [finding["verdict"] for finding in self.report["findings"]]
+
+    def blockers(self):
+        return " ".join(f"{b['message']} {b['remedy']}" for b in self.report["blockers"])
+
+
+@pytest.fixture
+def project(pytester, monkeypatch):
+    monkeypatch.setenv("HF_HOME", _HF_HOME)  # pytester moves the home folder
+    # pytester unloads what a run imported, which numpy and torch do not survive.
+    monkeypatch.setattr(
+        "_pytest.pytester.SysModulesSnapshot.restore", _unload_project_modules(pytester)
+    )
+    return UserProject(pytester)
+
+
+def _unload_project_modules(pytester):
+    def restore(snapshot):
+        for name, module in list(sys.modules.items()):
+            if str(vars(module).get("__file__") if module else "").startswith(str(pytester.path)):
+                del sys.modules[name]
+
+    return restore

@@ -1,0 +1,37 @@
+"""A loopback HTTP server for tests."""
+
+import json
+import threading
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+@contextmanager
+def serving(respond):
+    """`respond(request)` gives a status and a body; `request.json` is what was posted."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def answer(self):
+            self.json = json.loads(
+                self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null"
+            )
+            status, body = respond(self)
+            body = body if isinstance(body, bytes) else json.dumps(body).encode()
+            with suppress(ConnectionError):
+                self.send_response(status)
+                self.send_header("Content-Length", str(len(body)))
+                self.send_header("Retry-After-Ms", "1")
+                self.end_headers()
+                self.wfile.write(body)
+
+        do_GET = do_POST = answer
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
