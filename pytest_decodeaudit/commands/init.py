@@ -11,6 +11,7 @@ from ..evidence.model import Model
 from ..store.files import write_atomically
 from ..store.text import read_lines
 
+_PYTEST_FILES = ("pytest.toml", "pytest.ini", ".pytest.toml", ".pytest.ini", "tox.ini", "setup.cfg")
 _SCAFFOLD = {
     "audits/test_release.py": "test_release.py.jinja",
     "data/prompts.txt": "prompts.txt.jinja",
@@ -41,11 +42,13 @@ def run(arguments: Namespace) -> tuple[int, str]:
     for name, template in _SCAFFOLD.items():
         write_atomically(Path(name), _template(template).encode())
     added = _template("pyproject.toml.jinja", model=entry)
-    if not existing:
+    # A new pytest table would hide, or be hidden by, settings that the project already has.
+    configured = "pytest" in tools or any(Path(name).exists() for name in _PYTEST_FILES)
+    if not configured:
         added += '\n[tool.pytest]\naddopts = ["--audit-report=reports/audit.html"]\n'
     write_atomically(project, (existing + "\n" * bool(existing) + added).encode())
-    command = "pytest audits --audit-report=reports/audit.html" if existing else "pytest"
+    command = "pytest audits --audit-report=reports/audit.html" if configured else "pytest"
     return 0, (
         f"Wrote {project}, {' and '.join(_SCAFFOLD)}.\n"
-        f"Run `{command}`, then open reports/audit.html. The limits are examples: set your own."
+        f"Run `{command}`, then open reports/audit.html. The limits are examples, which a weak model fails."
     )

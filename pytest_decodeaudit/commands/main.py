@@ -85,5 +85,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python's own exit status, 1, would read as "differs".
         traceback.print_exc()
         return 2
-    print(printable(text))
+    encoding = sys.stdout.encoding or "utf-8"
+    print(printable(text).encode(encoding, "backslashreplace").decode(encoding))
     return int(status)

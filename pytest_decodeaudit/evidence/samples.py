@@ -79,6 +79,14 @@ class SampleJob:
         self._note_earlier_looks()
         return Samples(draws, list(self.pool), self, self.model.current(provenance), self.origin)
 
+    def prepare(self) -> None:
+        """Record now whatever the expected targets would ask for later."""
+        self.obtain()
+        for target in self.targets():
+            self.score(target)
+        for greedy in self.greedy_targets():
+            self.decode(greedy)
+
     def score(self, target: Decoder) -> tuple[StepScores, int]:
         if target not in self._scores:
             units = list(self.units())

@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 
 from ..errors import AuditError, InputError
-from .state import AXES, MARKER, project_of
+from .state import AXES, BASELINE_FIXTURES, MARKER, project_of
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -31,7 +31,7 @@ def _parametrize(metafunc: pytest.Metafunc, markers: list[pytest.Mark]) -> None:
         set(metafunc.fixturenames),
     )
     if "audit_model" in used:
-        paired = bool(used & {"audit_baseline_trace", "audit_baseline_samples"})
+        paired = bool(used & BASELINE_FIXTURES)
         # Only the model has session scope. With more, pytest would load it again and again.
         models = models_of(project, narrowing, paired)
         metafunc.parametrize("audit_model", models, indirect=True, scope="session")

@@ -45,6 +45,7 @@ def audit(request: pytest.FixtureRequest, _audit_recorder: Recorder) -> Audit:
 def audit_model(request: pytest.FixtureRequest) -> Iterator[Model]:
     """Each declared model. Its weights load only if evidence is missing."""
     project, name = project_of(request.config), _value(request)
+    project.prepare_baseline()
     yield project.model(name)
     project.release(name)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from .state import PROJECT, axes_of, is_audit, project_of
+from .state import BASELINE_FIXTURES, PROJECT, axes_of, is_audit, project_of
 
 
 def _names(test: str, pattern: str) -> bool:
@@ -63,6 +63,8 @@ class Selection:
             axes = axes_of(item)
             if {"task", "decoder"} <= axes.keys() and ".." not in axes["decoder"]:
                 project_of(self.config).expected[axes["task"]][axes["decoder"]] = None
+            if "task" in axes and BASELINE_FIXTURES & {*getattr(item, "fixturenames", ())}:
+                project_of(self.config).paired_tasks[axes["task"]] = None
         if hasattr(self.config, "workeroutput"):
             self.config.workeroutput["decodeaudit"] = self.account
 

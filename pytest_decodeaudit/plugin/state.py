@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 MARKER = "decodeaudit"
 AXES = ("model", "task", "decoder", "mapping")
+BASELINE_FIXTURES = frozenset({"audit_baseline_trace", "audit_baseline_samples"})
 PROJECT = pytest.StashKey["Project"]()
 RECORDER = pytest.StashKey["Recorder"]()
 SKIP_BODY = pytest.StashKey[bool]()

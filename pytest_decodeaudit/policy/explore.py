@@ -121,7 +121,10 @@ class _Walk:
         if len(set(ids)) < count:
             raise InputError(f"{self.name}: two states share a state_id. Make the ids unique.")
         rows, targets = np.asarray(self.rows), np.asarray(self.targets)
-        if _can_outlast(rows // width, targets, count, len(self.start), self.environment.horizon):
+        moves = targets >= 0
+        edges = np.ones(moves.sum()), (rows[moves] // width, targets[moves])
+        graph = csr_array(edges, (count, count))
+        if _can_outlast(graph, len(self.start), self.environment.horizon, self.name):
             self._target(End(OUT_OF_TIME))
         amounts = np.zeros((len(self.amounts), count * width))
         for total, (outcome, (at, values)) in zip(amounts, self.amounts.items(), strict=True):
@@ -150,14 +153,18 @@ class _Walk:
         )
 
 
-def _can_outlast(sources: Any, targets: Any, count: int, starts: int, horizon: int) -> bool:
+def _can_outlast(graph: csr_array, starts: int, horizon: int, name: str) -> bool:
     """Whether some episode is still in a state after `horizon` rounds."""
-    moves = targets >= 0
-    graph = csr_array((np.ones(moves.sum()), (sources[moves], targets[moves])), (count, count))
-    current, met = np.arange(starts), 0
-    for _ in range(horizon):
+    current, met, seen = np.arange(starts), starts, set[bytes]()
+    for rounds_left in range(horizon - 1, -1, -1):
         current = np.unique(graph[current].indices)
-        met += len(current)
-        if not len(current) or met > MAX_STATES:
+        if not len(current):
+            return False
+        # Once a round repeats, every further one holds a state too.
+        repeats = current.tobytes() in seen
+        met += rounds_left if repeats else len(current) * (rounds_left > 0)
+        refuse_above(met, MAX_STATES, "states, counted once in each round", name)
+        if repeats:
             break
-    return bool(len(current))
+        seen.add(current.tobytes())
+    return True

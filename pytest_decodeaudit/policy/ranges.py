@@ -99,14 +99,18 @@ class RangeSearch:
             sign, entries = -1, -ranked[:, 1:] / ranked[:, :1] * (1 + 1e-12)
         inside = sign * entries[(sign * entries > span.low) & (sign * entries < span.high)]
         edges = np.unique(np.concatenate([ends, inside])).tolist()
-        probes = np.array([_plainest(a, b) for a, b in pairwise(edges) if b - a > _SAME_BREAKPOINT])
+        pieces = [(a, b) for a, b in pairwise(edges) if b - a > _SAME_BREAKPOINT]
+        probes = np.array([_plainest(a, b) for a, b in pieces])
 
         width = ranked.shape[-1]
         by_count = np.stack(
             [ranking.probabilities((*before, TopK(k + 1, False), *after)) for k in range(width)]
         )
         returns = self._piece_returns(by_count, entries, sign * probes)
-        return self._result(np.append(ends, probes), np.append(self._returns_at(ends), returns))
+        # A setting just inside each edge makes the curve step where the return does.
+        near_edges = np.reshape(pieces, (-1, 2)) @ [[0.999, 0.001], [0.001, 0.999]]
+        settings = np.concatenate([ends, probes, *near_edges.T])
+        return self._result(settings, np.append(self._returns_at(ends), np.tile(returns, 3)))
 
     def _piece_returns(self, by_count: Floats, entries: Floats, levels: Floats) -> Floats:
         process = self.process

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -11,7 +12,7 @@ from pydantic import ValidationError
 
 from ..decoders.decoder import STANDARD, Decoder
 from ..decoders.shipped import canonical_id, is_range, shipped_engine
-from ..errors import InputError
+from ..errors import AuditError, InputError
 from ..evidence.model import Model, explain
 from ..evidence.samples import SampleJob
 from ..evidence.traces import TraceJob
@@ -41,6 +42,7 @@ class Project:
         )
         # Task -> the decoders that selected tests will ask about. It saves passes, nothing more.
         self.expected: dict[str, dict[str, None]] = defaultdict(dict)
+        self.paired_tasks: dict[str, None] = {}
         self.progress_stream: TextIO | None = None
         self._models: dict[str, Model] = {}
         self._tasks: dict[str, PolicyTask | PromptTask] = {}
@@ -126,6 +128,17 @@ class Project:
         if (model, task) not in self._samples:
             self._samples[model, task] = self.sample_job(model, task).obtain()
         return self._samples[model, task]
+
+    def prepare_baseline(self) -> None:
+        """Get all that selected tests compare with, so that two models never load by turns."""
+        tasks, self.paired_tasks = self.paired_tasks, {}
+        for task in tasks if (baseline := self.config.baseline) and not self.store.planning else ():
+            # The test that needs this evidence meets the same error, and reports it.
+            with suppress(AuditError):
+                if self.is_sampled(task):
+                    self.sample_job(str(baseline), task).prepare()
+                else:
+                    self.trace(str(baseline), task)
 
     def release(self, model: str) -> None:
         """Free a model, and its evidence unless others are still to be compared with it."""

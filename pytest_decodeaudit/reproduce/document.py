@@ -43,6 +43,15 @@ class Table:
         names = dict.fromkeys(name for shape in dict.fromkeys(map(tuple, rows)) for name in shape)
         return Table({n: [row.get(n, MISSING) for row in rows] for n in names}, len(rows))
 
+    def spelled_like(self, other: Table) -> Table:
+        """With each column named as in `other`, where only letter case tells them apart."""
+        theirs = {name.casefold(): name for name in other.columns if name not in self.columns}
+        renamed = {
+            name if name in other.columns else theirs.pop(name.casefold(), name): cells
+            for name, cells in self.columns.items()
+        }
+        return Table(renamed, self.length)
+
     def __len__(self) -> int:
         return self.length
 

@@ -136,7 +136,10 @@ class Walk:
         plain = []
         for at, (a, b) in enumerate(zip(pairs.actual, pairs.accepted, strict=True)):
             if (len(a) or len(b)) and _is_table(a) and _is_table(b):
-                self._table(pairs.path, Table.of(a), Table.of(b), pairs.place(at))
+                accepted_rows = Table.of(b)
+                # Spreadsheets change the letter case of their headers.
+                rows = a.spelled_like(accepted_rows) if isinstance(a, Table) else Table.of(a)
+                self._table(pairs.path, rows, accepted_rows, pairs.place(at))
             elif isinstance(a, Table) or isinstance(b, Table) or len(a) != len(b):
                 self._fail("another length", [at] * bool(len(a) or len(b)), pairs)
             else:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
+from statistics import median_high
 
 from ..errors import InputError
 from .text import read_lines
@@ -40,8 +41,7 @@ def read_cells(
     rows = _rows(path, chain(opening[skipped:], lines), delimiter, skipped)
     line, header = next(rows)
     names = [name.strip() for name in header]
-    while not names[-1]:
-        names.pop()
+    del names[max(at for at, name in enumerate(names) if name) + 1 :]
     named = [column_name(name) for name in names if name]
     if repeated := [name for name in named if named.count(name) > 1]:
         raise InputError(f"{path}, line {line}: two columns are named {repeated[0]}. Rename one.")
@@ -73,28 +73,32 @@ def _rows(
         raise InputError(f"{path}, line {line}: {error}. Check the quotes in that row.") from None
 
 
+def _split(line: str, delimiter: str) -> list[str]:
+    """A line's cells, up to the last that holds something."""
+    cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter), [])]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
 def _find_header(
     opening: Sequence[str], is_header: Callable[[Sequence[str]], bool] | None
 ) -> tuple[int, str] | None:
-    candidates = []
-    for at, line in enumerate(opening):
-        if re.fullmatch(r"sep=.\s*", line, re.I):
-            continue
-        splits = {
-            d: [c for c in next(csv.reader([line], delimiter=d), []) if c.strip()]
-            for d in DELIMITERS
-        }
-        delimiter = max(splits, key=lambda d: len(splits[d]))
-        names = [column_name(name) for name in splits[delimiter]]
-        if is_header is not None and is_header(names):
-            return at, delimiter
-        candidates.append((at, delimiter, splits))
-    if is_header is not None or not any(len(s[d]) for _, d, s in candidates):
+    lines = {
+        at: {delimiter: _split(line, delimiter) for delimiter in DELIMITERS}
+        for at, line in enumerate(opening)
+        if line.strip(f"{DELIMITERS} \r\n") and not re.fullmatch(r"sep=.\s*", line, re.I)
+    }
+    if is_header is not None:
+        for at, splits in lines.items():
+            for delimiter in sorted(splits, key=lambda d: -len(splits[d])):
+                if is_header([column_name(name) for name in splits[delimiter]]):
+                    return at, delimiter
         return None
-    # The delimiter of a table splits most of its lines; a title's commas split only the title.
-    delimiter = max(DELIMITERS, key=lambda d: sum(len(s[d]) > 1 for _, _, s in candidates))
-    widths = [len(splits[delimiter]) for _, _, splits in candidates]
-    usual = sorted(filter(None, widths))[sum(map(bool, widths)) // 2]
-    return next(
-        c[0] for c, width in zip(candidates, widths, strict=True) if width >= usual
-    ), delimiter
+    # A table's delimiter splits most of its lines; a title's commas split only the title.
+    delimiter = max(DELIMITERS, key=lambda d: sum(len(s[d]) > 1 for s in lines.values()))
+    widths = {at: len(splits[delimiter]) for at, splits in lines.items() if splits[delimiter]}
+    if not widths:
+        return None
+    usual = median_high(widths.values())
+    return next(at for at, width in widths.items() if width >= usual), delimiter

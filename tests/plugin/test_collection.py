@@ -122,20 +122,21 @@ def test_each_model_loads_once_and_only_for_missing_evidence(project, tiny_model
     audits = (
         RETURNS.format(limit=-9)
         + """
-@pytest.mark.decodeaudit(models=["half", "base"])
-def test_rate(audit, audit_samples, audit_decoder):
-    audit.at_most(audit_samples.rate(matches("xyz"), audit_decoder), 0.5)
+@pytest.mark.decodeaudit()
+def test_rate(audit, audit_samples, audit_baseline_samples, audit_decoder):
+    rates = (s.rate(matches("xyz"), audit_decoder) for s in (audit_samples, audit_baseline_samples))
+    audit.no_worse(*rates, 0.5, better="lower")
 """
     )
     (project.path / "prompts.txt").write_text("a\nb\nc\n")
-    project.write(tiny_config(tiny_model), audits)
+    project.write(tiny_config(tiny_model, 'baseline = "base"'), audits)
     for flags, expected, status in (
         ([], 2, "recorded"),
         ([], 0, "cached"),
         (["--audit-refresh"], 2, "recorded"),
     ):
         loads.clear()
-        project.run("--audit-gate", *flags).assert_outcomes(passed=18)
+        project.run("--audit-gate", *flags).assert_outcomes(passed=15)
         assert loads == ["float32", "bfloat16"][:expected]
         assert {evidence["status"] for evidence in project.report["evidence"]} == {status}
 

@@ -142,6 +142,7 @@ def test_mappings_give_each_action_each_label_equally_often(count):
         ({"state_id": lambda s: "same"}, "share a state_id"),
         ({"actions": list(map(str, range(27)))}, "more than 26 actions"),
         ({"horizon": 0}, "horizon"),
+        ({"horizon": 10**9}, "counted once in each round"),
         ({"start": lambda: dict.fromkeys(range(1_000_001), 1e-6)}, "more than 1,000,000 states"),
     ],
 )

@@ -172,3 +172,11 @@ def test_identifiers_in_a_table_stay_text(tmp_path, one, other):
     for name, cell in (("a.csv", one), ("b.csv", other)):
         (tmp_path / name).write_text(f"n,commit\n1,{cell}\n")
     assert compare(tmp_path / "a.csv", tmp_path / "b.csv", atol=1).verdict == "DIFFERS"
+
+
+def test_a_table_saved_with_its_index_or_with_capitals(tmp_path):
+    frame = pd.DataFrame(ROWS)
+    frame.to_csv(tmp_path / "old.csv")
+    frame.assign(x=frame.x + 1e-6).rename(columns=str.upper).to_csv(tmp_path / "new.csv")
+    found = compare(tmp_path / "new.csv", tmp_path / "old.csv", atol=1e-5)
+    assert (found.verdict, found.tally.rows) == ("REPRODUCES", 2)
