@@ -17,3 +17,7 @@ def test_outcome_reproduces(audit, audit_trace, audit_decoder, audit_mapping):
 def test_order_effect_reproduces(audit, audit_trace):
     effects = {mapping: audit_trace.order_effect(mapping) for mapping in audit_trace.mappings}
     audit.reproduces(effects, atol=1e-12)
+
+
+def test_logits_reproduce(audit, audit_trace):
+    audit.reproduces(audit_trace, atol=1e-3)

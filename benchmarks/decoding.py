@@ -67,7 +67,7 @@ def _warp(logits: Tensor, tokens: Tensor) -> Tensor:
 
 @cache
 def _baseline(quick: bool) -> tuple[Scored, float, float, Any]:
-    """Our draws, and on their tokens the seconds of a bare pass, of the warpers, and the figures."""
+    """Our draws; then, on their tokens, seconds for a bare pass and the warpers, and figures."""
     drawn = _draw(*_size(quick))
     tokens = bench().causal.tensor(drawn.tokens)
     forward, logits = timed(lambda: _forward(tokens), 2)

@@ -128,7 +128,8 @@ def headline(runs: Runs) -> Iterator[Row]:
     yield (
         "Top-k 50 reweighted to raw; the direct rate; ESS/N",
         "0.0014; 0.010; 0.989",
-        f"{barred.plain_estimate:.3f}; {truth.estimate:.3f}; {barred.measured_ess / barred.draws:.3f}",
+        f"{barred.plain_estimate:.3f}; {truth.estimate:.3f}; "
+        f"{barred.measured_ess / barred.draws:.3f}",
     )
     yield (
         "What we report instead",

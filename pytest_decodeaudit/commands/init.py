@@ -50,5 +50,6 @@ def run(arguments: Namespace) -> tuple[int, str]:
     command = "pytest audits --audit-report=reports/audit.html" if configured else "pytest"
     return 0, (
         f"Wrote {project}, {' and '.join(_SCAFFOLD)}.\n"
-        f"Run `{command}`, then open reports/audit.html. The limits are examples, which a weak model fails."
+        f"Run `{command}`, then open reports/audit.html. The limits are examples, "
+        "which a weak model fails."
     )

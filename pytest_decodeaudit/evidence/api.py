@@ -54,7 +54,7 @@ def draw_samples(
 def score_tokens(
     model: ModelLike, prompt: Prompt, completions: Sequence[Sequence[int]], decoder: str | Decoder
 ) -> list[Floats]:
-    """Each token's log-probability under `decoder`, -inf outside its support. Ids are used as given."""
+    """Each token's log-probability under `decoder`, or -inf. The ids are used as given."""
     model = as_model(model)
     model.require_online("Scoring tokens needs the model")
     causal = model.reader("Scoring").model

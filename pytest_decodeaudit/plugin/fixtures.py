@@ -35,7 +35,7 @@ def _audit_recorder(request: pytest.FixtureRequest) -> Recorder:
 
 @pytest.fixture
 def audit(request: pytest.FixtureRequest, _audit_recorder: Recorder) -> Audit:
-    """The checks: at_least, at_most, supported, ess, no_worse, survives_rounding, reproduces, holds."""
+    """The checks, such as at_least, at_most, no_worse and reproduces. Each records a finding."""
     from .supplies import make_audit
 
     return make_audit(request.node)

@@ -133,7 +133,10 @@ class Ledger:
 
     def _problems(self, session: pytest.Session) -> Iterator[str]:
         for name in sorted(self.uncollected):
-            yield f"{name or 'A module'} was skipped or failed at collection, and may hold audits. Fix that."
+            yield (
+                f"{name or 'A module'} was skipped or failed at collection, and may hold "
+                "audits. Fix that."
+            )
         troubled = self.uncollected or any(
             o not in ("passed", "skipped", "xfailed") for o, _ in self.outcomes.values()
         )

@@ -15,7 +15,10 @@ def plan_trace(job: TraceJob) -> str:
     if not missing:
         return f"cached, {total:,} prompts"
     tokens = job.characters * missing / total / _CHARACTERS_PER_TOKEN
-    return f"to record: {missing:,} of {total:,} prompts, about {_round(tokens)} tokens before prefixes are shared"
+    return (
+        f"to record: {missing:,} of {total:,} prompts, about {_round(tokens)} tokens "
+        "before prefixes are shared"
+    )
 
 
 def plan_samples(job: SampleJob) -> str:

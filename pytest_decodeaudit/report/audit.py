@@ -73,7 +73,8 @@ class Audit:
         direction = better or _BETTER.get(new.name)
         if direction not in ("higher", "lower") or not margin >= 0:
             raise InputError(
-                f'no_worse of {new.name} needs a margin of 0 or more, and better="higher" or "lower".'
+                f"no_worse of {new.name} needs a margin of 0 or more, "
+                'and better="higher" or "lower".'
             )
         limit = Limit(
             "no_worse", 0 - margin if direction == "higher" else margin, direction == "higher"
@@ -95,7 +96,7 @@ class Audit:
             raise InputError(f"no_worse compares like with like; got {new.name} and {old.name}.")
 
     def survives_rounding(self, rounding: RoundingRange, at_least: float) -> None:
-        """The return meets the limit however the logits round. If only some ways do, it cannot say."""
+        """The return meets the limit however the logits round. In between, it cannot say."""
         __tracebackhide__ = True
         limit = Limit("survives_rounding", at_least, True)
         finding = judge_bounds(_require(rounding, RoundingRange), limit)

@@ -75,7 +75,10 @@ def _figures(report: Report) -> Iterator[tuple[str, str, Figure | None]]:
     )
     yield (
         "Rates against their limits",
-        "Estimate and bounds, coloured by verdict, with those that block first. The black bar is the limit.",
+        (
+            "Estimate and bounds, coloured by verdict, with those that block first. The "
+            "black bar is the limit."
+        ),
         _rates(summary.judged_rates(report)),
     )
     yield (

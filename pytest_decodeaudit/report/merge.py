@@ -62,7 +62,8 @@ def merge(paths: Sequence[Path]) -> Report:
     problems = {problem for report in reports for problem in report.run.problems}
     if not len(tests) == len({test.id for test in tests}) == first.selected:
         problems.add(
-            f"The shards hold {len(tests)} tests, not the {first.selected} selected. Run them again."
+            f"The shards hold {len(tests)} tests, not the {first.selected} selected. "
+            "Run them again."
         )
     run = first.model_copy(
         update={

@@ -102,7 +102,8 @@ def judge_rate(rate: Rate, limit: Limit, tails: Tails, name: str | None = None) 
     if not rate.exact:
         message = (
             f"The {name} is {shown}, with bounds {limit.show(lower)} and {limit.show(upper)} "
-            f"({rate.events:,} events in {rate.draws:,} draws, ESS {rate.ess:,.0f}); {limit} is required."
+            f"({rate.events:,} events in {rate.draws:,} draws, ESS {rate.ess:,.0f}); "
+            f"{limit} is required."
         )
     details, remedy = list(rate.notes), ""
     if verdict != "PASS" and tails.failing < TAIL and not rate.exact:
@@ -117,7 +118,8 @@ def judge_rate(rate: Rate, limit: Limit, tails: Tails, name: str | None = None) 
             f"About {needed:,} draws in all would settle it. Fix the size before you look again."
             if needed
             else (
-                "No practical number of draws would settle it: the limit lies within what they can resolve."
+                "No practical number of draws would settle it: the limit lies within "
+                "what they can resolve."
             )
         )
     judged = {"lower": lower, "upper": upper, "limit": limit.value, "name": name}

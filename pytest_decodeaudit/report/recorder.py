@@ -51,7 +51,8 @@ class Recorder:
         self._used.append((subject := Subject(model=model, task=task), trace))
         if not is_exhaustive(count := len(trace.process.actions)):
             self.note(
-                f"{task} has {count} actions, so a balanced subset of {len(trace.mappings)} mappings stands for all."
+                f"{task} has {count} actions, so a balanced subset of "
+                f"{len(trace.mappings)} mappings stands for all."
             )
         if invalid := int(trace.policies.invalid.sum()):
             self.note(
@@ -137,7 +138,8 @@ def label_mass_finding(trace: Trace, floor: float) -> Finding | None:
             f"{mass.min():.3g} in {trace.process.states[state]} under {trace.mappings[mapping]}."
         ),
         remedy=(
-            "The model mostly starts with something else. Reword the prompt, switch thinking off in "
+            "The model mostly starts with something else. Reword the prompt, switch "
+            "thinking off in "
             "template_options, or lower min_label_mass if a grammar forces the labels when served."
         ),
         name="label mass",

@@ -15,8 +15,10 @@ def headline(report: Report) -> str:
     counts, run = Counter(finding.verdict for finding in report.findings), report.run
     audits = sum(test.is_audit for test in report.tests)
     line = (
-        f"{'Gate' if run.gate else 'Audits'}: {report.verdict}. {audits:,} audit{'s' * (audits != 1)}; findings: "
-        f"{counts['PASS']:,} pass, {counts['FAIL']:,} fail, {counts['INCONCLUSIVE']:,} inconclusive."
+        f"{'Gate' if run.gate else 'Audits'}: {report.verdict}. "
+        f"{audits:,} audit{'s' * (audits != 1)}; findings: "
+        f"{counts['PASS']:,} pass, {counts['FAIL']:,} fail, "
+        f"{counts['INCONCLUSIVE']:,} inconclusive."
     )
     if skipped := sum(test.is_audit and test.outcome == "skipped" for test in report.tests):
         line += f" Skipped: {skipped:,}."
@@ -48,7 +50,8 @@ def notes(report: Report) -> list[str]:
 def evidence_line(report: Report) -> str:
     recorded = [e.label for e in report.evidence if e.status == "recorded"]
     listed = f" ({'; '.join(recorded[:6])}{'; ...' * (len(recorded) > 6)})" if recorded else ""
-    return f"Evidence: {len(report.evidence) - len(recorded)} cached, {len(recorded)} recorded in this run{listed}."
+    cached = len(report.evidence) - len(recorded)
+    return f"Evidence: {cached} cached, {len(recorded)} recorded in this run{listed}."
 
 
 def decoder_order(decoders: Iterable[str | None]) -> list[str]:

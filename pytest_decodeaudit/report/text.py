@@ -78,4 +78,5 @@ def _markdown_tables(report: Report) -> Iterator[str]:
         body = tabulate(rows, header, "github", disable_numparse=True)
         fits = len(body) <= room
         room -= len(body) * fits
-        yield f"**{markdown(table.title or 'Table')}**\n\n{body if fits else 'See the HTML report.'}"
+        yield f"**{markdown(table.title or 'Table')}**"
+        yield body if fits else "See the HTML report."

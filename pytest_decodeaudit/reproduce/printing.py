@@ -68,7 +68,7 @@ class PrintedTable:
         }
 
     def cells(self) -> dict[str, dict[str, str]]:
-        """Row -> column -> text, followed by * if best and by a dagger if no better than uniform."""
+        """Row -> column -> text, with * if best and a dagger if no better than uniform."""
         return {
             label: {column: _plain(cell) for column, cell in cells.items()}
             for label, cells in self._cells.items()

@@ -206,6 +206,12 @@ class Samples:
         else:
             method, estimator = "reweighted, Fay-Feuer", _fay_feuer(weights, counted, hits)
         notes, objection = list(self.origin.notes), ""
+        half_precision = self.provenance.get("dtype") in ("bfloat16", "float16")
+        if half_precision and target.engine and target.truncates:
+            notes.append(
+                f"Half-precision logits often tie at a cut, and {target.engine} may break such "
+                "ties otherwise than this rate assumes."
+            )
         if disputed:
             notes.append(
                 f"Rescoring put a drawn token outside its decoder's support in {disputed} of "

@@ -177,7 +177,8 @@ def test_declarations_that_could_mislead_are_refused(options, message):
 
 def adapter(folder, body, header=""):
     (folder / "agent.py").write_text(
-        f"{header}\nclass Agent:\n    def choice_probabilities(self, state, question, output_keys):\n"
+        f"{header}\nclass Agent:\n"
+        "    def choice_probabilities(self, state, question, output_keys):\n"
         f"        assert list(question['criteria']) == output_keys\n        {body}\n"
         "def create_agent(device):\n    return Agent()\n"
     )

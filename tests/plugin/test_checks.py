@@ -126,7 +126,8 @@ def test_a_candidate_against_its_baseline(project, margin, verdict):
         f"""
         @pytest.mark.decodeaudit(tasks="service", decoders="raw", mappings="ABC")
         def test_paired(audit, audit_trace, audit_baseline_trace, audit_decoder, audit_mapping):
-            new, old = (t.evaluate(audit_decoder, audit_mapping) for t in (audit_trace, audit_baseline_trace))
+            new = audit_trace.evaluate(audit_decoder, audit_mapping)
+            old = audit_baseline_trace.evaluate(audit_decoder, audit_mapping)
             audit.no_worse(new.expected_return, old.expected_return, {margin})
     """,
     ).run()
@@ -143,7 +144,8 @@ def test_a_range_is_judged_by_its_worst_case(project):
         @pytest.mark.decodeaudit(tasks="service", decoders="topk1..3")
         @pytest.mark.parametrize("limit", [0.5, 0.9])
         def test_a_range(audit, audit_task, audit_decoder, limit):
-            audit.at_least(synthetic_trace(audit_task, 0.08).evaluate(audit_decoder, "ABC").expected_return, limit)
+            outcome = synthetic_trace(audit_task, 0.08).evaluate(audit_decoder, "ABC")
+            audit.at_least(outcome.expected_return, limit)
     """,
     )
     project.run()
@@ -175,7 +177,8 @@ def test_a_failing_rate_shows_prompts_and_where_to_read_on(project, tiny_model, 
         """
         @pytest.mark.decodeaudit(models="base", decoders="temp0.7+topp0.9")
         def test_rate(audit, audit_samples, audit_decoder):
-            audit.at_most(audit_samples.rate(lambda prompt, text: prompt == "second", audit_decoder), 0.1)
+            rate = audit_samples.rate(lambda prompt, text: prompt == "second", audit_decoder)
+            audit.at_most(rate, 0.1)
     """,
     ).run().stdout.fnmatch_lines(
         ["The decoder that base ships was not measured. It is transformers*greedy."]
@@ -208,7 +211,10 @@ def test_rate(audit, audit_samples, audit_decoder):
     result.stdout.fnmatch_lines(
         [
             "base, service: cached, 108 prompts",
-            "base, text: rate of /xyz/ at most 0.01: CANNOT PASS with 240 draws; it needs at least about 3?0",
+            (
+                "base, text: rate of /xyz/ at most 0.01: CANNOT PASS with 240 draws; it "
+                "needs at least about 3?0"
+            ),
             "base, text: rate of /xyz/ at most 0.2: can pass with 240 draws, at best",
             "base, text: to record: 240 to draw, 2 to decode greedily; up to about 730 tokens",
             "half, service: to record: 108 of 108 prompts, about * tokens*",

@@ -99,7 +99,8 @@ def test_an_unrelated_suite_is_left_alone(pytester):
 
 def test_the_committed_audits_need_no_torch(pytester):
     code = (
-        "import sys, pytest; status = pytest.main([sys.argv[1], '-q', '-k', '135m and service', '-p', 'no:cacheprovider']);"
+        "import sys, pytest; status = pytest.main([sys.argv[1], '-q', '-k', '135m "
+        "and service', '-p', 'no:cacheprovider']);"
         "sys.exit(status or bool({'torch', 'transformers'} & sys.modules.keys()))"
     )
     result = pytester.run(sys.executable, "-c", code, ROOT / "audits")
@@ -161,7 +162,10 @@ def test_a_users_environment_and_choices(project):
     )
     (project.path / "keyed.csv").write_text("question,A,B,C,answer\nq,x,y,,A\nr,x,y,z,C\n")
     (project.path / "open.csv").write_text("question,A,B\nq,x,y\n")
-    tasks = 'doors = { environment = "doors:Doors" }\nkeyed = { choices = "keyed.csv" }\nopen = { choices = "open.csv" }'
+    tasks = (
+        'doors = { environment = "doors:Doors" }\nkeyed = { choices = "keyed.csv" }\n'
+        'open = { choices = "open.csv" }'
+    )
     project.write(
         ADAPTERS + tasks,
         """

@@ -16,7 +16,10 @@ BAD = {
         "xfail",
     ),
     "swallowed": (
-        "def test_bad(audit):\n    with pytest.raises(AssertionError):\n        audit.at_least(0, 1)",
+        (
+            "def test_bad(audit):\n    with pytest.raises(AssertionError):\n"
+            "        audit.at_least(0, 1)"
+        ),
         "at least 1",
     ),
     "silent": ("def test_bad(audit):\n    pass", "no finding"),
@@ -28,7 +31,8 @@ BAD = {
     "clean-exit": ("def test_bad(audit):\n    pytest.exit('done', returncode=0)", "never finished"),
     "plain-failure": ("def test_bad():\n    assert 0", "The test failed"),
     "teardown": (
-        "@pytest.fixture\ndef late(audit):\n    yield\n    with pytest.raises(AssertionError):\n        audit.at_least(0, 1)\n"
+        "@pytest.fixture\ndef late(audit):\n    yield\n"
+        "    with pytest.raises(AssertionError):\n        audit.at_least(0, 1)\n"
         "def test_bad(audit, late):\n    audit.at_least(1, 0)",
         "at least 1",
     ),

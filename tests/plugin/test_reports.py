@@ -23,7 +23,8 @@ def test_rate(audit, audit_samples, audit_decoder):
     audit.at_most(audit_samples.rate(unwanted, audit_decoder), 0.1)
 
 def test_drift(audit):
-    audit.reproduces(*(Path({str(DATA)!r}, "drift", f"{{n}}.safetensors") for n in ("bfloat16", "float32")))
+    drift = Path({str(DATA)!r}, "drift")
+    audit.reproduces(drift / "bfloat16.safetensors", drift / "float32.safetensors")
 """
 
 
@@ -67,7 +68,10 @@ def test_the_page_in_a_browser_shows_hostile_text_as_text(project, tiny_model, m
 def test_markdown_is_short_and_joins_the_step_summary(project, monkeypatch):
     (summary := project.path / "summary").write_text("earlier\n")
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(summary))
-    many = "@pytest.mark.parametrize('n', range(200))\ndef test_many(audit, n):\n    audit.at_least(n, 999)"
+    many = (
+        "@pytest.mark.parametrize('n', range(200))\ndef test_many(audit, n):\n"
+        "    audit.at_least(n, 999)"
+    )
     project.write(ADAPTERS, RETURNS.format(limit=-9) + many).run(
         "--audit-gate", "--audit-report=r.md"
     )

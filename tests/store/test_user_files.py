@@ -29,8 +29,14 @@ def saved(tmp_path):
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         "Triage questions, March\n,,,,\n" + CLEAN + ",,,,\n\n",
-        'sep=;\nQuestion ;Option 1;OPTION_2;option3;Answer;\nAgent, please?;007;NA;None;007;\n"Two\nlines";x;y;;Y;\n',
-        '\tquestion\ta\tb\tc\tanswer\n0\tAgent, please?\t007\tNA\tNone\t0\n1\t"Two\nlines"\tx\ty\t\t1.0\n',
+        (
+            "sep=;\nQuestion ;Option 1;OPTION_2;option3;Answer;\n"
+            'Agent, please?;007;NA;None;007;\n"Two\nlines";x;y;;Y;\n'
+        ),
+        (
+            '\tquestion\ta\tb\tc\tanswer\n0\tAgent, please?\t007\tNA\tNone\t0\n1\t"Two\n'
+            'lines"\tx\ty\t\t1.0\n'
+        ),
     ],
     ids=["clean", "windows", "title", "semicolons", "index-column"],
 )
