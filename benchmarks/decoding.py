@@ -79,7 +79,7 @@ def _baseline(quick: bool) -> tuple[Scored, float, float, Any]:
         drawn,
         forward,
         warpers,
-        figures.unflatten(0, tokens.shape).permute(0, 2, 3, 1).cpu().numpy(),
+        figures.view(*tokens.shape, -1, 4).permute(0, 2, 3, 1).cpu().numpy(),
     )
 
 

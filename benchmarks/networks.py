@@ -74,7 +74,7 @@ def random_bench(device: str) -> Bench:
         tokenizer.save_model(folder)
         torch.manual_seed(0)
         config = transformers.Qwen2Config(**_SHAPE)
-        transformers.Qwen2ForCausalLM(config).bfloat16().save_pretrained(Path(folder))  # type: ignore[no-untyped-call]
+        transformers.Qwen2ForCausalLM(config).bfloat16().save_pretrained(Path(folder))
         loaded = _load(Model(folder, dtype="bfloat16", device=device, chat=False))
         loaded.causal.provenance()  # while the files exist
     curve = -_ZIPF_EXPONENT * (torch.randperm(config.vocab_size) + 1).log().to(

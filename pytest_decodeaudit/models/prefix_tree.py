@@ -20,7 +20,7 @@ from .hardware import in_batches, is_out_of_memory
 
 Tokens = Sequence[int]
 # Attention over the packed sequence is quadratic, so a pass stays short where that costs.
-_TOKENS_PER_PASS = {"cpu": 512}
+_TOKENS_PER_PASS = {"cpu": 384}
 _TOKENS_PER_GPU_PASS = 4096
 _PROMPTS_PER_PASS = 256
 # Past these lengths a model attends differently, which one flat mask cannot express.

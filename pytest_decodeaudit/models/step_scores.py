@@ -17,10 +17,10 @@ from torch import Tensor
 from ..arrays import blocks
 from ..decoders.decoder import Decoder
 from ..decoders.penalties import Penalty
-from ..decoders.steps import TopK, cut, inverse_temperature, through_first_cut
+from ..decoders.steps import TopK, TopP, cut, inverse_temperature, through_first_cut
 from .tail import Tail
 
-_WIDTHS = (256, 4096)
+_WIDTHS = (256, 2048, 16384)
 # Bounds the relative error of a float32 sum over the tail.
 _TAIL_ERROR = 1e-5
 _HEAD_ELEMENTS = {"cpu": 2**21}
@@ -141,7 +141,9 @@ class _Head:
         kept = cut(decoder.steps, gaps, torch, unlisted)
         if not self.tail.is_empty:
             most = cut(first, gaps, torch, lambda b: unlisted(b, _TAIL_ERROR))
-            least = cut(first, gaps, torch, lambda b: unlisted(b, -_TAIL_ERROR))
+            least = most
+            if isinstance(first[-1], TopP):
+                least = cut(first, gaps, torch, lambda b: unlisted(b, -_TAIL_ERROR))
             # A token dropped at or above the tail's largest logit proves the cut to be inside.
             level = self.tail.peak[:, None]
             inside = (~most & (ranked >= level)).any(-1) & ~(most & (ranked <= level)).any(-1)

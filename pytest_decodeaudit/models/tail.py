@@ -67,15 +67,21 @@ class Tail:
         prior, scales = posterior[:, decoders[:pooled]], sharpness.float()[:, None]
         log_sums = torch.empty_like(heads)
         log_spreads, log_largest = torch.zeros_like(heads), torch.zeros_like(heads)
+        # Reused, since fresh memory of this size costs more than the arithmetic.
+        shape = (2, min(max(self._size, 1), count), len(decoders), self.gaps.shape[1])
+        buffers = self.gaps.new_empty(shape)
         for rows in blocks(count, self._size):
-            powers = (self.gaps[rows, None] * scales).exp_()
+            powers, ratios = buffers[:, : rows.stop - rows.start]
+            torch.mul(self.gaps[rows, None], scales, out=powers).exp_()
             log_sums[rows] = powers.sum(-1).double().log()
             if pooled and wanted:
                 normalisers = heads[rows].logaddexp(log_sums[rows] + tops[rows])
                 shares = prior[rows] + (tops[rows] - normalisers)[:, :pooled]
                 factors = (shares - shares.amax(-1, True)).exp().float().nan_to_num_()
-                mixture = (factors[:, None] @ powers[:, :pooled]).clamp_(min=1e-35)
-                ratios = powers / mixture
+                mixture = (powers[:, :1] * factors[:, :1, None]).clamp_(min=1e-35)
+                for at in range(1, pooled):
+                    mixture.addcmul_(powers[:, at : at + 1], factors[:, at : at + 1, None])
+                torch.div(powers, mixture, out=ratios)
                 log_largest[rows] = ratios.amax(-1).double().log()
                 log_spreads[rows] = ratios.mul_(powers).sum(-1).double().log()
         normalisers = heads.logaddexp(log_sums + tops)

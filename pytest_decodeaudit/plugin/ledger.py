@@ -124,8 +124,10 @@ class Ledger:
         )
         tests = []
         for test in dict.fromkeys([*self.selected, *self.outcomes]):
+            outcome: Any
             outcome, reason = self.outcomes.get(test, ("not run", ""))
-            outcome = "not run" if outcome == "passed" and test not in self.finished else outcome
+            if outcome == "passed" and test not in self.finished:
+                outcome = "not run"
             tests.append(
                 TestResult(id=test, is_audit=test in self.audits, outcome=outcome, reason=reason)
             )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Generator
 from typing import Any
 
@@ -84,6 +83,8 @@ class Selection:
             items.sort(key=lambda item: places.get(axes_of(item).get("model", ""), -1))
 
     def _account(self, items: list[pytest.Item], audits: list[pytest.Item]) -> dict[str, Any]:
+        import hashlib
+
         selected, known = {item.nodeid for item in items}, {item.nodeid for item in audits}
         project = self.config.stash.get(PROJECT, None)
         missing = []

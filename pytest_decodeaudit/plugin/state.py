@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tomllib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -39,6 +38,8 @@ def read_table(config: pytest.Config) -> Any:
     path = config.rootpath / "pyproject.toml"
     if not path.is_file() or b"decodeaudit" not in (content := path.read_bytes()):
         return None
+    import tomllib
+
     try:
         return tomllib.loads(content.decode("utf-8-sig")).get("tool", {}).get("decodeaudit")
     except ValueError as error:
