@@ -1,5 +1,6 @@
 """Rates of SmolLM2-135M's completions of 24 Python stubs, reweighted from one pooled sample."""
 
+import sys
 from statistics import fmean
 
 import numpy as np
@@ -74,7 +75,9 @@ def test_rates_reproduce(audit, audit_samples, audit_decoder):
         ),
         "parses": audit_samples.rate(parses_as_python, audit_decoder),
     }
-    audit.reproduces(rates, rtol=1e-9)
+    # Python 3.12 accepts f-strings that 3.11 does not, so each grammar has its own reference.
+    grammar = "python3.12" if sys.version_info >= (3, 12) else "python3.11"
+    audit.reproduces(rates, name=grammar, rtol=1e-9)
 
 
 def test_most_completions_parse(audit, audit_samples):
