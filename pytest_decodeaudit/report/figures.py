@@ -15,6 +15,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from ..decoders.ranges import DecoderRange
 from ..escaping import printable
@@ -241,6 +242,7 @@ def _ess(findings: Sequence[Finding]) -> Figure | None:
     panel.axhline(100, color="0.4", linestyle=":")
     panel.axvline(100, color="0.4", linestyle=":")
     for axis in (panel.xaxis, panel.yaxis):
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if ends[1] < 300 * ends[0] else (1,)))
         axis.set_major_formatter("{x:,.0f}")
         axis.set_minor_formatter("")
     panel.set(xlim=ends, ylim=ends, xlabel="measured (Kish)", ylabel="predicted", aspect=1)

@@ -34,7 +34,7 @@ def grouped_blockers(report: Report) -> list[Blocker]:
         groups[blocker.verdict, blocker.message, *blocker.details].append(blocker)
     seen, ranked = Counter[tuple[str, ...]](), []
     for first, *rest in groups.values():
-        seen[kind := (first.verdict, *first.message.split()[:3])] += 1
+        seen[kind := (first.verdict, *first.message.split()[:2])] += 1
         more = f" and {len(rest):,} more" if rest else ""
         ranked.append((seen[kind], first.model_copy(update={"subject": first.subject + more})))
     return [blocker for _, blocker in sorted(ranked, key=lambda pair: pair[0])]
