@@ -1,33 +1,39 @@
-"""`idle`: an unrelated one-test run, with this plugin and with none."""
+"""`idle`: an unrelated one-test run, with this plugin enabled and disabled."""
 
 import os
 import subprocess
 import sys
 import tempfile
 from functools import partial
+from importlib.metadata import entry_points
 from pathlib import Path
 from statistics import median
 
 from .timing import Figures, timed
 
+_OURS = "pytest_decodeaudit.plugin"
+
 
 def idle(quick: bool) -> Figures:
     # Other installed plugins would lengthen both runs, and so flatter the ratio.
-    environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    others = [
+        f"-pno:{entry.name}" for entry in entry_points(group="pytest11") if entry.name != _OURS
+    ]
+    environment = dict(os.environ)
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "test_one.py").write_text("def test_one():\n    assert 1 + 1 == 2\n")
 
         def run(*flags: str) -> str:
-            command = [sys.executable, "-m", "pytest", "-q", *flags]
+            command = [sys.executable, "-m", "pytest", "-q", *others, *flags]
             output = subprocess.run(
                 command, cwd=folder, env=environment, capture_output=True, check=True
             )
             return output.stdout.decode().rpartition(" in ")[0]
 
-        enabled = partial(run, "-p", "pytest_decodeaudit.plugin")
-        same_output = run() == enabled()
-        pairs = [(timed(run)[0], timed(enabled)[0]) for _ in range(7 if quick else 40)]
+        disabled = partial(run, f"-pno:{_OURS}")
+        same_output = run() == disabled()
+        pairs = [(timed(disabled)[0], timed(run)[0]) for _ in range(7 if quick else 40)]
     without, with_plugin = map(median, zip(*pairs, strict=True))
     return {
         "baseline_seconds": without,
