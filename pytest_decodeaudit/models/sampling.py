@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import Cache
+from transformers.cache_utils import Cache, DynamicLayer, DynamicSlidingWindowLayer
 
 from ..arrays import Bools, Floats, Ints
 from ..decoders.decoder import Decoder
@@ -98,9 +98,7 @@ class Sampler:
         step, longest = 1, int(ends.max())
         while batch.keep(ends[batch.alive] > step):
             span = memory_budget(self.model.device) // (4 * row_bytes * len(batch.alive))
-            # A recurrent state is continued correctly by one token at a time only.
-            recurrent = getattr(self.model.network, "_is_stateful", False)
-            stop = min(step + (1 if recurrent else max(span, 1)), longest)
+            stop = min(step + max(span, 1), longest)
             block = batch.extend(tokens[batch.alive, step - 1 : stop - 1])
             for offset in range(stop - step):
                 yield block[:, offset], ends[batch.alive] > step + offset
@@ -120,8 +118,14 @@ class Sampler:
         if self._prompt_pass is None:
             ids = self.model.tensor([self.prompt_ids])
             logits, cache = self.model.forward(ids, 1, use_cache=True)
-            self._prompt_pass = logits[:, 0], cache if isinstance(cache, Cache) else None
+            self._prompt_pass = logits[:, 0], cache if _is_plain_attention(cache) else None
         return self._prompt_pass
+
+
+def _is_plain_attention(cache: Any) -> bool:
+    """A recurrent state gave other logits when continued, so such models run with no cache."""
+    plain = (DynamicLayer, DynamicSlidingWindowLayer)
+    return isinstance(cache, Cache) and all(type(layer) in plain for layer in cache.layers)
 
 
 class _Batch:
