@@ -12,7 +12,8 @@ from ..report.summary import headline
 from ..report.text import terminal
 from ..store import samplerscope
 from ..store.draws import draws_of
-from ..store.files import VERSION, Record, check_stamp
+from ..store.files import Record
+from ..store.formats import check_stamp
 from ..store.references import read_reference
 from ..store.text import read_json
 from ..store.traces import trace_of
@@ -35,13 +36,13 @@ def _describe(path: Path) -> Iterator[str]:
             yield from [terminal(report := read_report(path)), headline(report)]
             return
         if kind == "accepted":
-            yield f"{path}: accepted references, format version {VERSION}"
+            yield f"{path}: accepted references, format version {document['version']}"
             yield from (
                 f"  {entry}" for entry in document["entries"] if read_reference(path, entry)
             )
             return
     record = Record.read(path)
-    yield f"{path}: {record.kind}, format version {VERSION}, checksum verified"
+    yield f"{path}: {record.kind}, format version {record.version}, checksum verified"
     if record.kind == "trace":
         yield from _trace(trace_of(record))
     yield from [*_fields("key", record.key), *_fields("provenance", record.provenance)]

@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from ..errors import InputError
-from ..store.files import check_stamp
+from ..store.formats import check_stamp
 from ..store.text import read_json
 from .gate import assemble
 from .schema import Report

@@ -18,14 +18,9 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from ..errors import EvidenceError
+from .formats import check_stamp, stamp
 
-VERSION = 1
 RECORD_AGAIN = "Restore it from version control, or record it again with --audit-refresh."
-_PREFIX = "decodeaudit."
-
-
-class NewerFormatError(EvidenceError):
-    """Not even --audit-refresh overwrites such a file."""
 
 
 def digest(value: Any) -> str:
@@ -67,23 +62,6 @@ def write_failure(path: Path, error: OSError) -> EvidenceError:
     )
 
 
-def stamp(kind: str) -> dict[str, Any]:
-    return {"format": _PREFIX + kind, "version": VERSION}
-
-
-def check_stamp(path: Path, document: Any, kind: str | None = None) -> str:
-    """Return the kind of one of our documents, after checking its format and version."""
-    found = document.get("format") if isinstance(document, dict) else None
-    if not str(found).startswith(_PREFIX) or (kind and found != _PREFIX + kind):
-        raise EvidenceError(f"{path} is not a decodeaudit {kind or 'file'}. Check the path.")
-    if document.get("version") != VERSION:
-        raise NewerFormatError(
-            f"{path} has format version {document.get('version')}, and this release reads "
-            f"version {VERSION}. Upgrade pytest-decodeaudit."
-        )
-    return str(found).removeprefix(_PREFIX)
-
-
 @dataclass(frozen=True, eq=False)
 class Record:
     """One stored file: .safetensors with arrays, or .json without."""
@@ -94,6 +72,7 @@ class Record:
     run: str = ""
     content: Any = None
     arrays: Mapping[str, Any] = field(default_factory=dict)
+    version: int | None = None  # of a record that was read
 
     def write(self, path: Path) -> None:
         header = stamp(self.kind) | {
@@ -138,7 +117,8 @@ class Record:
         content = (
             json.loads(zlib.decompress(arrays.pop("content"))) if arrays else header["content"]
         )
-        return Record(kind, header["key"], header["provenance"], header["run"], content, arrays)
+        key, provenance, run = header["key"], header["provenance"], header["run"]
+        return Record(kind, key, provenance, run, content, arrays, header["version"])
 
 
 def changed_fields(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:

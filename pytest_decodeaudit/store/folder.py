@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import EvidenceError
-from .files import NewerFormatError, Record, digest
+from .files import Record, digest
+from .formats import NewerFormatError
 
 
 def slug(name: str, length: int = 80) -> str:

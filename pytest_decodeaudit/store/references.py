@@ -10,7 +10,8 @@ from typing import Any
 
 from ..errors import EvidenceError, InputError
 from ..reproduce.document import Document, Table
-from .files import check_stamp, digest, stamp, write_atomically
+from .files import digest, write_atomically
+from .formats import check_stamp, stamp
 from .locks import locked
 from .text import read_json
 

@@ -9,7 +9,7 @@ from pytest_decodeaudit import EvidenceError, Model, load_trace, record_trace
 from pytest_decodeaudit.commands.main import main
 from pytest_decodeaudit.models import published as downloads
 from pytest_decodeaudit.report.schema import Report
-from pytest_decodeaudit.store import files
+from pytest_decodeaudit.store import files, formats
 from pytest_decodeaudit.store.folder import Store
 from tests.environments import LastTurn
 from tests.real_models import DATA, ROOT
@@ -79,7 +79,7 @@ def test_a_file_under_another_files_name_is_stale(tmp_path):
 
 def test_a_newer_format_is_never_overwritten(tmp_path, monkeypatch):
     with monkeypatch.context() as future:
-        future.setattr(files, "VERSION", 2)
+        future.setitem(formats.VERSIONS, "trace", 2)
         record(tmp_path)
     with pytest.raises(EvidenceError, match=r"format version 2.*Upgrade"):
         record(Store(tmp_path, refresh=True))
@@ -129,3 +129,10 @@ def test_the_pinned_checksums_are_those_of_the_published_files(published, tmp_pa
     with serving(lambda request: (200, (published.folder / request.path[1:]).read_bytes())) as url:
         assert main(["fetch", "samplerscope", "--mirror", url]) == 0
     assert len(list(tmp_path.glob("samplerscope/*.trace.json"))) == 4
+
+
+def test_one_formats_new_version_leaves_old_files_and_other_formats_alone(tmp_path, monkeypatch):
+    record(tmp_path)
+    monkeypatch.setitem(formats.VERSIONS, "trace", 2)
+    assert not record(Store(tmp_path, offline=True)).origin.recorded
+    assert formats.stamp("look")["version"] == 1
