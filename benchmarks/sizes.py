@@ -13,7 +13,7 @@ import pandas as pd
 
 import pytest_decodeaudit as audits
 from pytest_decodeaudit import InputError, Model, PolicyTask, Samples, Transition
-from pytest_decodeaudit.store.prompts import read_prompts
+from pytest_decodeaudit.inputs.prompts import read_prompts
 
 from .sweep import Corridor
 from .timing import Figures, timed

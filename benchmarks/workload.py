@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pytest_decodeaudit.store.prompts import read_prompts
+from pytest_decodeaudit.inputs.prompts import read_prompts
 
 ROOT = Path(__file__).parent.parent
 SMOL = ("HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac")

@@ -8,6 +8,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .checks.audit import Audit as Audit
+    from .checks.file_comparison import compare as compare
+    from .common.measures import Bounds as Bounds
     from .decoders.decoder import Decoder as Decoder
     from .errors import AuditError as AuditError
     from .errors import EvidenceError as EvidenceError
@@ -17,17 +20,14 @@ if TYPE_CHECKING:
     from .evidence.api import score_tokens as score_tokens
     from .evidence.model import Model as Model
     from .evidence.rerun import rerun_trace as rerun_trace
-    from .measures import Bounds as Bounds
     from .policy.controls import synthetic_trace as synthetic_trace
     from .policy.environment import End as End
     from .policy.environment import Environment as Environment
     from .policy.environment import Transition as Transition
     from .policy.task import PolicyTask as PolicyTask
     from .policy.trace import Trace as Trace
-    from .report.audit import Audit as Audit
     from .reproduce.printing import PrintedRow as PrintedRow
     from .reproduce.printing import PrintedTable as PrintedTable
-    from .store.documents import compare as compare
     from .store.loading import data_folder as data_folder
     from .store.loading import load_trace as load_trace
     from .transfer.detectors import bandit_weakness as bandit_weakness
@@ -43,14 +43,14 @@ _EXPORTS = {
     "evidence.api": ["draw_samples", "record_trace", "score_tokens"],
     "evidence.model": ["Model"],
     "evidence.rerun": ["rerun_trace"],
-    "measures": ["Bounds"],
+    "common.measures": ["Bounds"],
     "policy.controls": ["synthetic_trace"],
     "policy.environment": ["End", "Environment", "Transition"],
     "policy.task": ["PolicyTask"],
     "policy.trace": ["Trace"],
-    "report.audit": ["Audit"],
+    "checks.audit": ["Audit"],
     "reproduce.printing": ["PrintedRow", "PrintedTable"],
-    "store.documents": ["compare"],
+    "checks.file_comparison": ["compare"],
     "store.loading": ["data_folder", "load_trace"],
     "transfer.detectors": ["bandit_weakness", "matches", "parses_as_python", "refusal_phrase"],
     "transfer.rate": ["Rate"],

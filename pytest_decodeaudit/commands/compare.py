@@ -3,9 +3,9 @@
 from argparse import Namespace
 from dataclasses import fields
 
+from ..checks.file_comparison import compare
 from ..reproduce.comparison import Comparison
 from ..reproduce.rules import Rules
-from ..store.documents import compare
 
 
 def conclude(comparison: Comparison) -> tuple[int, str]:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..evidence.model import Model
+from ..inputs.text_files import read_lines
 from ..store.files import write_atomically
-from ..store.text import read_lines
 
 _PYTEST_FILES = ("pytest.toml", "pytest.ini", ".pytest.toml", ".pytest.ini", "tox.ini", "setup.cfg")
 _SCAFFOLD = {

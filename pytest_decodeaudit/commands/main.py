@@ -10,8 +10,8 @@ from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
+from ..common.escaping import printable
 from ..errors import AuditError
-from ..escaping import printable
 
 
 def _add_rules(parser: ArgumentParser) -> None:

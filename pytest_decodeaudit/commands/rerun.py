@@ -2,9 +2,9 @@
 
 from argparse import Namespace
 
+from ..checks.file_comparison import compare
 from ..evidence.model import Model
 from ..evidence.rerun import rerun_trace
-from ..store.documents import compare
 from ..store.loading import load_trace
 from .compare import conclude
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from ..inputs.text_files import read_json
 from ..policy.trace import Trace
 from ..report.merge import read_report
 from ..report.summary import headline
@@ -15,7 +16,6 @@ from ..store.draws import draws_of
 from ..store.files import Record
 from ..store.formats import check_stamp
 from ..store.references import read_reference
-from ..store.text import read_json
 from ..store.traces import trace_of
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arrays import Bools, Floats, Ints
+from ..common.arrays import Bools, Floats, Ints
 from ..errors import InputError
 from .engines import ENGINES, NEUTRAL, PREFIXES, check_setting, engine_name
 from .penalties import Penalty, penalise

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..arrays import Floats
+from ..common.arrays import Floats
 from ..decoders.decoder import Decoder
 from ..errors import InputError
 from ..policy.environment import Environment

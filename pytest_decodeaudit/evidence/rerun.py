@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..arrays import blocks
+from ..common.arrays import blocks
 from ..errors import InputError
 from ..policy.mappings import label_positions
 from ..policy.readings import Readings

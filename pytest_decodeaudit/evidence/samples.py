@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from ..common.digests import digest
+from ..common.origin import Origin, merge_provenance
 from ..decoders.decoder import Decoder
 from ..errors import InputError
-from ..origin import Origin, merge_provenance
 from ..store.draws import Draw, draws_of, scores_of
-from ..store.files import Record, digest
+from ..store.files import Record
 from ..store.locks import share_out
 from ..transfer.draws import Draws, StepScores
 from ..transfer.samples import Samples

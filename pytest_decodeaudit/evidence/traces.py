@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import blocks
+from ..common.arrays import blocks
+from ..common.digests import digest
+from ..common.origin import Origin, merge_provenance
 from ..errors import EvidenceError
-from ..origin import Origin, merge_provenance
 from ..policy.readings import Readings
 from ..policy.task import PolicyTask
 from ..policy.trace import Trace
-from ..store.files import Record, changed_fields, digest
+from ..store.files import Record, changed_fields
 from ..store.folder import slug
 from ..store.locks import locked, share_out
 from ..store.traces import readings_of, readings_record, trace_of, trace_record

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..arrays import Floats, Ints
+from ..common.arrays import Floats, Ints
+from ..common.digests import digest
+from ..common.origin import merge_provenance
 from ..decoders.decoder import Decoder
-from ..origin import merge_provenance
 from ..store.draws import Draw, draws_of, draws_record, scores_of, scores_record
-from ..store.files import Record, digest
+from ..store.files import Record
 from ..transfer.task import PromptTask, prompt_text
 from .model import Model
 

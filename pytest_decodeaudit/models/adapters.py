@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import log
+from ..common.arrays import log
+from ..common.digests import file_digest
 from ..errors import AuditError, EvidenceError, InputError
+from ..inputs.user_modules import import_user_module
 from ..policy.readings import Reading
 from ..policy.task import Question
-from ..store.environments import import_user_module
-from ..store.files import file_digest
 from .replies import certain, invalid
 from .spec import ModelSpec
 

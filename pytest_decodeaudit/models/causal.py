@@ -12,8 +12,8 @@ import torch
 import transformers
 from torch import Tensor
 
+from ..common.digests import digest, text_digest
 from ..errors import EvidenceError, InputError
-from ..store.files import digest, text_digest
 from ..transfer.task import Prompt
 from .checkpoint import Checkpoint
 from .cpu_linear import put_weights_first

@@ -7,9 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ..common.digests import digest, file_digest
 from ..errors import EvidenceError, InputError
-from ..store.files import digest, file_digest
-from ..store.text import read_json
+from ..inputs.text_files import read_json
 from .spec import ModelSpec
 
 GENERATION_CONFIG = "generation_config.json"

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import log
+from ..common.arrays import log
 from ..errors import EvidenceError, InputError
 from ..policy.readings import Reading
 from ..policy.task import ASK_FOR_LABEL, Question

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from transformers.cache_utils import Cache, DynamicLayer, DynamicSlidingWindowLayer
 
-from ..arrays import Bools, Floats, Ints
+from ..common.arrays import Bools, Floats, Ints
 from ..decoders.decoder import Decoder
 from ..transfer.draws import StepScores
 from .causal import CausalModel

@@ -14,7 +14,7 @@ from dataclasses import dataclass, fields
 import torch
 from torch import Tensor
 
-from ..arrays import blocks
+from ..common.arrays import blocks
 from ..decoders.decoder import Decoder
 from ..decoders.penalties import Penalty
 from ..decoders.steps import TopK, TopP, cut, inverse_temperature, through_first_cut

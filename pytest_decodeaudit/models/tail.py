@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from ..arrays import blocks
+from ..common.arrays import blocks
 
 # On a CPU, a block's exponentials should stay in cache.
 _ELEMENTS = {"cpu": 2**18}

@@ -11,13 +11,13 @@ from ..errors import InputError
 from .state import MARKER, project_of, recorder_of
 
 if TYPE_CHECKING:
+    from ..checks.audit import Audit
+    from ..checks.recorder import Recorder
     from ..decoders.decoder import Decoder
     from ..decoders.ranges import DecoderRange
     from ..evidence.model import Model
     from ..policy.task import PolicyTask
     from ..policy.trace import Trace
-    from ..report.audit import Audit
-    from ..report.recorder import Recorder
     from ..transfer.samples import Samples
     from ..transfer.task import PromptTask
 

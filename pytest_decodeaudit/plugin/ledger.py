@@ -107,8 +107,9 @@ class Ledger:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def _assemble(self, session: pytest.Session) -> Report:
+        from ..checks.findings import Observations
         from ..report.gate import assemble
-        from ..report.schema import Observations, Run, TestResult
+        from ..report.schema import Run, TestResult
 
         project, option = project_of(self.config), self.config.option
         index, count = option.audit_shard or (1, 1)
@@ -165,7 +166,7 @@ class Ledger:
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if (report := self.report) is None:
             return
-        from ..escaping import printable
+        from ..common.escaping import printable
         from ..report.summary import headline
         from ..report.text import terminal
 

@@ -11,7 +11,7 @@ from ..errors import AuditError
 from .state import RECORDER, REFERENCES, SKIP_BODY, is_audit, recorder_of
 
 if TYPE_CHECKING:
-    from ..report.recorder import Recorder
+    from ..checks.recorder import Recorder
 
 
 class Outcomes:
@@ -62,8 +62,8 @@ class Outcomes:
         recorder: Recorder,
         error: BaseException | None,
     ) -> None:
-        from ..report.audit import CheckFailed, Inconclusive
-        from ..report.schema import Finding
+        from ..checks.audit import CheckFailed, Inconclusive
+        from ..checks.findings import Finding
 
         all_pass = set(recorder.verdicts) == {"PASS"}
         if report.when == "call" and report.passed:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
+    from ..checks.recorder import Recorder
+    from ..checks.reproduction import References  # noqa: F401 - named in a string below
     from ..project.project import Project
-    from ..report.recorder import Recorder
-    from ..report.reproduction import References  # noqa: F401 - named in a string below
 
 MARKER = "decodeaudit"
 AXES = ("model", "task", "decoder", "mapping")
@@ -70,8 +70,8 @@ def project_of(config: pytest.Config) -> Project:
 
 def recorder_of(item: pytest.Item) -> Recorder:
     if RECORDER not in item.stash:
-        from ..report.recorder import Recorder
-        from ..report.schema import Subject
+        from ..checks.findings import Subject
+        from ..checks.recorder import Recorder
 
         item.stash[RECORDER] = Recorder(item.nodeid, Subject(**axes_of(item)))
     return item.stash[RECORDER]

@@ -7,17 +7,17 @@ from typing import cast
 
 import pytest
 
+from ..checks.audit import Audit, conclude
+from ..checks.planning import PlannedSamples, PlanningAudit
+from ..checks.rate_checks import Tails
+from ..checks.recorder import label_mass_finding
+from ..checks.reproduction import References
 from ..decoders.decoder import Decoder
 from ..decoders.ranges import DecoderRange
 from ..decoders.shipped import is_range
 from ..errors import InputError
 from ..policy.trace import Trace
 from ..project.plan import plan_samples, plan_trace
-from ..report.audit import Audit, conclude
-from ..report.planning import PlannedSamples, PlanningAudit
-from ..report.rates import Tails
-from ..report.recorder import label_mass_finding
-from ..report.reproduction import References
 from ..store.folder import slug
 from ..transfer.samples import Samples
 from .state import REFERENCES, SKIP_BODY, axes_of, folder, project_of, recorder_of

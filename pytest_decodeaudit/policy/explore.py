@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from ..common.size_limits import MAX_ACTIONS, MAX_STATES, refuse_above
 from ..errors import InputError
-from ..limits import MAX_ACTIONS, MAX_STATES, refuse_above
 from .environment import End, Environment
 from .metrics import METRICS
 from .process import OUT_OF_TIME, Process

@@ -6,7 +6,7 @@ import math
 from itertools import permutations
 from string import ascii_uppercase
 
-from ..limits import MAX_MAPPINGS
+from ..common.size_limits import MAX_MAPPINGS
 
 
 def is_exhaustive(action_count: int) -> bool:

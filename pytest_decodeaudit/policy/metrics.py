@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Floats
+from ..common.arrays import Floats
 from .process import Process
 
 HIGHER_IS_BETTER = ("expected_return", "return_shift", "mean_optimal_action_probability")

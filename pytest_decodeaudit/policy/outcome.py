@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Floats
+from ..common.arrays import Floats
+from ..common.measures import Bounds, Metric, Witness
 from ..errors import EvidenceError
-from ..measures import Bounds, Metric, Witness
 from .metrics import METRICS, outcome_columns
 from .process import Process
 

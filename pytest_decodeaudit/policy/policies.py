@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Bools, Floats, Ints
+from ..common.arrays import Bools, Floats, Ints
 from ..decoders.decoder import Decoder, redraw_mixture
 from ..decoders.penalties import Penalty, penalise
 from ..decoders.ranking import Ranking

@@ -10,8 +10,8 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from ..arrays import Bools, Floats, Ints
-from ..limits import MAX_STATES, refuse_above
+from ..common.arrays import Bools, Floats, Ints
+from ..common.size_limits import MAX_STATES, refuse_above
 
 OUT_OF_TIME = "out_of_time"
 OPTIMAL_WITHIN = 1e-12

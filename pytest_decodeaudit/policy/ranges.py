@@ -8,11 +8,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..arrays import Floats, blocks
+from ..common.arrays import Floats, blocks
+from ..common.measures import Bounds, Witness
 from ..decoders.ranges import DecoderRange
 from ..decoders.ranking import Ranking
 from ..decoders.steps import Step, TopK, TopP, inverse_temperature
-from ..measures import Bounds, Witness
 from .boxes import extreme_returns
 from .process import Process
 

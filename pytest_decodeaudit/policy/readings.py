@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..arrays import Bools, Floats, Ints
+from ..common.arrays import Bools, Floats, Ints
 
 # logits:        the labels' true logits
 # logprobs:      the labels' log-probabilities, which are logits less an unknown constant

@@ -8,11 +8,11 @@ from itertools import product
 
 import numpy as np
 
-from ..arrays import Floats, Ints, blocks
+from ..common.arrays import Floats, Ints, blocks
+from ..common.half_precision import ordinal, value_at
+from ..common.measures import Bounds, Witness
 from ..decoders.decoder import Decoder
 from ..decoders.ranking import Ranking
-from ..halfprecision import ordinal, value_at
-from ..measures import Bounds, Witness
 from .boxes import extreme_value, probability_box
 from .process import Process
 

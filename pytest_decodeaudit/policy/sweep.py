@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ..measures import Bounds
+from ..common.measures import Bounds
 from .outcome import Outcome
 
 if TYPE_CHECKING:

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..arrays import Floats, Ints, blocks
+from ..common.arrays import Floats, Ints, blocks
+from ..common.half_precision import half_dtype
+from ..common.measures import Bounds, Metric
+from ..common.origin import Origin
 from ..decoders.decoder import GREEDY, RAW, STANDARD, Decoder
 from ..decoders.ranges import DecoderRange
 from ..decoders.ranking import Ranking
 from ..decoders.shipped import is_range, resolve
 from ..errors import EvidenceError, InputError
-from ..halfprecision import half_dtype
-from ..measures import Bounds, Metric
-from ..origin import Origin
 from .mappings import label_positions
 from .metrics import NEED_RAW, NEED_WEIGHTS, Evaluator
 from .outcome import Outcome, bounded_metrics, difference, point

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
+from ..common.measures import Bounds
 from ..decoders.decoder import Decoder
-from ..measures import Bounds
 from .boxes import extreme_returns, probability_box
 from .policies import Policies
 from .process import Process

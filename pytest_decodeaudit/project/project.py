@@ -10,20 +10,20 @@ from typing import Any, TextIO
 
 from pydantic import ValidationError
 
+from ..common.digests import digest
 from ..decoders.decoder import STANDARD, Decoder
 from ..decoders.shipped import canonical_id, is_range, shipped_engine
 from ..errors import AuditError, InputError
 from ..evidence.model import Model, explain
 from ..evidence.samples import SampleJob
 from ..evidence.traces import TraceJob
-from ..policy.choices import Choices
+from ..inputs.prompts import read_prompts
+from ..inputs.questions import read_choices
+from ..inputs.user_modules import find_environment
+from ..policy.multiple_choice import Choices
 from ..policy.task import PolicyTask
 from ..policy.trace import Trace
-from ..store.choices import read_choices
-from ..store.environments import find_environment
-from ..store.files import digest
 from ..store.folder import Store
-from ..store.prompts import read_prompts
 from ..transfer.samples import Samples
 from ..transfer.task import PromptTask
 from .config import ChoicesSpec, Config, EnvironmentSpec, PromptsSpec

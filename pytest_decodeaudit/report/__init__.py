@@ -1,1 +1,1 @@
-"""Checks, findings, the gate, and their renderings."""
+"""The gate's verdict on a run, and its renderings."""

@@ -17,10 +17,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
+from ..checks.findings import Finding, Measurement
+from ..common.escaping import printable
 from ..decoders.ranges import DecoderRange
-from ..escaping import printable
 from . import summary
-from .schema import Finding, Measurement, Report
+from .schema import Report
 
 _STYLE = {
     "font.size": 9,

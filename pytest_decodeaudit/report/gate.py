@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from .schema import Blocker, Evidence, Finding, Observations, Report, Run, TestResult
+from ..checks.findings import Evidence, Finding, Observations
+from .schema import Blocker, Report, Run, TestResult
 
 _NO_EVIDENCE = {
     "skipped": ("It was skipped.", "Give it what it needs, or deselect it."),

@@ -8,8 +8,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from ..errors import InputError
+from ..inputs.text_files import read_json
 from ..store.formats import check_stamp
-from ..store.text import read_json
 from .gate import assemble
 from .schema import Report
 

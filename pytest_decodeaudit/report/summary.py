@@ -6,8 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
 
+from ..checks.findings import Finding, Measurement, Table
 from ..decoders.decoder import STANDARD
-from .schema import Blocker, Finding, Measurement, Report, Table
+from .schema import Blocker, Report
 from .shipping import shipping_notes
 
 

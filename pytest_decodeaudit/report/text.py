@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from tabulate import tabulate
 
-from ..escaping import markdown, printable
+from ..checks.findings import Table
+from ..common.escaping import markdown, printable
 from . import summary
-from .schema import Report, Table
+from .schema import Report
 
 _TERMINAL_ITEMS = 20
 _MARKDOWN_ITEMS = 10

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Floats
-from ..halfprecision import ordinal, spacing, value_at
-from .choices import FLIPPED
+from ..common.arrays import Floats
+from ..common.half_precision import ordinal, spacing, value_at
 from .document import Document
+from .flipped_choices import FLIPPED
 from .tally import Tally
 
 FEW_STEPS = 8

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import log_sum_exp
+from ..common.arrays import log_sum_exp
+from ..common.measures import Bounds
 from ..errors import InputError
-from ..measures import Bounds
 from ..policy.outcome import Outcome
 from ..policy.readings import Readings
 from ..policy.sweep import outcome_row

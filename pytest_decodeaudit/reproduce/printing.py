@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from .. import escaping
+from ..common import escaping
 from ..errors import InputError
 
 BEST, NOT_BETTER = "*", "\N{DAGGER}"

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
-from ..arrays import Bools, Floats, Ints
+from ..common.arrays import Bools, Floats, Ints
 from ..errors import InputError
 
 TIERS = ("identical", "rounding", "printed precision", "stated tolerance", "none")

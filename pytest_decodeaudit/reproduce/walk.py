@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from .choices import compare_choices, is_distribution
 from .document import MISSING, Table
+from .flipped_choices import compare_choices, is_distribution
 from .rules import TIERS, Rules, matching
 from .tally import WORST, Tally
 

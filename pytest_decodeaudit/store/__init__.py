@@ -1,1 +1,1 @@
-"""Evidence on disk: formats, locks, and readers for users' files."""
+"""Evidence on disk: its formats, and the locks that guard it."""

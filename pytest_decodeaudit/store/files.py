@@ -17,25 +17,11 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
+from ..common.digests import digest
 from ..errors import EvidenceError
 from .formats import check_stamp, stamp
 
 RECORD_AGAIN = "Restore it from version control, or record it again with --audit-refresh."
-
-
-def digest(value: Any) -> str:
-    """SHA-256 of a value as compact JSON with sorted keys."""
-    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
-    return hashlib.sha256(text.encode()).hexdigest()
-
-
-def text_digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..common.digests import digest
 from ..errors import EvidenceError
-from .files import Record, digest
+from .files import Record
 from .formats import NewerFormatError
 
 

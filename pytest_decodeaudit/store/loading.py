@@ -8,10 +8,10 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from ..errors import EvidenceError
+from ..inputs.text_files import read_json
 from ..policy.trace import Trace
 from . import samplerscope
 from .files import Record
-from .text import read_json
 from .traces import trace_of
 
 

@@ -10,7 +10,8 @@ from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
-from .files import text_digest, write_failure
+from ..common.digests import text_digest
+from .files import write_failure
 
 Unit = TypeVar("Unit")
 

@@ -8,12 +8,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from ..common.digests import digest
 from ..errors import EvidenceError, InputError
+from ..inputs.text_files import read_json
 from ..reproduce.document import Document, Table
-from .files import digest, write_atomically
+from .files import write_atomically
 from .formats import check_stamp, stamp
 from .locks import locked
-from .text import read_json
 
 _INFINITE = "$float"
 

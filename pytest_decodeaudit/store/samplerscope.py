@@ -5,11 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from ..common.digests import digest, text_digest
 from ..errors import EvidenceError
 from ..policy.readings import Reading, Readings
 from ..policy.task import PolicyTask
 from ..policy.trace import Trace
-from .files import digest, text_digest
 
 FORMAT = "samplerscope.logits"
 _ENVIRONMENTS = {"service_recovery": "service", "queue_control": "queue"}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Bools, Floats, Ints
+from ..common.arrays import Bools, Floats, Ints
 from ..errors import EvidenceError, InputError
 from .draws import Draws
 from .intervals import gamma_quantile

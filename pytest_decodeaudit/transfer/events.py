@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Bools
+from ..common.arrays import Bools
 from ..errors import AuditError, InputError
 from .draws import Draws
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arrays import Floats, Ints, blocks, log, log_sum_exp
+from ..common.arrays import Floats, Ints, blocks, log, log_sum_exp
 from ..decoders.decoder import Decoder, checked_logits
 from ..decoders.penalties import penalise
 from ..decoders.ranking import Ranking

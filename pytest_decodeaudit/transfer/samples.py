@@ -10,11 +10,11 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arrays import Bools, Floats
+from ..common.arrays import Bools, Floats
+from ..common.origin import Origin
 from ..decoders.decoder import Decoder
 from ..decoders.shipped import resolve
 from ..errors import EvidenceError, InputError
-from ..origin import Origin
 from .derived import RateRatio, held_out_low_rate, rate_ratio, risk_estimate
 from .draws import Draws, StepScores
 from .events import Event, detect, event_name

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from ..common.size_limits import MAX_PROMPTS, refuse_above
 from ..errors import InputError
-from ..limits import MAX_PROMPTS, refuse_above
 
 Prompt = str | Sequence[Mapping[str, str]]
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Floats, log_sum_exp
+from ..common.arrays import Floats, log_sum_exp
 from .draws import StepScores
 
 MIN_ESS = 100

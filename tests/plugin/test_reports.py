@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from pytest_decodeaudit.escaping import markdown, printable
+from pytest_decodeaudit.common.escaping import markdown, printable
 from tests.plugin.projects import ADAPTERS, RETURNS, tiny_config
 from tests.real_models import DATA
 

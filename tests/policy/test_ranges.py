@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_decodeaudit import Decoder, EvidenceError
+from pytest_decodeaudit.common.half_precision import ordinal, value_at
 from pytest_decodeaudit.decoders.decoder import STANDARD
 from pytest_decodeaudit.decoders.ranges import DecoderRange
-from pytest_decodeaudit.halfprecision import ordinal, value_at
 from pytest_decodeaudit.policy import rounding
 from pytest_decodeaudit.policy.boxes import probability_box
 from pytest_decodeaudit.policy.readings import Reading

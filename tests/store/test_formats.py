@@ -7,9 +7,10 @@ import pytest
 
 from pytest_decodeaudit import EvidenceError, Model, load_trace, record_trace
 from pytest_decodeaudit.commands.main import main
+from pytest_decodeaudit.common.digests import digest
 from pytest_decodeaudit.models import published as downloads
 from pytest_decodeaudit.report.schema import Report
-from pytest_decodeaudit.store import files, formats
+from pytest_decodeaudit.store import formats
 from pytest_decodeaudit.store.folder import Store
 from tests.environments import LastTurn
 from tests.real_models import DATA, ROOT
@@ -107,7 +108,7 @@ def test_published_hashes_are_verified(published, tmp_path, field, resign, messa
     document = published.read("qwen2.5-0.5b-queue-control.trace.json")
     document["trace"]["rows"][2][field] *= 2
     if resign:
-        document["sha256"] = files.digest(document["trace"])
+        document["sha256"] = digest(document["trace"])
     (tmp_path / "t.json").write_text(json.dumps(document))
     with pytest.raises(EvidenceError, match=message):
         load_trace(tmp_path / "t.json")

@@ -6,8 +6,8 @@ import pytest
 from scipy.stats import gamma
 
 from pytest_decodeaudit import AuditError, Decoder, EvidenceError, InputError, Samples
-from pytest_decodeaudit.report.limits import Limit
-from pytest_decodeaudit.report.rates import Tails, judge_rate, judge_rate_change
+from pytest_decodeaudit.checks.limits import Limit
+from pytest_decodeaudit.checks.rate_checks import Tails, judge_rate, judge_rate_change
 from pytest_decodeaudit.transfer.derived import risk_estimate
 from tests.transfer.chains import Chain, random_chain
 

@@ -11,10 +11,10 @@ from ..reproduce.comparison import Comparison, compare_documents
 from ..reproduce.document import Document
 from ..reproduce.printing import PrintedTable
 from ..reproduce.rules import Rules
-from ..store.documents import document_of
 from ..store.references import encode, read_reference, write_reference
+from .file_comparison import document_of
+from .findings import Finding, Table, Verdict
 from .recorder import Recorder
-from .schema import Finding, Table, Verdict
 
 _VERDICTS: dict[str, Verdict] = {
     "REPRODUCES": "PASS",

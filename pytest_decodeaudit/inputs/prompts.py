@@ -7,12 +7,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from ..common.size_limits import MAX_PROMPTS, refuse_above
 from ..errors import InputError
-from ..limits import MAX_PROMPTS, refuse_above
 from ..transfer.task import Prompt
-from .rows import read_rows
 from .spreadsheets import column_name
-from .text import read_lines, suffix_of
+from .tables import read_rows
+from .text_files import read_lines, suffix_of
 
 
 def read_prompts(path: Path, column: str | None = None, chat: bool = False) -> list[Prompt]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median_high
 
 from ..errors import InputError
-from .text import read_lines
+from .text_files import read_lines
 
 DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 50

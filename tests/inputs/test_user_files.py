@@ -4,10 +4,10 @@ import json
 import pytest
 
 from pytest_decodeaudit import InputError, data_folder
-from pytest_decodeaudit.policy.choices import Item
-from pytest_decodeaudit.store import rows
-from pytest_decodeaudit.store.choices import read_choices
-from pytest_decodeaudit.store.prompts import read_prompts
+from pytest_decodeaudit.inputs import tables
+from pytest_decodeaudit.inputs.prompts import read_prompts
+from pytest_decodeaudit.inputs.questions import read_choices
+from pytest_decodeaudit.policy.multiple_choice import Item
 
 ITEMS = [Item("Agent, please?", ("007", "NA", "None"), 0), Item("Two\nlines", ("x", "y"), 1)]
 CLEAN = 'question,A,B,C,answer\n"Agent, please?",007,NA,None,A\n"Two\nlines",x,y,,B\n'
@@ -100,7 +100,7 @@ def test_chat_prompts(saved):
 
 
 def test_too_many_rows_are_refused_before_the_rest_is_read(saved, monkeypatch):
-    monkeypatch.setattr(rows, "MAX_PROMPTS", 3)
+    monkeypatch.setattr(tables, "MAX_PROMPTS", 3)
     with pytest.raises(InputError, match="more than 3 rows"):
         read_prompts(saved("p.jsonl", '"a"\n' * 4 + "{broken"))
 

@@ -8,16 +8,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ..common.digests import file_digest
 from ..errors import InputError
+from ..inputs.spreadsheets import read_cells
+from ..inputs.tables import JSON_LINES, TABLES
+from ..inputs.text_files import read_json, read_json_lines, suffix_of
 from ..reproduce.comparison import Comparison, compare_documents
 from ..reproduce.document import MISSING, Document, Table, as_document
 from ..reproduce.rules import Rules
-from . import samplerscope
-from .files import Record, file_digest
-from .rows import JSON_LINES, TABLES
-from .spreadsheets import read_cells
-from .text import read_json, read_json_lines, suffix_of
-from .traces import trace_of
+from ..store import samplerscope
+from ..store.files import Record
+from ..store.traces import trace_of
 
 # A leading zero marks an identifier such as 007, and a huge exponent a hash; both stay text.
 _INTEGER = re.compile(r"[+-]?(?:0|[1-9]\d{0,99})")

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..common.size_limits import MAX_PROMPTS, refuse_above
 from ..errors import InputError
-from ..limits import MAX_PROMPTS, refuse_above
 from .spreadsheets import column_name, read_cells
-from .text import read_json_lines, suffix_of
+from .text_files import read_json_lines, suffix_of
 
 TABLES = (".csv", ".tsv")
 JSON_LINES = (".jsonl", ".ndjson")

@@ -12,9 +12,9 @@ from ..transfer.events import Event, event_name
 from ..transfer.intervals import Binomial, Exact
 from ..transfer.rate import Rate
 from .audit import Audit
+from .findings import Finding
 from .limits import Limit
-from .rates import rate_verdict
-from .schema import Finding
+from .rate_checks import rate_verdict
 
 
 class PlannedSamples:

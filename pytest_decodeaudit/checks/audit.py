@@ -8,19 +8,19 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ..common.measures import Bounds
 from ..errors import InputError
-from ..measures import Bounds
 from ..policy.metrics import HIGHER_IS_BETTER, LOWER_IS_BETTER
 from ..policy.outcome import difference
 from ..policy.rounding import RoundingRange
 from ..reproduce.rules import Rules
 from ..transfer.rate import Rate
 from ..transfer.weights import MIN_ESS
+from .findings import Finding
 from .limits import Limit, as_bounds, judge_bounds
-from .rates import Tails, judge_ess, judge_rate, judge_rate_change, judge_support
+from .rate_checks import Tails, judge_ess, judge_rate, judge_rate_change, judge_support
 from .recorder import Recorder
 from .reproduction import References, judge_reproduction
-from .schema import Finding
 
 _BETTER = {
     **dict.fromkeys((*HIGHER_IS_BETTER, "task_success", "accuracy"), "higher"),

@@ -1,6 +1,6 @@
 """Sizes past which input is refused before any work is done."""
 
-from .errors import InputError
+from ..errors import InputError
 
 MAX_STATES = 1_000_000
 MAX_ACTIONS = 26

@@ -8,8 +8,8 @@ from typing import Any
 
 from ..transfer.rate import TAIL, Rate
 from ..transfer.weights import MIN_ESS
+from .findings import Finding, RateFigures, Verdict
 from .limits import Limit
-from .schema import Finding, RateFigures, Verdict
 
 
 @dataclass(frozen=True)

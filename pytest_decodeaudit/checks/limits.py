@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+from ..common.measures import Bounds
 from ..errors import InputError
-from ..measures import Bounds
 from ..policy.outcome import point
 from ..policy.ranges import ReturnRange
-from .schema import Finding, Verdict
+from .findings import Finding, Verdict
 
 
 @dataclass(frozen=True)

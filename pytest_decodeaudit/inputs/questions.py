@@ -9,11 +9,11 @@ from pathlib import Path
 from string import ascii_lowercase
 from typing import Any
 
+from ..common.size_limits import MAX_ACTIONS
 from ..errors import InputError
-from ..limits import MAX_ACTIONS
-from ..policy.choices import Item
-from .rows import read_rows
+from ..policy.multiple_choice import Item
 from .spreadsheets import column_name
+from .tables import read_rows
 
 _OPTION_COLUMN = re.compile(r"(?:option|choice)_?([a-z]|\d+)|([a-z])")
 _NEAR_ANSWER = (

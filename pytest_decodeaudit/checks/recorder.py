@@ -5,14 +5,14 @@ from __future__ import annotations
 from copy import copy
 from typing import Any
 
+from ..common.origin import merge_provenance
 from ..decoders.decoder import Decoder
-from ..origin import merge_provenance
 from ..policy.mappings import is_exhaustive
 from ..policy.outcome import Outcome
 from ..policy.trace import Trace
 from ..transfer.samples import Samples
+from .findings import Evidence, Finding, Measurement, Observations, Subject
 from .limits import as_bounds
-from .schema import Evidence, Finding, Measurement, Observations, Subject
 
 _SHOWN = ("expected_return", "return_shift", "optimal_action_censor_rate", "label_sensitivity")
 _CURVE_POINTS = 200

@@ -1,0 +1,1 @@
+"""Judge measurements against limits and references, and record the findings."""

@@ -1,0 +1,102 @@
+"""What a test adds to a report: its findings, and the evidence that they rest on."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, WithJsonSchema
+
+from ..common.escaping import printable
+
+Verdict = Literal["PASS", "FAIL", "INCONCLUSIVE"]
+# Strict JSON has no infinity, so one is written as text.
+Number = Annotated[
+    float,
+    WithJsonSchema({"anyOf": [{"type": "number"}, {"enum": ["Infinity", "-Infinity", "NaN"]}]}),
+]
+
+
+class Entry(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="strings", extra="forbid")
+
+
+class Subject(Entry):
+    model: str | None = None
+    task: str | None = None
+    decoder: str | None = None
+    mapping: str | None = None
+
+    @property
+    def label(self) -> str:
+        return ", ".join(filter(None, (self.model, self.task, self.decoder, self.mapping)))
+
+
+class RateFigures(Entry):
+    draws: int
+    events: int
+    ess: Number
+    measured_ess: Number
+    predicted_ess: Number
+    supported: bool
+    method: str
+
+
+class Table(Entry):
+    title: str
+    rows: list[list[str]]
+
+
+class Finding(Subject):
+    """The result of one check."""
+
+    test: str = ""
+    check: str
+    verdict: Verdict
+    message: str
+    remedy: str = ""
+    details: list[str] = []
+    name: str | None = None
+    value: Number | None = None
+    lower: Number | None = None
+    upper: Number | None = None
+    limit: Number | None = None
+    rate: RateFigures | None = None
+    tier: str | None = None
+    diagnosis: str | None = None
+    steps: dict[int, int] = {}
+    smoke: bool = False
+    table: Table | None = None
+
+    @property
+    def safe_text(self) -> str:
+        lines = [self.message, *self.details, *filter(None, [self.remedy])]
+        body = "\n".join(lines).replace("\n", "\n  ")
+        return printable(f"{self.verdict} {self.label or self.test}\n  {body}")
+
+
+class Measurement(Subject):
+    """An outcome that an audit looked at. `metrics` holds [lower, upper], equal where exact."""
+
+    metrics: dict[str, tuple[Number, Number]]
+    curve: list[tuple[float, float]] = []
+
+
+class Evidence(Subject):
+    kind: Literal["trace", "samples"]
+    path: str
+    key: str
+    status: Literal["cached", "recorded"]
+    provenance: dict[str, Any]
+    # For a trace: optimal_return, uniform_return, mean_label_mass and lowest_label_mass.
+    figures: dict[str, Number] = {}
+
+
+class Observations(Entry):
+    """All that one test adds to a report."""
+
+    findings: list[Finding] = []
+    measurements: list[Measurement] = []
+    evidence: list[Evidence] = []
+    decoders: dict[str, str] = {}  # id -> the steps that it expands to
+    notes: list[str] = []
+    plan: list[str] = []

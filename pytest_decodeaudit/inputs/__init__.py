@@ -1,0 +1,1 @@
+"""Read what users bring: tables, prompts, questions and their own modules."""
