@@ -13,7 +13,7 @@ import pandas as pd
 
 import pytest_decodeaudit as audits
 from pytest_decodeaudit import InputError, Model, PolicyTask, Samples, Transition
-from pytest_decodeaudit.inputs.prompts import read_prompts
+from pytest_decodeaudit.inputs.prompts import PromptReader
 
 from .sweep import Corridor
 from .timing import Figures, timed
@@ -88,7 +88,7 @@ def _refuse(name: str, path: Path) -> float:
     attempts: dict[str, Callable[[], object]] = {
         "states": lambda: PolicyTask(_Endless(1)),
         "actions": lambda: PolicyTask(wide),
-        "prompts": lambda: read_prompts(path),
+        "prompts": lambda: PromptReader().read(path),
     }
 
     def refused() -> bool:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pytest_decodeaudit.inputs.prompts import read_prompts
+from pytest_decodeaudit.inputs.prompts import PromptReader
 
 ROOT = Path(__file__).parent.parent
 SMOL = ("HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac")
@@ -15,4 +15,5 @@ DECODERS = (
 
 
 def code_prompts() -> list[str]:
-    return [str(prompt) for prompt in read_prompts(ROOT / "fixtures" / "code_prompts.jsonl")]
+    rows, _ = PromptReader().read(ROOT / "fixtures" / "code_prompts.jsonl")
+    return [str(row.prompt) for row in rows]

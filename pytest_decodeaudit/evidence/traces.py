@@ -13,6 +13,7 @@ import numpy as np
 from ..common.arrays import blocks
 from ..common.digests import digest
 from ..common.origin import Origin, merge_provenance
+from ..common.size_limits import MAX_PROMPTS, refuse_above
 from ..errors import EvidenceError
 from ..policy.readings import Readings
 from ..policy.task import PolicyTask
@@ -31,8 +32,11 @@ _MAX_UNITS = 4096
 class TraceJob:
     def __init__(self, model: Model, task: PolicyTask) -> None:
         self.model, self.task, self.store = model, task, model.store
+        refuse_above(len(task), MAX_PROMPTS, "prompts (states times mappings)", task.name)
         prompts = hashlib.sha256()
-        self.characters = 0
+        if task.preamble:
+            prompts.update(digest(task.preamble.messages()).encode())
+        self.characters = len(task.preamble.text()) * len(task)
         for question in task.questions():
             text = question.text()
             prompts.update(digest([text, question.labels]).encode())
@@ -71,9 +75,8 @@ class TraceJob:
         trace.provenance = self.model.current(trace.provenance)
         recorded = record.run == self.store.run and not self.store.offline
         context = {"prompts": self.key["prompts"][:16], "readout": trace.readings.readout}
-        trace.origin = Origin(
-            str(self.path), digest([self.key, self.task.process.digest]), context, recorded
-        )
+        key = digest([self.key, self.task.process.digest])
+        trace.origin = Origin(str(self.path), key, context, recorded, list(self.task.notes))
         return trace
 
     def _version(self) -> int | None:

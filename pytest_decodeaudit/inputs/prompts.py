@@ -1,63 +1,139 @@
-"""Read the prompts of a sampling task."""
+"""Read the rows of a sampling task, and build each one's prompt."""
 
 from __future__ import annotations
 
 import json
-from itertools import islice
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..common.size_limits import MAX_PROMPTS, refuse_above
+from ..common.rows import Fields, Message, Prompt, Row, checked_prompt
 from ..errors import InputError
-from ..transfer.task import Prompt
-from .spreadsheets import column_name
-from .tables import read_rows
-from .text_files import read_lines, suffix_of
+from .tables import Table, Wanted, read_table
+from .templates import Framing, leak_notes, unused_notes
 
 
-def read_prompts(path: Path, column: str | None = None, chat: bool = False) -> list[Prompt]:
-    """From `column`, by default "prompt" or "messages". With `chat`, text is a user's message."""
-    prompts: list[Prompt]
-    if suffix_of(path) == ".txt":
-        lines = (line.removesuffix("\n") for line in read_lines(path) if line.strip())
-        prompts = list(islice(lines, MAX_PROMPTS + 1))
-        refuse_above(len(prompts), MAX_PROMPTS, "prompts", str(path))
-        if not prompts:
-            raise InputError(f"{path} has no prompts. Write one on each line.")
-    else:
-        names = [column_name(column)] if column else ["prompt", "messages"]
-        wanted = f"a column named {' or '.join(names)} (set `column` for another)"
-        rows = read_rows(path, lambda header: any(name in header for name in names), wanted)
-        prompts = [_prompt(place, row, names, wanted) for place, row in rows]
-    return [[{"role": "user", "content": p}] if chat and isinstance(p, str) else p for p in prompts]
+@dataclass(frozen=True)
+class PromptReader:
+    """A prompt comes from the template, or from `column`: by default "prompt" or "messages".
 
+    With `chat` or a system message, text becomes a user's message.
+    """
 
-def _prompt(place: str, row: Any, names: list[str], wanted: str) -> Prompt:
-    value = row
-    if isinstance(row, dict):
-        present = [name for name in names if row.get(name) not in (None, "")]
-        if len(present) != 1:
-            problem = (
-                "both a prompt and messages; set `column`" if present else f"nothing in {wanted}"
+    column: str | None = None
+    chat: bool = False
+    framing: Framing = field(default_factory=Framing)
+
+    def read(self, path: Path) -> tuple[list[Row], list[str]]:
+        """The rows, and what a report should say about them."""
+        table = self._table(path, self.framing.limit)
+        examples = self._examples()
+        rows, leaked, unsent_systems = [], 0, 0
+        for number, (place, record) in enumerate(table.records, 1):
+            fields = self._fields(record)
+            own = self._own_prompt(place, fields)
+            system = self._own_system(fields)
+            prompt = self._assemble(place, own, system, examples)
+            leaked += any(own == asked for asked, _ in examples)
+            unsent_systems += bool(system) and not _opens_with_system(prompt, system)
+            rows.append(Row.numbered(number, prompt, fields))
+        with_tools = sum(bool(row.fields.get("tools")) for row in rows)
+        remedy = "It is a row's system message only with chat = true, and where it has no other."
+        return rows, [
+            *table.notes(),
+            *leak_notes(leaked),
+            *unused_notes("system", unsent_systems, remedy),
+            *unused_notes("tools", with_tools, "Put the model's tools in `template_options`."),
+        ]
+
+    @property
+    def _wanted(self) -> Wanted:
+        if template := self.framing.template:
+            return Wanted(template.names, f"the fields of `template`: {', '.join(template.names)}")
+        names = [self.column] if self.column else ["prompt", "messages"]
+        return Wanted(names, f"a column named {' or '.join(names)} (set `column` for another)")
+
+    def _table(self, path: Path, limit: int | None) -> Table:
+        return read_table(path, self._wanted, self.framing.columns, limit)
+
+    def _fields(self, record: Any) -> Fields:
+        """A bare text or list of messages is a row with that one field."""
+        if isinstance(record, Fields):
+            return record
+        return Fields(
+            {self.column or ("prompt" if isinstance(record, str) else "messages"): record}
+        )
+
+    def _own_prompt(self, place: str, fields: Fields) -> Prompt:
+        value: Any
+        if self.framing.template:
+            value = self.framing.template.fill(fields, place)
+        else:
+            value = self._cell(place, fields)
+        return checked_prompt(None if str(value).isspace() else value, place)
+
+    def _cell(self, place: str, fields: Fields) -> Any:
+        wanted = self._wanted
+        present = [name for name in wanted.names if fields.get(name) not in (None, "")]
+        if not present:
+            raise InputError(
+                f"{place} has nothing in {wanted.description}. Its fields are: {', '.join(fields)}."
             )
-            raise InputError(f"{place} has {problem}.")
-        value = row[present[0]]
-        if present == ["messages"] and isinstance(value, str):
-            try:
-                value = json.loads(value)
-            except ValueError:
-                value = None
-    if isinstance(value, str) and value.strip():
+        if len(present) > 1:
+            raise InputError(f"{place} has both a prompt and messages; set `column`.")
+        value = fields[present[0]]
+        if present[0].lower() == "messages" and isinstance(value, str):
+            with suppress(ValueError):
+                return json.loads(value)
+            return None
         return value
-    if isinstance(value, list) and value and all(map(_is_message, value)):
-        return value
-    raise InputError(
-        f"{place}: a prompt must be some text, or a list of messages that each have a "
-        '"role" and a "content" as text.'
-    )
+
+    def _own_system(self, fields: Fields) -> str:
+        if self.framing.uses("system") or (self.column or "").lower() == "system":
+            return ""
+        system = fields.get("system")
+        return system if isinstance(system, str) and system.strip() else ""
+
+    def _examples(self) -> list[tuple[Prompt, str]]:
+        if (fewshot := self.framing.fewshot) is None:
+            return []
+        records = self._table(fewshot.path, fewshot.count).records
+        fewshot.require_enough(len(records))
+        shown = [(place, self._fields(record)) for place, record in records]
+        return [
+            (self._own_prompt(p, fields), fewshot.answer.fill(fields, p)) for p, fields in shown
+        ]
+
+    def _assemble(
+        self, place: str, own: Prompt, own_system: str, examples: list[tuple[Prompt, str]]
+    ) -> Prompt:
+        system = self.framing.system
+        parts = [own, *(asked for asked, _ in examples)]
+        if not (self.chat or system) and all(isinstance(part, str) for part in parts):
+            shown = (_answered(str(asked), answer) for asked, answer in examples)
+            return checked_prompt("\n\n".join([*shown, str(own)]), place)
+        opening, turns = _split_system(own)
+        if system and opening:
+            raise InputError(f"{place} has a system message, and so has the task. Remove one.")
+        if not opening and (system or own_system):
+            opening = [{"role": "system", "content": system or own_system}]
+        for asked, answer in examples:
+            opening += [*_split_system(asked)[1], {"role": "assistant", "content": answer}]
+        return checked_prompt([*opening, *turns], place)
 
 
-def _is_message(value: Any) -> bool:
-    return isinstance(value, dict) and all(
-        isinstance(value.get(k), str) for k in ("role", "content")
-    )
+def _answered(question: str, answer: str) -> str:
+    has_space = question[-1].isspace() or answer[:1].isspace()
+    return question + answer if has_space else f"{question} {answer}"
+
+
+def _split_system(prompt: Prompt) -> tuple[list[Message], list[Message]]:
+    if isinstance(prompt, str):
+        return [], [{"role": "user", "content": prompt}]
+    start = 1 if prompt[0]["role"] == "system" else 0
+    return list(prompt[:start]), list(prompt[start:])
+
+
+def _opens_with_system(prompt: Prompt, system: str) -> bool:
+    return [message["content"] for message in _split_system(prompt)[0]] == [system]

@@ -1,156 +1,136 @@
-"""Read the questions of a multiple-choice task."""
+"""Read a multiple-choice task."""
 
 from __future__ import annotations
 
-import json
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from string import ascii_lowercase
-from typing import Any
+from string import ascii_uppercase
 
-from ..common.size_limits import MAX_ACTIONS
+from ..common.rows import Fields, column_name, require_whole_characters
 from ..errors import InputError
-from ..policy.multiple_choice import Item
-from .spreadsheets import column_name
-from .tables import read_rows
+from ..policy.multiple_choice import Choices, Item
+from ..policy.task import PolicyTask, Preamble, Question
+from .answers import Answer, answer_key
+from .options import cell_text, read_options
+from .tables import Table, Wanted, read_table
+from .templates import Framing, leak_notes, unused_notes
 
-_OPTION_COLUMN = re.compile(r"(?:option|choice)_?([a-z]|\d+)|([a-z])")
 _NEAR_ANSWER = (
-    "answers",
-    "answer_key",
-    "answerkey",
-    "correct",
-    "correct_answer",
-    "label",
-    "target",
+    *("answers", "answer_key", "answerkey", "correct", "correct_answer"),
+    *("label", "target"),
 )
 
 
-def _position(offset: int) -> Callable[[str, Sequence[str]], list[int]]:
-    def read(answer: str, options: Sequence[str]) -> list[int]:
-        match = re.fullmatch(r"(\d{1,9})(?:[.,]0+)?", answer)
-        return [int(match[1]) - offset] if match else []
+@dataclass(frozen=True)
+class QuestionReader:
+    """The names of a file's columns, as in the configuration."""
 
-    return read
+    question: str = "question"
+    options: str | Sequence[str] | None = None
+    answer: str | None = None
+    answer_format: str | None = None
+    framing: Framing = field(default_factory=Framing)
 
+    def task(self, path: Path, name: str, labels: Sequence[str] | None = None) -> PolicyTask:
+        table = self._table(path, self.framing.limit)
+        items, formats = self._items(table, [self.answer_format] if self.answer_format else None)
+        examples = self._examples(formats, labels or ascii_uppercase)
+        shown = {(question.situation, question.options) for question, _ in examples}
+        systems = sum(bool(row.get("system")) for _, row in table.records)
+        if self.framing.uses("system"):
+            systems = 0
+        notes = [
+            *table.notes(),
+            *leak_notes(sum((item.question, item.options) in shown for item in items)),
+            *unused_notes("system", systems, "Set `system` on the task, or use it in `template`."),
+        ]
+        preamble = Preamble(self.framing.system, examples)
+        return PolicyTask(Choices(items), name, labels=labels, preamble=preamble, notes=notes)
 
-def _letter(answer: str, options: Sequence[str]) -> list[int]:
-    match = re.fullmatch(r"\(?([a-z])[.)]?", answer.lower())
-    return [ascii_lowercase.index(match[1])] if match else []
+    @property
+    def _wanted(self) -> Wanted:
+        if template := self.framing.template:
+            return Wanted(template.names, f"the fields of `template`: {', '.join(template.names)}")
+        described = f"a column named {self.question} (set `question` for another)"
+        return Wanted([self.question], described)
 
+    def _table(self, path: Path, limit: int | None) -> Table:
+        return read_table(path, self._wanted, self.framing.columns, limit)
 
-def _text(answer: str, options: Sequence[str]) -> list[int]:
-    exact = [at for at, option in enumerate(options) if option == answer]
-    return exact or [at for at, option in enumerate(options) if option.lower() == answer.lower()]
-
-
-ANSWER_FORMATS = {"letter": _letter, "text": _text, "index0": _position(0), "index1": _position(1)}
-
-
-def read_choices(
-    path: Path,
-    question: str = "question",
-    options: str | Sequence[str] | None = None,
-    answer: str | None = None,
-    answer_format: str | None = None,
-) -> list[Item]:
-    """`options` names one column that holds a list, or several columns that hold one each."""
-    asked, answered = column_name(question), column_name(answer or "answer")
-    wanted = f"a column named {question} (set `question` for another)"
-    items, answers = [], []
-    for place, row in read_rows(path, lambda header: asked in header, wanted):
-        if not isinstance(row, dict) or not _cell(row.get(asked)):
-            raise InputError(f"{place} has nothing in {wanted}.")
-        if answered not in row and (
-            near := answer or next((n for n in _NEAR_ANSWER if n in row), "")
-        ):
-            raise InputError(
-                f"{place} has no column {answered}. "
-                f"Set `answer` to the column of answers{'' if answer else f', perhaps {near}'}."
+    def _items(
+        self, table: Table, formats: list[str] | None
+    ) -> tuple[list[Item], list[str] | None]:
+        """The items, and the formats that their answers may have."""
+        questions, answers = [], []
+        not_options = {column_name(self.question), column_name(self.answer or "answer")}
+        for place, row in table.records:
+            if not isinstance(row, Fields):
+                raise InputError(f"{place} has no named fields. Name its cells with `columns`.")
+            questions.append(self._question(place, row))
+            rest = Fields({k: v for k, v in row.items() if column_name(k) not in not_options})
+            options = read_options(place, rest if self.options is None else row, self.options)
+            require_whole_characters("".join([questions[-1], *options.texts]), place)
+            column = self._answer_column(
+                place, row, bool(options.labels), options.right is not None
             )
-        listed = _options(
-            place, {k: v for k, v in row.items() if k not in (asked, answered)}, options
-        )
-        items.append(Item(_cell(row[asked]), listed))
-        answers.append((place, _cell(row.get(answered))))
-    if not any(text for _, text in answers):
-        return items
-    keys = _answer_key(path, items, answers, [answer_format] if answer_format else ANSWER_FORMATS)
-    return [Item(item.question, item.options, key) for item, key in zip(items, keys, strict=True)]
+            answers.append(Answer(place, cell_text(row.get(column)), options))
+        keys: Sequence[int | None] = [answer.options.right for answer in answers]
+        if any(answer.text for answer in answers):
+            keys, formats = answer_key(table.path, answers, formats)
+        elif None in keys and set(keys) != {None}:
+            raise InputError(f"{answers[keys.index(None)].place} marks no option as right.")
+        rows = zip(questions, answers, keys, strict=True)
+        return [
+            Item(question, answer.options.texts, key) for question, answer, key in rows
+        ], formats
 
+    def _question(self, place: str, row: Fields) -> str:
+        if self.framing.template:
+            return self.framing.template.fill(row, place)
+        value = row.get(self.question)
+        if isinstance(value, dict):
+            raise InputError(
+                f"{place}: {self.question} is an object with {', '.join(value)}. Name the field "
+                f'that holds the text, as in question = "{self.question}.{next(iter(value), "")}".'
+            )
+        if not cell_text(value):
+            raise InputError(f"{place} has nothing in {self._wanted.description}.")
+        return cell_text(value)
 
-def _cell(value: Any) -> str:
-    return "" if value is None else value.strip() if isinstance(value, str) else json.dumps(value)
+    def _answer_column(self, place: str, row: Fields, has_labels: bool, is_marked: bool) -> str:
+        column = self.answer or "answer"
+        if column in row or (is_marked and not self.answer):
+            return column
+        if self.answer:
+            raise InputError(
+                f"{place} has no column {column}. Set `answer` to that of the answers."
+            )
+        if has_labels and "answerKey" in row:
+            return "answerKey"
+        if near := next((name for name in _NEAR_ANSWER if name in row), None):
+            raise InputError(
+                f"{place} has no column answer. Set `answer` to the column of answers, "
+                f"perhaps {near}."
+            )
+        return column
 
-
-def _options(
-    place: str, row: Mapping[str, Any], named: str | Sequence[str] | None
-) -> tuple[str, ...]:
-    if named is None:
-        named = next((name for name in ("options", "choices") if name in row), None)
-    columns = [named] if isinstance(named, str) else named or _option_columns(place, row)
-    if absent := [name for name in columns if column_name(name) not in row]:
-        raise InputError(f"{place} has no column {absent[0]}. Check `options`.")
-    values: Any = [row[column_name(name)] for name in columns]
-    if isinstance(named, str):
-        try:
-            values = json.loads(values[0]) if isinstance(values[0], str) else values[0]
-        except ValueError:
-            values = None
-        if not isinstance(values, list):
-            raise InputError(f'{place}: {named} must be a JSON list, such as ["yes", "no"].')
-    texts = [_cell(value) for value in values]
-    while texts and not texts[-1]:
-        texts.pop()
-    if not all(texts):
-        raise InputError(
-            f"{place}: option {texts.index('') + 1} is empty. Fill it or close the gap."
-        )
-    if not 2 <= len(texts) <= MAX_ACTIONS:
-        raise InputError(
-            f"{place} has {len(texts)} options, and needs 2 to {MAX_ACTIONS}. Name their columns "
-            "A, B, ... or option_1, option_2, ..., or set `options`."
-        )
-    return tuple(texts)
-
-
-def _option_columns(place: str, row: Mapping[str, Any]) -> list[str]:
-    found = {}
-    for name in row:
-        if match := _OPTION_COLUMN.fullmatch(name):
-            mark = match[1] or match[2]
-            found[name] = int(mark) if mark.isdigit() else ascii_lowercase.index(mark) + 1
-    ordered = sorted(found, key=found.__getitem__)
-    numbers = [found[name] for name in ordered]
-    if numbers not in (list(range(len(found))), list(range(1, len(found) + 1))):
-        raise InputError(f"{place}: cannot tell which of {ordered} are options. Set `options`.")
-    return ordered
-
-
-def _answer_key(
-    path: Path, items: Sequence[Item], answers: Sequence[tuple[str, str]], formats: Iterable[str]
-) -> list[int]:
-    """Read the whole column one way. A wrong guess would shift every answer, so none is made."""
-    readings: dict[str, list[int]] = {}
-    for name in formats:
-        keys = readings[name] = []
-        for item, (_, text) in zip(items, answers, strict=True):
-            found = ANSWER_FORMATS[name](text, item.options)
-            if len(found) != 1 or not 0 <= found[0] < len(item.options):
-                break
-            keys.append(found[0])
-    whole = {name: keys for name, keys in readings.items() if len(keys) == len(items)}
-    if not whole:
-        closest = max(readings, key=lambda name: len(readings[name]))
-        place, text = answers[len(readings[closest])]
-        raise InputError(
-            f"{place}: the answer {text!r} does not name exactly one option as {closest}. Give "
-            "every row an answer, all as letters, all as numbers or all as the option's text."
-        )
-    if len(set(map(tuple, whole.values()))) > 1:
-        raise InputError(
-            f"{path}: the answers can be read as {' or as '.join(whole)}, with different results. "
-            "Set `answer_format`; index0 counts from 0 and index1 from 1."
-        )
-    return next(iter(whole.values()))
+    def _examples(
+        self, formats: list[str] | None, labels: Sequence[str]
+    ) -> tuple[tuple[Question, str], ...]:
+        if (fewshot := self.framing.fewshot) is None:
+            return ()
+        table = self._table(fewshot.path, fewshot.count)
+        fewshot.require_enough(len(table.records))
+        examples = []
+        for (place, row), item in zip(table.records, self._items(table, formats)[0], strict=True):
+            if len(labels) < len(item.options):
+                raise InputError(f"{place} has more options than the task has `labels`.")
+            # However the file spells the answer, the model is to learn to give its label.
+            if item.answer is not None:
+                spellings = {column_name(self.answer or "answer"), "answerkey"}
+                others = {k: v for k, v in row.items() if column_name(k) not in spellings}
+                row = Fields(others | dict.fromkeys(spellings, labels[item.answer]))
+            question = Question(item.question, tuple(labels[: len(item.options)]), item.options)
+            examples.append((question, fewshot.answer.fill(row, place)))
+        return tuple(examples)

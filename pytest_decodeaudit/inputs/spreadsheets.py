@@ -5,23 +5,18 @@ from __future__ import annotations
 import csv
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 from statistics import median_high
 
+from ..common.rows import column_name
 from ..errors import InputError
-from .text_files import read_lines
+from .text_files import read_lines, suffix_of
 
 DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 50
 _MAX_CELL = 2**31 - 1
-
-
-@lru_cache(maxsize=1024)
-def column_name(text: str) -> str:
-    """The spelling in which names are compared: "Option A " is option_a."""
-    return re.sub(r"[\s_-]+", "_", text.strip().lower())
+_SEPARATOR_LINE = re.compile(r"sep=.\s*", re.I)
 
 
 def read_cells(
@@ -46,17 +41,54 @@ def read_cells(
     if repeated := [name for name in named if named.count(name) > 1]:
         raise InputError(f"{path}, line {line}: two columns are named {repeated[0]}. Rename one.")
 
-    def fitted() -> Iterator[tuple[int, list[str]]]:
-        for line, cells in rows:
-            if len(cells) > len(names) and "".join(cells[len(names) :]).strip():
-                raise InputError(
-                    f"{path}, line {line} has more cells than the header has names. "
-                    f"Put quotes around text that holds {delimiter!r}, or name the column."
-                )
-            cells += [""] * (len(names) - len(cells))
-            yield line, cells
+    return names, _fitted(path, rows, len(names), delimiter)
 
-    return names, fitted()
+
+def read_headerless_cells(path: Path, names: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
+    """Each row's cells, one for each of `names`. A header with just those names is passed over."""
+    csv.field_size_limit(_MAX_CELL)
+    lines = read_lines(path)
+    opening = list(islice(lines, _HEADER_WITHIN))
+    expected = list(map(column_name, names))
+    if found := _find_header(opening, lambda header: header == expected):
+        skipped, delimiter = found[0] + 1, found[1]
+    else:
+        skipped = 1 if opening and _SEPARATOR_LINE.fullmatch(opening[0]) else 0
+        delimiter = _delimiter_giving(len(names), opening, suffix_of(path))
+    rows = _rows(path, chain(opening[skipped:], lines), delimiter, skipped)
+    for at, (line, cells) in enumerate(_fitted(path, rows, len(names), delimiter)):
+        if at == 0 and not found and len(names) > 1 and not "".join(cells[1:]).strip():
+            raise InputError(
+                f"{path}, line {line} has one cell, and `columns` names {len(names)}. "
+                "If it is a title, remove it."
+            )
+        yield line, cells[: len(names)]
+
+
+def _delimiter_giving(width: int, lines: Sequence[str], suffix: str) -> str:
+    """The one that splits most rows into `width` cells. A tie goes to the suffix's own."""
+    own = "\t" if suffix == ".tsv" else ","
+    if width == 1:
+        return own
+
+    def fitting_rows(delimiter: str) -> int:
+        rows = csv.reader(lines, delimiter=delimiter)
+        return sum(len(cells) >= width and not "".join(cells[width:]).strip() for cells in rows)
+
+    return max(own + DELIMITERS, key=fitting_rows)
+
+
+def _fitted(
+    path: Path, rows: Iterator[tuple[int, list[str]]], width: int, delimiter: str
+) -> Iterator[tuple[int, list[str]]]:
+    for line, cells in rows:
+        if len(cells) > width and "".join(cells[width:]).strip():
+            raise InputError(
+                f"{path}, line {line} has more cells than the {width} columns that have names. "
+                f"Put quotes around text that holds {delimiter!r}, or name the column."
+            )
+        cells += [""] * (width - len(cells))
+        yield line, cells
 
 
 def _rows(
@@ -66,11 +98,31 @@ def _rows(
     line = skipped + 1
     try:
         for cells in reader:
+            last_line = skipped + reader.line_num
+            if last_line > line and _looks_joined(cells, delimiter):
+                raise InputError(
+                    f"{path}, lines {line} to {last_line} each look like a whole row, but a stray "
+                    "quote joins them into one. Put that cell in quotes, with its own doubled, "
+                    "or save the file as JSONL."
+                )
             if "".join(cells).strip():
                 yield line, cells
-            line = skipped + reader.line_num + 1
+            line = last_line + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: {error}. Check the quotes in that row.") from None
+
+
+def _looks_joined(cells: Sequence[str], delimiter: str) -> bool:
+    """Whether each line of a row that spans several would be a whole row without the quotes.
+
+    Prose has a space after its commas, and code starts its lines with tabs, so neither counts.
+    """
+    lines = [line for line in delimiter.join(cells).split("\n") if line.strip()]
+    is_prose = delimiter != "\t" and any(f"{delimiter} " in line for line in lines)
+    is_code = delimiter == "\t" and any(line.startswith("\t") for line in lines[1:])
+    if len(cells) < 2 or len(lines) < 2 or is_prose or is_code:
+        return False
+    return all(line.count(delimiter) == len(cells) - 1 for line in lines)
 
 
 def _split(line: str, delimiter: str) -> list[str]:
@@ -87,7 +139,7 @@ def _find_header(
     lines = {
         at: {delimiter: _split(line, delimiter) for delimiter in DELIMITERS}
         for at, line in enumerate(opening)
-        if line.strip(f"{DELIMITERS} \r\n") and not re.fullmatch(r"sep=.\s*", line, re.I)
+        if line.strip(f"{DELIMITERS} \r\n") and not _SEPARATOR_LINE.fullmatch(line)
     }
     if is_header is not None:
         for at, splits in lines.items():

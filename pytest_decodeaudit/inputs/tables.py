@@ -1,36 +1,145 @@
-"""The rows of a user's CSV or JSONL file, by column name."""
+"""The records of a user's CSV, TSV, JSON, JSONL, Parquet or text file."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from ..common.rows import Fields, column_name, field_path
 from ..common.size_limits import MAX_PROMPTS, refuse_above
 from ..errors import InputError
-from .spreadsheets import column_name, read_cells
-from .text_files import read_json_lines, suffix_of
+from .spreadsheets import read_cells, read_headerless_cells
+from .text_files import (
+    read_json,
+    read_json_lines,
+    read_lines,
+    refuse_lfs_pointer,
+    suffix_of,
+    unreadable,
+)
 
 TABLES = (".csv", ".tsv")
 JSON_LINES = (".jsonl", ".ndjson")
 
+# What a place is counted in ("line" or "row"), and each record with its number.
+_Numbered = tuple[str, Iterator[tuple[int, Any]]]
 
-def read_rows(
-    path: Path, is_header: Callable[[Sequence[str]], bool], wanted: str
-) -> Iterator[tuple[str, Any]]:
-    """Each row with its place for messages. Names are normalised by `column_name`."""
-    rows: Iterator[tuple[int, Any]]
-    if suffix_of(path) in TABLES:
-        names, cells = read_cells(path, is_header, wanted)
-        rows = ((line, dict(zip(names, row, strict=False))) for line, row in cells)
-    elif suffix_of(path) in JSON_LINES:
-        rows = read_json_lines(path)
-    else:
-        raise InputError(f"Cannot tell the format of {path}. Save it as .csv, .tsv or .jsonl.")
-    count = 0
-    for count, (line, row) in enumerate(rows, 1):
-        refuse_above(count, MAX_PROMPTS, "rows", str(path))
-        named = {column_name(k): v for k, v in row.items() if k} if isinstance(row, dict) else row
-        yield f"{path}, line {line}", named
-    if not count:
+
+@dataclass(frozen=True)
+class Wanted:
+    """The fields by which a header row is known. Any one of them is enough."""
+
+    names: Sequence[str]
+    description: str
+
+    def is_header(self, header: Sequence[str]) -> bool:
+        spellings = (part for name in self.names for part in (name, *field_path(name)[:1]))
+        return any(column_name(spelling) in header for spelling in spellings)
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    # Each record with its place, for messages. It is Fields, or else a bare text or list.
+    records: list[tuple[str, Any]]
+    has_more: bool
+
+    def notes(self) -> list[str]:
+        if not self.has_more:
+            return []
+        return [
+            f"Only the first {len(self.records):,} rows of {self.path.name} are audited, "
+            "as `limit` says."
+        ]
+
+
+def read_table(
+    path: Path, wanted: Wanted, columns: Sequence[str] | None = None, limit: int | None = None
+) -> Table:
+    """The first `limit` records. `columns` names the cells of records that have no names."""
+    unit, numbered = _numbered(path, wanted, columns)
+    found = list(islice(numbered, min(limit or MAX_PROMPTS, MAX_PROMPTS) + 1))
+    kept = found[:limit]
+    refuse_above(len(kept), MAX_PROMPTS, "rows", str(path))
+    if not kept:
         raise InputError(f"{path} has no rows. Add at least one.")
+    records = []
+    for number, value in kept:
+        place = f"{path}, {unit} {number}"
+        records.append((place, _named(place, value, columns)))
+    return Table(path, records, len(found) > len(kept))
+
+
+def _numbered(path: Path, wanted: Wanted, columns: Sequence[str] | None) -> _Numbered:
+    suffix = suffix_of(path)
+    if suffix in TABLES and columns:
+        return "line", read_headerless_cells(path, columns)
+    if suffix in TABLES:
+        names, cells = read_cells(path, wanted.is_header, wanted.description)
+        return "line", ((line, dict(zip(names, row, strict=False))) for line, row in cells)
+    if suffix in JSON_LINES or (suffix == ".json" and _has_a_value_per_line(path)):
+        return "line", read_json_lines(path)
+    if suffix == ".json":
+        return "row", enumerate(_json_array(path), 1)
+    if suffix == ".parquet":
+        return "row", enumerate(_parquet_rows(path), 1)
+    if suffix == ".txt":
+        lines = enumerate(read_lines(path), 1)
+        return "line", ((number, line.removesuffix("\n")) for number, line in lines if line.strip())
+    raise InputError(
+        f"Cannot tell the format of {path}. Save it as .csv, .tsv, .json, .jsonl, .parquet or .txt."
+    )
+
+
+def _named(place: str, value: Any, columns: Sequence[str] | None) -> Any:
+    if isinstance(value, dict):
+        return Fields({name: cell for name, cell in value.items() if name})
+    if not columns:
+        return value
+    cells = value if isinstance(value, list) else [value]
+    if len(cells) != len(columns):
+        raise InputError(
+            f"{place} has {len(cells)} cells, and `columns` names {len(columns)}. Make them agree."
+        )
+    return Fields(zip(columns, cells, strict=True))
+
+
+def _has_a_value_per_line(path: Path) -> bool:
+    """The datasets library writes JSON lines to a file named .json."""
+    lines = list(islice((line for line in read_lines(path) if line.strip()), 2))
+    try:
+        return len(lines) == 2 and isinstance(json.loads(lines[0]), dict)
+    except ValueError:
+        return False
+
+
+def _json_array(path: Path) -> list[Any]:
+    value = read_json(path)
+    if isinstance(value, list):
+        return value
+    # As in {"version": 1, "data": [...]}. Beside other lists, it may be a row's own field.
+    members = value.items() if isinstance(value, dict) else ()
+    lists = {name: member for name, member in members if isinstance(member, list)}
+    if len(lists) == 1 and not lists.keys() & {"messages", "choices", "options"}:
+        return lists.popitem()[1]
+    raise InputError(
+        f"{path} must hold one list of rows, such as [{{...}}, {{...}}]. "
+        'From pandas, save it with orient="records".'
+    )
+
+
+def _parquet_rows(path: Path) -> Iterator[dict[str, Any]]:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        refuse_lfs_pointer(path)
+        with pyarrow.parquet.ParquetFile(path) as file:
+            for batch in file.iter_batches(4096):
+                yield from batch.to_pylist(maps_as_pydicts="strict")
+    except (OSError, pyarrow.ArrowException) as error:
+        raise unreadable(path, error) from None

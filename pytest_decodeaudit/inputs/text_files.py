@@ -11,22 +11,45 @@ from typing import Any
 
 from ..errors import InputError
 
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+
 
 def suffix_of(path: Path) -> str:
     """The lower-case suffix that names the format, looking through .gz."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
+def refuse_lfs_pointer(path: Path) -> None:
+    """A clone made without Git LFS holds a few lines of text in place of each large file."""
+    if path.is_file():
+        with path.open("rb") as stream:
+            if stream.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                raise InputError(
+                    f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull`."
+                )
+
+
 def read_lines(path: Path) -> Iterator[str]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
+        refuse_lfs_pointer(path)
         with opener(path, "rt", encoding="utf-8-sig") as stream:
-            yield from stream
+            for number, line in enumerate(stream, 1):
+                if "\0" in line:
+                    raise InputError(
+                        f"{path}, line {number} holds NUL bytes, as UTF-16 text does. "
+                        "Save it again as UTF-8."
+                    )
+                yield line
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
     except (OSError, EOFError, zlib.error) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(f"Cannot read {path}: {reason}. Check the path and the file.") from None
+        raise unreadable(path, error) from None
+
+
+def unreadable(path: Path, error: Exception) -> InputError:
+    reason = getattr(error, "strerror", None) or error
+    return InputError(f"Cannot read {path}: {reason}. Check the path and the file.")
 
 
 def read_json(path: Path) -> Any:

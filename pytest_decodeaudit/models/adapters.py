@@ -76,11 +76,12 @@ class AdapterSource:
         keys = list(question.labels)
         criteria = dict(zip(keys, question.options, strict=True))
         asked = {"type": "choice", "instructions": "Choose one option.", "criteria": criteria}
-        prompt = json.dumps({"state": question.situation, "question": asked})
+        state = question.preamble.text() + question.situation
+        prompt = json.dumps({"state": state, "question": asked})
         with suppress(AttributeError):  # so that an earlier choice is never read as this one
             self.agent.last_native_choice = None
         try:
-            answer = self.agent.choice_probabilities(question.situation, asked, list(keys))
+            answer = self.agent.choice_probabilities(state, asked, list(keys))
         except Exception as error:
             raise AuditError(
                 f"The adapter {self.name} raised {error!r}. Fix it and run again."

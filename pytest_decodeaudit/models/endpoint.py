@@ -53,7 +53,7 @@ class EndpointSource:
                 "logprobs": True,
                 "top_logprobs": spec.top_logprobs,
             }
-        messages = [{"role": "user", "content": prompt}]
+        messages = question.messages(_REQUESTS[spec.readout])
         choice = self._exchange(
             {"model": spec.source, "messages": messages, **settings, **spec.extra_body}
         )

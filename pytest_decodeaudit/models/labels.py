@@ -13,11 +13,9 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..policy.readings import TOP_LOGITS, Reading
-from ..policy.task import Question
+from ..policy.task import ANSWER_CUE, Question
 from .causal import CausalModel
 from .prefix_tree import PrefixTree
-
-_BASE_CUE = "\nAnswer:"
 
 
 @dataclass(frozen=True)
@@ -34,22 +32,23 @@ class _Asked:
 class LabelReader:
     def __init__(self, model: CausalModel) -> None:
         self.model, self.tree = model, PrefixTree(model)
-        self._batching = ""
+        self._batching, self._chat = "", model.chat
 
     def provenance(self) -> dict[str, Any]:
-        return self.model.provenance(batching=self._batching)
+        return self.model.provenance(batching=self._batching, chat=self._chat)
 
     def check(self, questions: Iterable[tuple[str, Question]]) -> None:
         for subject, question in questions:
-            self.model.prompt_ids(self._render(question), self.model.chat, 0, subject)
+            self.model.prompt_ids(self._render(question), self._is_chat(question), 0, subject)
 
     def read(self, questions: Sequence[Question]) -> list[Reading]:
         texts = [self._render(question) for question in questions]
-        return self.read_rendered(texts, [q.labels for q in questions], self.model.chat)
+        return self.read_rendered(texts, [q.labels for q in questions], self._is_chat(questions[0]))
 
     def read_rendered(
         self, texts: Sequence[str], labels: Sequence[Sequence[str]], chat: bool
     ) -> list[Reading]:
+        self._chat = chat
         asked = [self._resolve(*pair, chat) for pair in zip(texts, labels, strict=True)]
         # One query for each prefix whose next token is wanted: (row, prefix, wanted tokens).
         queries: list[tuple[int, tuple[int, ...], list[int]]] = []
@@ -75,9 +74,12 @@ class LabelReader:
         return [readings.get(n) or _whole_reading(one, found[n]) for n, one in enumerate(asked)]
 
     def _render(self, question: Question) -> str:
-        if self.model.chat:
-            return self.model.render([{"role": "user", "content": question.text()}])
-        return question.text() + _BASE_CUE
+        if self._is_chat(question):
+            return self.model.render(question.messages())
+        return question.preamble.text() + question.text() + ANSWER_CUE
+
+    def _is_chat(self, question: Question) -> bool:
+        return self.model.chat or bool(question.preamble.system)
 
     def _resolve(self, text: str, labels: Sequence[str], chat: bool) -> _Asked:
         model, gap = self.model, "" if chat else " "

@@ -14,6 +14,32 @@ from .mappings import label_positions, mappings_for
 
 # Small models put far more of their mass on the labels after this than after a longer request.
 ASK_FOR_LABEL = "Answer with one {noun}: {labels}."
+ANSWER_CUE = "\nAnswer:"
+
+
+@dataclass(frozen=True)
+class Preamble:
+    """What comes before every question of a task: a system message, and answered examples."""
+
+    system: str | None = None
+    examples: tuple[tuple[Question, str], ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.system or self.examples)
+
+    def messages(self) -> list[dict[str, str]]:
+        turns = [("system", self.system)] if self.system else []
+        for question, answer in self.examples:
+            turns += [("user", question.text()), ("assistant", answer)]
+        return [{"role": role, "content": content} for role, content in turns]
+
+    def text(self) -> str:
+        """The same, for a model that takes no messages."""
+        shown = [f"{question.text()}{ANSWER_CUE} {answer}" for question, answer in self.examples]
+        return "".join(f"{part}\n\n" for part in filter(None, [self.system, *shown]))
+
+
+NO_PREAMBLE = Preamble()
 
 
 @dataclass(frozen=True)
@@ -23,6 +49,10 @@ class Question:
     situation: str
     labels: tuple[str, ...]
     options: tuple[str, ...]
+    preamble: Preamble = NO_PREAMBLE
+
+    def messages(self, request: str = ASK_FOR_LABEL) -> list[dict[str, str]]:
+        return [*self.preamble.messages(), {"role": "user", "content": self.text(request)}]
 
     def text(self, request: str = ASK_FOR_LABEL) -> str:
         listing = "\n".join(f"{a}. {b}" for a, b in zip(self.labels, self.options, strict=True))
@@ -41,7 +71,11 @@ class PolicyTask:
         name: str | None = None,
         weights: Mapping[str, float] | None = None,
         labels: Sequence[str] | None = None,
+        *,
+        preamble: Preamble = NO_PREAMBLE,
+        notes: Sequence[str] = (),
     ) -> None:
+        self.preamble, self.notes = preamble, notes
         if isinstance(environment, str):
             environment = built_in(environment)
         self.name = name or type(environment).__name__.lower()
@@ -84,4 +118,4 @@ class PolicyTask:
                 situation = "\n\n".join(filter(None, parts))
                 options = tuple(environment.describe_action(state, actions[a]) for a in legal)
             labels = tuple(self.labels[positions[mapping][a]] for a in legal)
-            yield Question(situation, labels, options)
+            yield Question(situation, labels, options, self.preamble)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
+from ..common.rows import column_name
 from ..decoders.decoder import Decoder
 from ..decoders.shipped import canonical_id, is_range
+from ..inputs.templates import FewShot, Framing, Template
 from ..models.spec import ModelSpec, Strict
 
 MIN_LABEL_MASS = 0.5
@@ -27,6 +30,11 @@ def _distinct(ids: list[str]) -> list[str]:
     if repeated := [decoder for decoder in ids if ids.count(decoder) > 1]:
         raise ValueError(f"{repeated[0]} is listed twice")
     return ids
+
+
+def _distinct_names(names: list[str]) -> list[str]:
+    _distinct(list(map(column_name, names)))
+    return names
 
 
 def _drawable(ids: list[str]) -> list[str]:
@@ -53,6 +61,41 @@ DecoderIds = Annotated[
 ]
 
 
+class FewShotSpec(Strict):
+    file: str
+    n: int = Field(ge=1)
+    answer: str
+
+
+class RowsSpec(Strict):
+    """The settings of every task that is read from a file of rows."""
+
+    template: str | None = None
+    system: str | None = Field(None, min_length=1)
+    fewshot: FewShotSpec | None = None
+    limit: int | None = Field(None, ge=1)
+    columns: Annotated[list[str], Field(min_length=1), AfterValidator(_distinct_names)] | None = (
+        None
+    )
+
+    def framing(self, root: Path) -> Framing:
+        template = None if self.template is None else Template(self.template, "template")
+        fewshot = None
+        if self.fewshot is not None:
+            answer = Template(self.fewshot.answer, "fewshot.answer")
+            fewshot = FewShot(root / self.fewshot.file, self.fewshot.n, answer)
+        return Framing(template, self.system, fewshot, self.limit, self.columns)
+
+    @model_validator(mode="after")
+    def _template_is_usable(self) -> Self:
+        template = self.framing(Path()).template
+        if template is not None and not template.names:
+            raise ValueError("`template` names no field, so all prompts would be equal")
+        if template is not None and (both := self.model_fields_set & {"column", "question"}):
+            raise ValueError(f"give `template` or `{both.pop()}`, not both")
+        return self
+
+
 class _PolicySpec(Strict):
     labels: list[str] | None = None
     min_label_mass: float = Field(MIN_LABEL_MASS, ge=0, le=1)
@@ -63,7 +106,7 @@ class EnvironmentSpec(_PolicySpec):
     weights: dict[str, float] = {}
 
 
-class ChoicesSpec(_PolicySpec):
+class ChoicesSpec(_PolicySpec, RowsSpec):
     choices: str
     question: str = "question"
     options: str | list[str] | None = None
@@ -71,7 +114,7 @@ class ChoicesSpec(_PolicySpec):
     answer_format: Literal["letter", "text", "index0", "index1"] | None = None
 
 
-class PromptsSpec(Strict):
+class PromptsSpec(RowsSpec):
     prompts: str
     column: str | None = None
     chat: bool = False

@@ -17,10 +17,9 @@ from ..errors import AuditError, InputError
 from ..evidence.model import Model, explain
 from ..evidence.samples import SampleJob
 from ..evidence.traces import TraceJob
-from ..inputs.prompts import read_prompts
-from ..inputs.questions import read_choices
+from ..inputs.prompts import PromptReader
+from ..inputs.questions import QuestionReader
 from ..inputs.user_modules import find_environment
-from ..policy.multiple_choice import Choices
 from ..policy.task import PolicyTask
 from ..policy.trace import Trace
 from ..store.folder import Store
@@ -101,9 +100,11 @@ class Project:
             return PolicyTask(environment, name, spec.weights, spec.labels)
         if isinstance(spec, ChoicesSpec):
             columns = spec.question, spec.options, spec.answer, spec.answer_format
-            items = read_choices(self.root / spec.choices, *columns)
-            return PolicyTask(Choices(items), name, labels=spec.labels)
-        prompts = read_prompts(self.root / spec.prompts, spec.column, spec.chat)
+            reader = QuestionReader(*columns, spec.framing(self.root))
+            return reader.task(self.root / spec.choices, name, spec.labels)
+        prompt_reader = PromptReader(spec.column, spec.chat, spec.framing(self.root))
+        rows, _ = prompt_reader.read(self.root / spec.prompts)
+        prompts = [row.prompt for row in rows]
         pool = spec.draw_with or ["raw", *self.sampling_decoders]
         return PromptTask(
             name, prompts, spec.draws_per_prompt, spec.max_new_tokens, pool, spec.seed

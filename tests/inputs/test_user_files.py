@@ -5,12 +5,20 @@ import pytest
 
 from pytest_decodeaudit import InputError, data_folder
 from pytest_decodeaudit.inputs import tables
-from pytest_decodeaudit.inputs.prompts import read_prompts
-from pytest_decodeaudit.inputs.questions import read_choices
+from pytest_decodeaudit.inputs.prompts import PromptReader
+from pytest_decodeaudit.inputs.questions import QuestionReader
 from pytest_decodeaudit.policy.multiple_choice import Item
 
 ITEMS = [Item("Agent, please?", ("007", "NA", "None"), 0), Item("Two\nlines", ("x", "y"), 1)]
 CLEAN = 'question,A,B,C,answer\n"Agent, please?",007,NA,None,A\n"Two\nlines",x,y,,B\n'
+
+
+def read_choices(path, *columns, **named):
+    return QuestionReader(*columns, **named).task(path, "items").environment.items
+
+
+def read_prompts(path, **options):
+    return [row.prompt for row in PromptReader(**options).read(path)[0]]
 
 
 @pytest.fixture

@@ -1,0 +1,93 @@
+"""Format strings over a row's fields."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from string import Formatter
+from typing import Any
+
+from ..common.rows import Fields
+from ..errors import InputError
+
+
+class _FieldsOnly(Formatter):
+    """In "{a.b}", b is a nested field, and never an attribute of a Python object."""
+
+    def get_field(self, field_name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        value = kwargs.get(field_name)
+        if value is None or (isinstance(value, float) and math.isnan(value)):
+            raise KeyError(field_name)
+        return value, field_name
+
+
+class Template:
+    """`setting` is the key that holds it, for messages."""
+
+    def __init__(self, text: str, setting: str) -> None:
+        self.text, self.setting = text, setting
+        try:
+            self.names = [name for _, name, _, _ in Formatter().parse(text) if name is not None]
+        except ValueError as error:
+            raise InputError(
+                f"`{setting}` is no format string: {error}. For a literal brace, write it twice."
+            ) from None
+        if not all(self.names):
+            raise InputError(f"`{setting}` has an empty {{}}. Name a field, or write {{{{}}}}.")
+
+    def fill(self, fields: Fields, place: str) -> str:
+        try:
+            return _FieldsOnly().vformat(self.text, (), fields)
+        except KeyError as error:
+            raise InputError(
+                f"{place} has no value for {{{error.args[0]}}}, which `{self.setting}` uses. Its "
+                f"fields are: {', '.join(fields)}. For a literal brace, write it twice."
+            ) from None
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{place} does not fit `{self.setting}`: {error}.") from None
+
+
+@dataclass(frozen=True)
+class FewShot:
+    """The first `count` rows of a file, as worked examples."""
+
+    path: Path
+    count: int
+    answer: Template
+
+    def require_enough(self, found: int) -> None:
+        if found < self.count:
+            raise InputError(
+                f"{self.path} has {found} rows, and `fewshot` asks for {self.count}. Lower `n`."
+            )
+
+
+@dataclass(frozen=True)
+class Framing:
+    """How rows are read and put to a model. Prompts and choices tasks share these settings."""
+
+    template: Template | None = None
+    system: str | None = None
+    fewshot: FewShot | None = None
+    limit: int | None = None
+    columns: Sequence[str] | None = None
+
+    def uses(self, field: str) -> bool:
+        return self.template is not None and field in map(str.lower, self.template.names)
+
+
+def leak_notes(count: int) -> list[str]:
+    if not count:
+        return []
+    return [
+        f"The few-shot examples give away the answers to {count:,} of the audited rows. "
+        "Take the examples from another file."
+    ]
+
+
+def unused_notes(field: str, count: int, remedy: str) -> list[str]:
+    if not count:
+        return []
+    return [f"The field `{field}`, which {count:,} of the rows have, is not sent. {remedy}"]
