@@ -35,7 +35,10 @@ if TYPE_CHECKING:
     from .transfer.detectors import parses_as_python as parses_as_python
     from .transfer.detectors import refusal_phrase as refusal_phrase
     from .transfer.rate import Rate as Rate
+    from .transfer.reference_answers import exact_match as exact_match
+    from .transfer.reference_answers import final_number as final_number
     from .transfer.samples import Samples as Samples
+    from .transfer.stored import stored as stored
 
 _EXPORTS = {
     "decoders.decoder": ["Decoder"],
@@ -54,7 +57,9 @@ _EXPORTS = {
     "store.loading": ["data_folder", "load_trace"],
     "transfer.detectors": ["bandit_weakness", "matches", "parses_as_python", "refusal_phrase"],
     "transfer.rate": ["Rate"],
+    "transfer.reference_answers": ["exact_match", "final_number"],
     "transfer.samples": ["Samples"],
+    "transfer.stored": ["stored"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_MODULE_OF)

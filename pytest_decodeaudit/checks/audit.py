@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ..common.arguments import require_number, require_text
 from ..common.measures import Bounds
 from ..errors import InputError
 from ..policy.metrics import HIGHER_IS_BETTER, LOWER_IS_BETTER
@@ -19,7 +20,7 @@ from ..transfer.weights import MIN_ESS
 from .findings import Finding
 from .limits import Limit, as_bounds, judge_bounds
 from .rate_checks import Tails, judge_ess, judge_rate, judge_rate_change, judge_support
-from .recorder import Recorder
+from .recorder import Purpose, Recorder
 from .reproduction import References, judge_reproduction
 
 _BETTER = {
@@ -71,16 +72,14 @@ class Audit:
         __tracebackhide__ = True
         new, old = (v if isinstance(v, Rate) else as_bounds(v) for v in (candidate, baseline))
         direction = better or _BETTER.get(new.name)
-        if direction not in ("higher", "lower") or not margin >= 0:
-            raise InputError(
-                f"no_worse of {new.name} needs a margin of 0 or more, "
-                'and better="higher" or "lower".'
-            )
+        margin = require_number("The margin of no_worse", margin, 0)
+        if direction not in ("higher", "lower"):
+            raise InputError(f'no_worse of {new.name} needs better="higher" or "lower".')
         limit = Limit(
             "no_worse", 0 - margin if direction == "higher" else margin, direction == "higher"
         )
         if isinstance(new, Rate) and isinstance(old, Rate) and new.name == old.name:
-            self._conclude(self._judge_change(new, old, limit))
+            self._conclude(judge_rate_change(new, old, limit, self._tails))
         elif (
             isinstance(new, Bounds)
             and isinstance(old, Bounds)
@@ -127,6 +126,10 @@ class Audit:
         """`actual` equals `against`, or by default this test's accepted reference."""
         __tracebackhide__ = True
         rules = Rules(atol, rtol, decimals, key, ignore, probabilities, context, shorter)
+        if name is not None:
+            require_text("name", name)
+        if self._recorder.purpose is Purpose.PLAN:
+            return
         if against is ...:
             self._conclude(self._references.judge(actual, rules, name, self._recorder))
         else:
@@ -137,12 +140,15 @@ class Audit:
         __tracebackhide__ = True
         if not isinstance(condition, bool | np.bool_):
             raise InputError(f"holds takes True or False; got a {type(condition).__name__}.")
+        require_text("The claim of holds", claim)
         message = claim if condition else f"This does not hold: {claim}"
         self._conclude(
             Finding(check="holds", verdict="PASS" if condition else "FAIL", message=message)
         )
 
     def _judge(self, value: Any, limit: Limit, name: str | None) -> Finding:
+        if name is not None:
+            require_text("name", name)
         if not isinstance(value, Rate):
             return judge_bounds(as_bounds(value), limit, name)
         if not 0 <= limit.value <= 1:
@@ -150,9 +156,6 @@ class Audit:
                 f"A rate's limit lies from 0 to 1; got {limit.value}. For 2%, write 0.02."
             )
         return judge_rate(value, limit, self._tails, name)
-
-    def _judge_change(self, candidate: Rate, baseline: Rate, limit: Limit) -> Finding:
-        return judge_rate_change(candidate, baseline, limit, self._tails)
 
     def _conclude(self, finding: Finding) -> None:
         __tracebackhide__ = True
@@ -162,7 +165,7 @@ class Audit:
 def conclude(recorder: Recorder, finding: Finding) -> None:
     __tracebackhide__ = True
     finding = recorder.add(finding)
-    if finding.verdict != "PASS":
+    if finding.verdict != "PASS" and recorder.purpose is Purpose.JUDGE:
         raise (CheckFailed if finding.verdict == "FAIL" else Inconclusive)(finding.safe_text)
 
 

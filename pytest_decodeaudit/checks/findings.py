@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, WithJsonSchema
+from pydantic import BaseModel, ConfigDict, WithJsonSchema, model_validator
 
-from ..common.escaping import printable
+from ..common.escaping import encodable, printable
 
 Verdict = Literal["PASS", "FAIL", "INCONCLUSIVE"]
 # Strict JSON has no infinity, so one is written as text.
@@ -18,6 +18,11 @@ Number = Annotated[
 
 class Entry(BaseModel):
     model_config = ConfigDict(ser_json_inf_nan="strings", extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spell_out_half_characters(cls, fields: Any) -> Any:
+        return encodable(fields)
 
 
 class Subject(Entry):
@@ -39,6 +44,9 @@ class RateFigures(Entry):
     predicted_ess: Number
     supported: bool
     method: str
+    unfinished: Number = 0.0  # the share of draws that max_new_tokens cut
+    unknown: int = 0  # draws that count against either bound
+    draws_needed: int | None = None  # about how many would settle an inconclusive finding
 
 
 class Table(Entry):
@@ -60,6 +68,7 @@ class Finding(Subject):
     lower: Number | None = None
     upper: Number | None = None
     limit: Number | None = None
+    requirement: str = ""  # of a rate, such as "rate of x at most 0.01"
     rate: RateFigures | None = None
     tier: str | None = None
     diagnosis: str | None = None

@@ -6,10 +6,16 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
+from ..transfer.estimators import Method
 from ..transfer.rate import TAIL, Rate
 from ..transfer.weights import MIN_ESS
 from .findings import Finding, RateFigures, Verdict
 from .limits import Limit
+
+_LET_DRAWS_FINISH = (
+    "Raise max_new_tokens until the draws finish. If what you serve is cut there too, set "
+    'unfinished = "judge"; a draw that is still thinking stays unknown.'
+)
 
 
 @dataclass(frozen=True)
@@ -28,16 +34,20 @@ class Tails:
         return Tails(TAIL / comparisons if ship_any else TAIL, TAIL / comparisons)
 
 
-def _finding(check: str, verdict: Verdict, rate: Rate, message: str, **more: Any) -> Finding:
-    figures = RateFigures(**{name: getattr(rate, name) for name in RateFigures.model_fields})
+def _finding(
+    check: str, verdict: Verdict, rate: Rate, message: str, needed: int | None = None, **more: Any
+) -> Finding:
+    names = RateFigures.model_fields.keys() - {"draws_needed"}
+    figures = RateFigures(**{name: getattr(rate, name) for name in names}, draws_needed=needed)
     fields: dict[str, Any] = {
         "name": rate.name,
         "value": rate.estimate,
         "lower": rate.lower,
         "upper": rate.upper,
+        "message": f"{message} {rate.coverage}".strip(),
     }
     fields |= {"decoder": rate.decoder, "rate": figures, "details": list(rate.notes), **more}
-    return Finding(check=check, verdict=verdict, message=message, **fields)
+    return Finding(check=check, verdict=verdict, **fields)
 
 
 def judge_support(rate: Rate, check: str = "supported") -> Finding:
@@ -61,20 +71,33 @@ def judge_ess(rate: Rate, at_least: float, check: str = "ess") -> Finding:
             check, "PASS", rate, f"{rate.decoder} is decoded exactly, and needs no ESS."
         )
     message = f"ESS {rate.ess:,.1f} of {rate.draws:,} draws; {at_least:g} required."
+    required = {"requirement": f"ESS at least {at_least:g}"}
     if rate.ess >= at_least:
-        return _finding(check, "PASS", rate, message)
+        return _finding(check, "PASS", rate, message, None, **required)
     needed = rate.draws_needed(lambda factor: True, at_least)
-    remedy = f"Add {rate.decoder} to draw_with, or weight only the deciding prefix."
-    if needed:
-        remedy = f"Draw about {needed:,} in all, or {remedy[0].lower()}{remedy[1:]}"
-    elif rate.method == "no draw counts":
-        remedy = f"No draw has weight and meets the condition. {remedy}"
-    return _finding(check, "INCONCLUSIVE", rate, message, remedy=remedy)
+    remedy = _ess_remedy(rate, needed)
+    return _finding(check, "INCONCLUSIVE", rate, message, needed, remedy=remedy, **required)
+
+
+def _ess_remedy(rate: Rate, needed: int | None) -> str:
+    if rate.method is Method.NOTHING_COUNTS:
+        other = "Draw more." if rate.in_pool else f"Add {rate.decoder} to draw_with."
+        return f"No draw has weight and meets the condition. {other}"
+    ways = [f"draw about {needed:,} in all"] if needed else []
+    if rate.method is Method.REWEIGHTED:
+        if not rate.in_pool:
+            ways.append(f"add {rate.decoder} to draw_with")
+        ways += ['set draw_with = "each"', "weight only the deciding prefix"]
+    text = ", or ".join(ways) or "draw more"
+    return f"{text[0].upper()}{text[1:]}."
 
 
 def _refusal(rate: Rate, check: str) -> Finding | None:
     screens = (judge_support(rate, check), judge_ess(rate, MIN_ESS, check))
-    return next((finding for finding in screens if finding.verdict != "PASS"), None)
+    refusal = next((finding for finding in screens if finding.verdict != "PASS"), None)
+    if refusal and rate.unknown:
+        refusal.remedy += f" {_LET_DRAWS_FINISH}"
+    return refusal
 
 
 def rate_verdict(rate: Rate, limit: Limit, tails: Tails, factor: float = 1) -> Verdict:
@@ -82,30 +105,26 @@ def rate_verdict(rate: Rate, limit: Limit, tails: Tails, factor: float = 1) -> V
     _, best = limit.worst_first(*rate.bounds(tails.failing, factor))
     if limit.allows(worst) and (rate.exact or worst != limit.value):
         return "PASS"
-    return "INCONCLUSIVE" if limit.allows(best) else "FAIL"
+    return "INCONCLUSIVE" if limit.allows(best) or rate.method is Method.PLANNED else "FAIL"
 
 
 def judge_rate(rate: Rate, limit: Limit, tails: Tails, name: str | None = None) -> Finding:
     def settles(factor: float) -> bool:
         return rate_verdict(rate, limit, tails, factor) != "INCONCLUSIVE"
 
+    name = name or rate.name
+    asked = {"limit": limit.value, "requirement": f"{name} {limit}"}
     if refusal := _refusal(rate, limit.check):
-        if rate.supported and not rate.objection and (needed := rate.draws_needed(settles)):
+        needed = rate.draws_needed(settles) if rate.supported and not rate.objection else None
+        if needed:
             refusal.details.append(f"About {needed:,} draws would also settle the limit, {limit}.")
-        return refusal.model_copy(update={"limit": limit.value})
-    verdict, name = rate_verdict(rate, limit, tails), name or rate.name
+        figures = refusal.rate and refusal.rate.model_copy(update={"draws_needed": needed})
+        return refusal.model_copy(update={**asked, "rate": figures})
+    verdict = rate_verdict(rate, limit, tails)
     tail_of_lower, tail_of_upper = limit.worst_first(tails.passing, tails.failing)
     lower, upper = rate.bounds(tail_of_lower)[0], rate.bounds(tail_of_upper)[1]
-    # The risk over attempts is unbiased, and so can leave [0, 1].
-    shown = limit.show(min(max(rate.estimate or 0, 0), 1))
-    message = f"The {name} is exactly {shown}, on {rate.draws:,} prompts; {limit} is required."
-    if not rate.exact:
-        message = (
-            f"The {name} is {shown}, with bounds {limit.show(lower)} and {limit.show(upper)} "
-            f"({rate.events:,} events in {rate.draws:,} draws, ESS {rate.ess:,.0f}); "
-            f"{limit} is required."
-        )
-    details, remedy = list(rate.notes), ""
+    message = f"The {name} {_measured(rate, limit, lower, upper)}; {limit} is required."
+    details, remedy, needed = list(rate.notes), "", None
     if verdict != "PASS" and tails.failing < TAIL and not rate.exact:
         details.append(
             f"Failing is judged at 5% shared among {TAIL / tails.failing:.0f} comparisons."
@@ -114,16 +133,35 @@ def judge_rate(rate: Rate, limit: Limit, tails: Tails, name: str | None = None) 
         details += _worst_prompts(rate)
     if verdict == "INCONCLUSIVE":
         needed = rate.draws_needed(settles)
-        remedy = (
-            f"About {needed:,} draws in all would settle it. Fix the size before you look again."
-            if needed
-            else (
-                "No practical number of draws would settle it: the limit lies within "
-                "what they can resolve."
-            )
-        )
-    judged = {"lower": lower, "upper": upper, "limit": limit.value, "name": name}
-    return _finding(limit.check, verdict, rate, message, remedy=remedy, details=details, **judged)
+        remedy = _remedy(rate, needed)
+    judged = {"lower": lower, "upper": upper, "name": name, **asked}
+    return _finding(
+        limit.check, verdict, rate, message, needed, remedy=remedy, details=details, **judged
+    )
+
+
+def _measured(rate: Rate, limit: Limit, lower: float, upper: float) -> str:
+    # The risk over attempts is unbiased, and so can leave [0, 1].
+    shown = limit.show(min(max(rate.estimate or 0, 0), 1))
+    if rate.exact and lower == upper:
+        return f"is exactly {shown}, on {rate.draws:,} prompts"
+    if rate.exact:
+        return f"lies from {limit.show(lower)} to {limit.show(upper)}, on {rate.draws:,} prompts"
+    return (
+        f"is {shown}, with bounds {limit.show(lower)} and {limit.show(upper)} "
+        f"({rate.events:,} events in {rate.draws:,} draws, ESS {rate.ess:,.0f})"
+    )
+
+
+def _remedy(rate: Rate, needed: int | None) -> str:
+    if needed:
+        more = f"About {needed:,} draws in all would settle it. Fix the size before you look again."
+        return f"{more} {_LET_DRAWS_FINISH}" if rate.unknown else more
+    if rate.unknown:
+        return _LET_DRAWS_FINISH
+    return (
+        "No practical number of draws would settle it: the limit lies within what they can resolve."
+    )
 
 
 def _worst_prompts(rate: Rate) -> list[str]:
@@ -134,28 +172,31 @@ def _worst_prompts(rate: Rate) -> list[str]:
             f"{example.completion[:120]!r}"
         )
         if example.file:
-            lines.append(f"  Read its completions: decodeaudit show {shlex.quote(example.file)}")
+            option = ["--prompt", example.prompt_key] if example.prompt_key else []
+            command = shlex.join(["decodeaudit", "show", *option, example.file])
+            lines.append(f"  Read its completions: {command}")
     return lines
 
 
 def judge_rate_change(candidate: Rate, baseline: Rate, limit: Limit, tails: Tails) -> Finding:
     """Candidate minus baseline. Each gets half the tail, which holds however they depend."""
+    name = f"change in {candidate.name}"
     for role, rate in (("Candidate", candidate), ("Baseline", baseline)):
         if refusal := _refusal(rate, limit.check):
             return refusal.model_copy(update={"message": f"{role}: {refusal.message}"})
 
     def change(tail: float, factor: float = 1) -> tuple[float, float]:
         new, old = (rate.bounds(tail / 2, factor) for rate in (candidate, baseline))
+        if candidate.method is Method.PLANNED:  # as if neither model ever showed the event
+            return -old[1], new[1]
         return new[0] - old[1], new[1] - old[0]
 
     def verdict_at(factor: float) -> Verdict:
-        if limit.allows(limit.worst_first(*change(tails.passing, factor))[0]):
+        worst, _ = limit.worst_first(*change(tails.passing, factor))
+        _, best = limit.worst_first(*change(tails.failing, factor))
+        if limit.allows(worst):
             return "PASS"
-        return (
-            "INCONCLUSIVE"
-            if limit.allows(limit.worst_first(*change(tails.failing, factor))[1])
-            else "FAIL"
-        )
+        return "INCONCLUSIVE" if limit.allows(best) else "FAIL"
 
     verdict, new, old = verdict_at(1), candidate.estimate or 0, baseline.estimate or 0
     tail_of_lower, tail_of_upper = limit.worst_first(tails.passing, tails.failing)
@@ -164,25 +205,17 @@ def judge_rate_change(candidate: Rate, baseline: Rate, limit: Limit, tails: Tail
         f"The {candidate.name} went from {old:.3g} to {new:.3g}, a change from {lower:+.3g} to "
         f"{upper:+.3g}; {limit} is required."
     )
-    remedy = ""
+    remedy, needed = "", None
     if verdict == "INCONCLUSIVE":
         needed = candidate.draws_needed(lambda factor: verdict_at(factor) != "INCONCLUSIVE")
-        remedy = (
-            f"About {needed:,} draws of each model would settle it."
-            if needed
-            else "Widen the margin."
-        )
-    details = [*candidate.notes, *baseline.notes]
+        remedy = _LET_DRAWS_FINISH if candidate.unknown or baseline.unknown else "Widen the margin."
+        if needed:
+            remedy = f"About {needed:,} draws of each model would settle it."
+    details = [f"Baseline: {baseline.coverage}"] if baseline.coverage else []
+    details += dict.fromkeys([*candidate.notes, *baseline.notes])
     details += _worst_prompts(candidate) if verdict != "PASS" and not limit.is_floor else []
     judged = {"value": new - old, "lower": lower, "upper": upper, "limit": limit.value}
-    name = f"change in {candidate.name}"
+    described = {"name": name, "requirement": f"{name} {limit}", "remedy": remedy}
     return _finding(
-        limit.check,
-        verdict,
-        candidate,
-        message,
-        remedy=remedy,
-        details=details,
-        name=name,
-        **judged,
+        limit.check, verdict, candidate, message, needed, details=details, **described, **judged
     )

@@ -2,34 +2,55 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from copy import copy
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import partial
 from typing import Any
 
 from ..common.origin import merge_provenance
 from ..decoders.decoder import Decoder
+from ..decoders.shipped import is_range
 from ..policy.mappings import is_exhaustive
 from ..policy.outcome import Outcome
 from ..policy.trace import Trace
+from ..transfer.rate import Rate
 from ..transfer.samples import Samples
+from ..transfer.source import Source
 from .findings import Evidence, Finding, Measurement, Observations, Subject
 from .limits import as_bounds
+from .planning import outlook
 
 _SHOWN = ("expected_return", "return_shift", "optimal_action_censor_rate", "label_sensitivity")
 _CURVE_POINTS = 200
 
 
+class Purpose(Enum):
+    JUDGE = auto()
+    # For these two, a check never ends its test, so that all that it asks for is seen.
+    PLAN = auto()
+    FIND_USAGE = auto()
+
+
 class Recorder:
-    def __init__(self, test: str, subject: Subject) -> None:
-        self.test, self.subject = test, subject
+    def __init__(self, test: str, subject: Subject, purpose: Purpose = Purpose.JUDGE) -> None:
+        self.test, self.subject, self.purpose = test, subject, purpose
+        self._coverages: dict[str, None] = {}
         self.observations = Observations()
         self.verdicts: list[str] = []
-        self._used: list[tuple[Subject, Trace | Samples]] = []
+        self._used: list[_Used] = []
 
     def add(self, finding: Finding) -> Finding:
         fields = self.subject.model_dump() | {"test": self.test}
         finding = finding.model_copy(
             update=fields | {"decoder": finding.decoder or self.subject.decoder}
         )
+        if self.purpose is Purpose.PLAN:
+            self.observations.plan += filter(None, [outlook(finding)])
+            return finding
+        if finding.rate is None and self._coverages:
+            finding.details = [*finding.details, *self._coverages]
         self.observations.findings.append(finding)
         self.verdicts.append(finding.verdict)
         return finding
@@ -41,14 +62,25 @@ class Recorder:
         if decoder.engine:
             owner = "" if name == decoder.id else f" of {self.subject.model}"
             self.observations.decoders[name + owner] = decoder.expansion
+        self.observations.notes += decoder.refusals
 
-    def use_samples(self, model: str, task: str, samples: Samples) -> Samples:
-        self._used.append((Subject(model=model, task=task), samples))
+    def use_samples(self, model: str, task: str, source: Source) -> Samples:
+        """Samples that report each rate asked of them."""
+        subject, samples = Subject(model=model, task=task), Samples(source)
+        self._used.append(_Used(subject, source))
+        samples.observer = partial(self._observe_rate, subject)
         return samples
+
+    def _observe_rate(self, subject: Subject, rate: Rate, warnings: Sequence[str]) -> None:
+        label = f"{subject.label}, {rate.decoder}"
+        self._coverages[f"{label}: {rate.coverage}"] = None
+        self.observations.notes += [f"{label}: {warning}" for warning in warnings]
+        self.observations.notes += Decoder.parse(rate.decoder).refusals
 
     def use_trace(self, model: str, task: str, trace: Trace) -> Trace:
         """A view of `trace` that reports each outcome asked of it."""
-        self._used.append((subject := Subject(model=model, task=task), trace))
+        subject = Subject(model=model, task=task)
+        self._used.append(_Used(subject, trace))
         if not is_exhaustive(count := len(trace.process.actions)):
             self.note(
                 f"{task} has {count} actions, so a balanced subset of "
@@ -75,53 +107,69 @@ class Recorder:
                 curve=[*curve[: -1 : len(curve) // _CURVE_POINTS + 1], *curve[-1:]],
             )
         )
+        if not is_range(outcome.decoder):
+            self.observations.notes += Decoder.parse(outcome.decoder).refusals
         if outcome.has("engine_tie_state_count") and outcome.engine_tie_state_count:
             self.note(
                 f"{subject.label}, {outcome.decoder}: a tie that the engine leaves open affects "
                 "the result; see engine_tie_state_count."
             )
 
+    def _own_evidence(self) -> list[_Used]:
+        return [used for used in self._used if used.subject.model == self.subject.model]
+
     def provenance(self) -> dict[str, Any]:
         """That of the audited model's evidence."""
-        return merge_provenance(
-            [e.provenance for s, e in self._used if s.model == self.subject.model]
-        )
+        return merge_provenance([used.provenance for used in self._own_evidence()])
 
     def context(self) -> dict[str, Any]:
-        return next((e.origin.context for s, e in self._used if s.model == self.subject.model), {})
+        return next((used.evidence.origin.context for used in self._own_evidence()), {})
 
     def drain(self) -> Observations:
         """All that is new since the last call."""
         if self.observations.findings or self.observations.measurements:
-            for subject, used in self._used:
-                self.observations.evidence.append(_evidence(subject, used))
-                self.observations.notes += [
-                    f"{subject.label}: {note}" for note in used.origin.notes
-                ]
+            for used in self._used:
+                if used.provenance:  # else these samples were never drawn from
+                    self.observations.evidence.append(used.described())
+                for note in used.evidence.origin.notes:
+                    self.note(f"{used.subject.label}: {note}")
         drained, self.observations = self.observations, Observations()
-        return drained
+        # Validated again, for the text that was added to its records after they were made.
+        return Observations.model_validate(drained.model_dump())
 
 
-def _evidence(subject: Subject, used: Trace | Samples) -> Evidence:
+@dataclass(frozen=True)
+class _Used:
+    subject: Subject
+    evidence: Trace | Source
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        if isinstance(self.evidence, Trace):
+            return self.evidence.provenance
+        return self.evidence.provenance()
+
+    def described(self) -> Evidence:
+        origin, trace = self.evidence.origin, self.evidence
+        return Evidence(
+            model=self.subject.model,
+            task=self.subject.task,
+            kind="trace" if isinstance(trace, Trace) else "samples",
+            path=origin.path,
+            key=origin.key,
+            status="recorded" if origin.recorded else "cached",
+            provenance=self.provenance,
+            figures=_figures(trace) if isinstance(trace, Trace) else {},
+        )
+
+
+def _figures(trace: Trace) -> dict[str, float]:
     figures = {}
-    if isinstance(used, Trace):
-        if used.process.weights:
-            figures = {"optimal_return": used.optimal_return, "uniform_return": used.uniform_return}
-        if (mass := used.readings.arrays.get("label_mass")) is not None:
-            figures |= {
-                "mean_label_mass": float(mass.mean()),
-                "lowest_label_mass": float(mass.min()),
-            }
-    return Evidence(
-        model=subject.model,
-        task=subject.task,
-        kind="trace" if isinstance(used, Trace) else "samples",
-        path=used.origin.path,
-        key=used.origin.key,
-        status="recorded" if used.origin.recorded else "cached",
-        provenance=used.provenance,
-        figures=figures,
-    )
+    if trace.process.weights:
+        figures = {"optimal_return": trace.optimal_return, "uniform_return": trace.uniform_return}
+    if (mass := trace.readings.arrays.get("label_mass")) is not None:
+        figures |= {"mean_label_mass": float(mass.mean()), "lowest_label_mass": float(mass.min())}
+    return figures
 
 
 def label_mass_finding(trace: Trace, floor: float) -> Finding | None:
@@ -138,9 +186,9 @@ def label_mass_finding(trace: Trace, floor: float) -> Finding | None:
             f"{mass.min():.3g} in {trace.process.states[state]} under {trace.mappings[mapping]}."
         ),
         remedy=(
-            "The model mostly starts with something else. Reword the prompt, switch "
-            "thinking off in "
-            "template_options, or lower min_label_mass if a grammar forces the labels when served."
+            "The model mostly starts with something else. Reword the prompt, switch thinking off "
+            "in template_options, or lower min_label_mass if a grammar forces the labels when "
+            "served."
         ),
         name="label mass",
         value=float(mass.min()),

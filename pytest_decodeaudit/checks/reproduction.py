@@ -14,6 +14,7 @@ from ..reproduce.rules import Rules
 from ..store.references import encode, read_reference, write_reference
 from .file_comparison import document_of
 from .findings import Finding, Table, Verdict
+from .old_rates import without_moved_bounds
 from .recorder import Recorder
 
 _VERDICTS: dict[str, Verdict] = {
@@ -21,6 +22,12 @@ _VERDICTS: dict[str, Verdict] = {
     "DIFFERS": "FAIL",
     "NOT COMPARABLE": "INCONCLUSIVE",
 }
+
+
+_MOVED_BOUNDS = (
+    "{entry} was accepted before unfinished draws counted against a rate's bounds, so those bounds "
+    "were not compared. Review it, then run with --audit-accept."
+)
 
 
 def judge_reproduction(actual: Any, against: Any, rules: Rules, name: str | None) -> Finding:
@@ -65,7 +72,14 @@ class References:
                 document, provenance=recorder.provenance(), context=recorder.context()
             )
         accepted = read_reference(self.path, entry)
-        comparison = None if accepted is None else compare_documents(document, accepted, rules)
+        compared, caveat = document, None
+        if accepted and accepted.bounds_revision < document.bounds_revision and not self.accept:
+            new, old = without_moved_bounds(document.value, accepted.value)
+            if old != accepted.value:
+                compared, accepted = replace(document, value=new), replace(accepted, value=old)
+                caveat = _MOVED_BOUNDS.format(entry=entry)
+                recorder.note(caveat)
+        comparison = None if accepted is None else compare_documents(compared, accepted, rules)
         if self.accept and not comparison:
             return self._accept(actual, document, rules, entry, comparison)
         if comparison is None:
@@ -76,6 +90,7 @@ class References:
                 remedy="Review the result, then run with --audit-accept.",
             )
         finding = _finding(actual, comparison, name)
+        finding.details += filter(None, [caveat])
         if not comparison:
             finding.remedy = (
                 f"If the change is meant, run with --audit-accept to update {self.path}."

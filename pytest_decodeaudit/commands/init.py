@@ -7,8 +7,8 @@ from importlib.resources import files
 from pathlib import Path
 
 from ..errors import InputError
-from ..evidence.model import Model
 from ..inputs.text_files import read_lines
+from ..models.checkpoint import Checkpoint
 from ..store.files import write_atomically
 
 _PYTEST_FILES = ("pytest.toml", "pytest.ini", ".pytest.toml", ".pytest.ini", "tox.ini", "setup.cfg")
@@ -35,7 +35,7 @@ def run(arguments: Namespace) -> tuple[int, str]:
     taken = [name for name in _SCAFFOLD if Path(name).exists()]
     if taken := [f"[tool.decodeaudit] in {project}"] * ("decodeaudit" in tools) + taken:
         raise InputError(f"{taken[0]} exists already, and nothing was changed. Edit it instead.")
-    checkpoint = Model(arguments.model, revision=arguments.revision).checkpoint
+    checkpoint = Checkpoint(arguments.model, arguments.revision, Path.cwd(), offline=False)
     entry = f"source = {json.dumps(arguments.model, ensure_ascii=False)}"
     if commit := checkpoint.identity.get("commit"):
         entry += f', revision = "{commit}"'

@@ -32,7 +32,11 @@ def _parser() -> ArgumentParser:
     init.add_argument("--revision", help="a hub commit; by default the current one is pinned")
 
     show = add("show", help="verify and describe a stored file")
-    show.add_argument("file", type=Path)
+    show.add_argument("file", type=Path, help="a file, or a folder of packs")
+    show.add_argument("--prompt", metavar="KEY", help="list only this prompt's completions")
+
+    prune = add("prune", help="run every audit offline, and list the evidence that none uses")
+    prune.add_argument("--delete", action="store_true", help="delete what is listed")
 
     compare = add("compare", help="say whether a file or run folder reproduces another")
     compare.add_argument("actual", type=Path)

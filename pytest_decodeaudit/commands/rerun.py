@@ -16,6 +16,8 @@ def run(arguments: Namespace) -> tuple[int, str]:
         "revision": arguments.revision or (None if arguments.model else recorded.get("revision")),
         "dtype": arguments.dtype or recorded.get("dtype"),
         "template_options": recorded.get("template_options"),
+        "lora": None if arguments.model else recorded.get("lora"),
+        "lora_revision": None if arguments.model else recorded.get("lora_revision"),
         "device": arguments.device,
         "attention": arguments.attention,
     }

@@ -3,27 +3,37 @@
 import json
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from ..errors import InputError
 from ..inputs.text_files import read_json
 from ..policy.trace import Trace
 from ..report.merge import read_report
 from ..report.summary import headline
 from ..report.text import terminal
 from ..store import samplerscope
-from ..store.draws import draws_of
+from ..store.draws import draws_of_version_1
 from ..store.files import Record
 from ..store.formats import check_stamp
+from ..store.packs import Pack
 from ..store.references import read_reference
 from ..store.traces import trace_of
 
 
 def run(arguments: Namespace) -> tuple[int, str]:
-    return 0, "\n".join(_describe(arguments.file))
+    path: Path = arguments.file
+    paths = sorted(path.glob("*.parquet")) if path.is_dir() else [path]
+    if not paths:
+        raise InputError(f"{path} holds no packs. Give a file, or a folder such as draws-<key>.")
+    return 0, "\n".join(line for one in paths for line in _describe(one, arguments.prompt))
 
 
-def _describe(path: Path) -> Iterator[str]:
+def _describe(path: Path, prompt_key: str | None) -> Iterator[str]:
+    if path.suffix == ".parquet":
+        yield from _pack(Pack.open(path), prompt_key)
+        return
     if path.suffix == ".json":
         document = read_json(path)
         if isinstance(document, dict) and document.get("format") == samplerscope.FORMAT:
@@ -47,13 +57,35 @@ def _describe(path: Path) -> Iterator[str]:
         yield from _trace(trace_of(record))
     yield from [*_fields("key", record.key), *_fields("provenance", record.provenance)]
     if record.kind == "draws":
-        yield f"prompt: {record.content['prompt']!r}"
-        for decoder, draws in draws_of(record).items():
-            yield from (f"  {decoder} #{n}: {''.join(d.pieces)!r}" for n, d in enumerate(draws, 1))
+        yield from _completions(draws_of_version_1(path, record), None)
     elif record.kind == "scores":
         yield f"targets: {', '.join(record.content['disputed'])}"
     elif path.suffix == ".json":
         yield f"content: {json.dumps(record.content)}"
+
+
+def _pack(pack: Pack, prompt_key: str | None) -> Iterator[str]:
+    if prompt_key is None:
+        yield f"{pack.path}: {pack.kind}, format version {pack.version}, checksum verified"
+        yield from [*_fields("key", pack.key), *_fields("provenance", pack.provenance)]
+    if pack.kind == "draws":
+        yield from _completions(pack, prompt_key)
+    elif pack.kind == "scores":
+        yield f"targets: {', '.join(pack.content['targets'])}"
+    else:
+        values = pack.read(["value"])["value"].to_pylist()
+        yield f"{len(values):,} answers, of which {sum(values):,.0f} are yes"
+
+
+def _completions(pack: Pack, prompt_key: str | None) -> Iterator[str]:
+    columns = ["prompt_key", "prompt", "decoder", "index", "completion", "finish"]
+    rows = sorted(zip(*pack.read(columns).to_pydict().values(), strict=True))
+    for (key, prompt), draws in groupby(rows, lambda row: row[:2]):
+        if prompt_key in (None, key):
+            yield f"prompt: {prompt!r}"
+            for *_, decoder, index, completion, finish in draws:
+                cut = " (cut)" if finish == "length" else ""
+                yield f"  {decoder} #{index + 1}: {completion!r}{cut}"
 
 
 def _trace(trace: Trace) -> Iterator[str]:

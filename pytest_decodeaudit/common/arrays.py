@@ -1,6 +1,6 @@
 """Array types, and the few numpy helpers that several packages share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,3 +28,11 @@ def blocks(count: int, size: int) -> Iterator[slice]:
     """Cut range(count) into slices of at most `size`, and at least one, items."""
     size = max(size, 1)
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def padded(rows: Sequence[Sequence[int]], length: int | None = None) -> Ints:
+    """Rows of unlike lengths as one array, filled with 0."""
+    array = np.zeros((len(rows), length or max(map(len, rows))), np.int64)
+    for target, row in zip(array, rows, strict=True):
+        target[: len(row)] = row
+    return array

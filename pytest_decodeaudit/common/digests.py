@@ -8,7 +8,7 @@ from typing import Any
 
 def digest(value: Any) -> str:
     """SHA-256 of a value as compact JSON with sorted keys."""
-    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"), default=_plain)
     return hashlib.sha256(text.encode()).hexdigest()
 
 
@@ -19,3 +19,8 @@ def text_digest(text: str) -> str:
 def file_digest(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _plain(value: Any) -> Any:
+    """A row's field may hold an array, whose text leaves out its middle, or a date."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)

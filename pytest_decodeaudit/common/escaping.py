@@ -1,6 +1,7 @@
 """Keep users' and models' text as text in terminals, Markdown, spreadsheets and LaTeX."""
 
 import re
+from typing import Any
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
@@ -11,6 +12,15 @@ def printable(text: str) -> str:
     shown = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
     # A CI runner obeys log lines that start with "::" or hold "##[".
     return re.sub(r"(?m)^(\s*):(?=:)", r"\1\\:", shown).replace("##[", "##\\[")
+
+
+def encodable(value: Any) -> Any:
+    """Spell out half characters, which UTF-8 cannot hold, in text and in lists and dicts of it."""
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+    if isinstance(value, dict):
+        return {encodable(key): encodable(item) for key, item in value.items()}
+    return list(map(encodable, value)) if isinstance(value, list) else value
 
 
 def markdown(text: str) -> str:

@@ -5,6 +5,7 @@ from ..errors import InputError
 MAX_STATES = 1_000_000
 MAX_ACTIONS = 26
 MAX_PROMPTS = 1_000_000
+MAX_DRAWS = 10_000_000
 MAX_MAPPINGS = 120
 
 

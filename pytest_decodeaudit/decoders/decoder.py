@@ -97,7 +97,21 @@ class Decoder:
         chain = ", then ".join(map(str, (*self.penalties, *self.steps))) or "softmax"
         if not self.masks_first:
             chain += "; an illegal token is drawn again under the mask"
+        if self.refusals:
+            chain += "; the engine would refuse these settings"
         return f"{self.engine} {ENGINES[self.engine].version}: {chain}" if self.engine else chain
+
+    @property
+    def refusals(self) -> list[str]:
+        """Settings that the engine itself would not take, though their effect is well defined."""
+        values: dict[str, float] = {p.kind: p.value for p in self.penalties}
+        values |= {"temp": step.value for step in self.steps if isinstance(step, Temperature)}
+        highest = ENGINES[self.engine].highest if self.engine else {}
+        return [
+            f"{self.engine} would refuse {self.id}: it takes a {name} of at most {most:g}."
+            for name, most in highest.items()
+            if values.get(PREFIXES[name], 0) > most
+        ]
 
     def same_distribution(self, other: Decoder) -> bool:
         """Whether both always give the same distribution over a whole vocabulary."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 
 from ..errors import InputError
@@ -57,6 +57,8 @@ class Engine:
     penalties: Mapping[str, History]
     masks_first: bool = True
     fixes_greedy_ties: bool = True
+    # Setting -> the highest value that the engine takes, where that is lower than ours.
+    highest: Settings = field(default_factory=dict)
 
     def expand(self, given: Settings, greedy: bool) -> tuple[list[Step], tuple[Penalty, ...]]:
         settings = {**NEUTRAL, **self.defaults, **given}
@@ -117,6 +119,7 @@ ENGINES = {
             "frequency_penalty": _OUTPUT,
             "presence_penalty": _OUTPUT,
         },
+        highest={"temperature": 2},
     ),
     "llama.cpp": Engine(
         "build 9222",
@@ -132,11 +135,12 @@ ENGINES = {
         _sglang,
         dict.fromkeys(("frequency_penalty", "presence_penalty", "repetition_penalty"), _OUTPUT),
         fixes_greedy_ties=False,
+        highest={"repetition_penalty": 2},
     ),
 }
 
 
 def engine_name(name: str) -> str:
-    if name.lower() not in ENGINES:
+    if str(name).lower() not in ENGINES:
         raise InputError(f"Unknown engine {name!r}. Choose one of {', '.join(ENGINES)}.")
     return name.lower()

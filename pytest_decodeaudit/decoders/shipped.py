@@ -18,10 +18,22 @@ _HARMLESS = {
     *("output_attentions", "output_hidden_states", "output_scores", "output_logits"),
     *("return_dict_in_generate", "renormalize_logits", "low_memory", "chat_format"),
     *("length_penalty", "early_stopping", "trust_remote_code", "do_sample"),
+    *("max_cache_len", "prefill_chunk_size", "continuous_batching_config", "skip_special_tokens"),
+    # Of the engines, only vLLM reads these from the file.
+    *("presence_penalty", "frequency_penalty"),
 }
 _OFF_AT_ONE = {
     *("num_beams", "num_beam_groups", "typical_p"),
     *("encoder_repetition_penalty", "guidance_scale"),
+}
+# For these, 0 is a token like any other.
+_TOKEN_IDS = {"forced_bos_token_id", "forced_eos_token_id"}
+# Settings of `generate` that the servers pass over in the file.
+_ONLY_TRANSFORMERS = {
+    *_TOKEN_IDS,
+    *_OFF_AT_ONE,
+    *("min_length", "min_new_tokens", "no_repeat_ngram_size", "bad_words_ids", "sequence_bias"),
+    *("suppress_tokens", "begin_suppress_tokens", "epsilon_cutoff", "eta_cutoff", "penalty_alpha"),
 }
 _READ = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
 
@@ -32,19 +44,28 @@ def shipped_engine(text: object) -> str | None:
     return engine_name(engine or "transformers") if name == "shipped" else None
 
 
+def _is_set(key: str, value: Any) -> bool:
+    if value is None:
+        return False
+    if key in _OFF_AT_ONE:
+        return bool(value != 1)
+    return key in _TOKEN_IDS or bool(value)
+
+
 def shipped(config: Mapping[str, Any], engine: str) -> Decoder:
+    read = (*_READ, "presence_penalty", "frequency_penalty") if engine == "vllm" else _READ
+    ignored = _HARMLESS if engine == "transformers" else _HARMLESS | _ONLY_TRANSFORMERS
     unmodelled = [
         f"{key} = {value!r}"
         for key, value in config.items()
-        if not (key.startswith("_") or key in _HARMLESS or key in _READ or value is None)
-        and (value != 1 if key in _OFF_AT_ONE else bool(value))
+        if not (key.startswith("_") or key in ignored or key in read) and _is_set(key, value)
     ]
     if unmodelled:
         raise InputError(
             f"generation_config.json sets {', '.join(unmodelled)}, which `shipped` cannot model."
             " Remove it from the file, or declare the served decoder's settings instead."
         )
-    settings = {name: config.get(name) for name in _READ}
+    settings = {name: config.get(name) for name in read}
     # Only transformers reads do_sample, and there an unset one means greedy.
     samples = engine != "transformers" or bool(config.get("do_sample"))
     if not samples:

@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-
-import numpy as np
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from ..common.arrays import Floats
+from ..common.rows import Fields, Prompt, Row, checked_prompt
+from ..common.size_limits import MAX_PROMPTS, refuse_above
 from ..decoders.decoder import Decoder
 from ..errors import InputError
 from ..policy.environment import Environment
 from ..policy.task import PolicyTask
 from ..policy.trace import Trace
 from ..transfer.samples import Samples
-from ..transfer.task import Prompt, PromptTask
+from ..transfer.task import (
+    DEFAULT_DRAWS_PER_PROMPT,
+    DEFAULT_MAX_NEW_TOKENS,
+    EACH,
+    PromptTask,
+    Unfinished,
+    unfinished_by_default,
+)
 from .model import Model
-from .samples import SampleJob
+from .sample_job import SampleJob
 from .traces import TraceJob
-from .units import encode_prompt, padded
 
 ModelLike = Model | str | os.PathLike[str]
 
@@ -38,17 +45,62 @@ def draw_samples(
     prompts: Sequence[Prompt],
     decoders: Sequence[str | Decoder] = (),
     *,
-    draws_per_prompt: int,
-    max_new_tokens: int,
+    draws_per_prompt: int = DEFAULT_DRAWS_PER_PROMPT,
+    max_new_tokens: int | None = None,
     draw_with: Sequence[str | Decoder] | None = None,
     seed: int = 0,
+    rows: Sequence[Mapping[str, Any]] | None = None,
+    stop: str | Sequence[str] | None = None,
+    unfinished: Unfinished | None = None,
 ) -> Samples:
-    """Draw from `draw_with`, by default raw and `decoders`, and score `decoders` while drawing."""
-    if isinstance(decoders, str) or isinstance(draw_with, str):
-        raise InputError('Give decoders and draw_with as lists, such as ["temp0.7"].')
-    pool = [str(decoder) for decoder in (("raw", *decoders) if draw_with is None else draw_with)]
-    task = PromptTask("prompts", prompts, draws_per_prompt, max_new_tokens, pool, seed)
-    return SampleJob(as_model(model), task, [*decoders, *pool]).obtain()
+    """Draw from `draw_with`, by default raw and `decoders`, and score `decoders` while drawing.
+
+    With draw_with="each" there is no pool, and a decoder draws when it is first asked about.
+    `rows` has the fields of each prompt. The other options are those of a prompts task.
+    """
+    expected = _listed("decoders", decoders, '["temp0.7"]')
+    pool: Sequence[str] = EACH
+    if not (isinstance(draw_with, str) and draw_with == EACH):
+        given = ["raw", *expected] if draw_with is None else draw_with
+        pool = list(map(str, _listed("draw_with", given, '["temp0.7"], or as "each"')))
+        expected += pool
+    task = PromptTask(
+        "prompts",
+        _rows(prompts, rows),
+        draws_per_prompt,
+        DEFAULT_MAX_NEW_TOKENS if max_new_tokens is None else max_new_tokens,
+        pool,
+        seed,
+        [stop] if isinstance(stop, str) else _listed("stop", stop or (), '["Question:"]'),
+        unfinished or unfinished_by_default(max_new_tokens),
+    )
+    job = SampleJob(as_model(model), task, expected)
+    if task.is_pooled:
+        job.draws(None)
+    return Samples(job)
+
+
+def _listed(name: str, values: Any, example: str) -> list[Any]:
+    if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+        raise InputError(f"Give {name} as a list, such as {example}; got {values!r:.80}.")
+    return list(values)
+
+
+def _rows(prompts: Sequence[Prompt], rows: Sequence[Mapping[str, Any]] | None) -> list[Row]:
+    listed = _listed("prompts", prompts, '["Hello"]')
+    refuse_above(len(listed), MAX_PROMPTS, "prompts", "prompts")
+    if not listed:
+        raise InputError("Give a list of one or more prompts.")
+    fields = [{}] * len(listed) if rows is None else _listed("rows", rows, '[{"answer": 4}]')
+    if len(fields) != len(listed) or not all(isinstance(one, Mapping) for one in fields):
+        raise InputError(
+            f"rows needs one dict for each of the {len(listed):,} prompts. For a DataFrame, give "
+            'its to_dict("records").'
+        )
+    return [
+        Row.numbered(number, checked_prompt(prompt, f"prompt {number}"), Fields(own))
+        for number, (prompt, own) in enumerate(zip(listed, fields, strict=True), 1)
+    ]
 
 
 def score_tokens(
@@ -56,16 +108,25 @@ def score_tokens(
 ) -> list[Floats]:
     """Each token's log-probability under `decoder`, or -inf. The ids are used as given."""
     model = as_model(model)
-    model.require_online("Scoring tokens needs the model")
-    causal = model.reader("Scoring").model
-    from ..models.sampling import Sampler
+    model.store.require_online("Scoring tokens needs the model")
+    local = model.local("Scoring").loaded()
+    from ..models.sampling.engine import Engine
+    from ..models.sampling.requests import Request
 
-    vocabulary = range(causal.config.vocab_size)
-    if not completions or not all(len(c) and all(t in vocabulary for t in c) for c in completions):
-        raise InputError(f"Each completion needs one or more ids from 0 to {vocabulary[-1]}.")
-    lengths = np.array([len(completion) for completion in completions])
-    ids = encode_prompt(causal, PromptTask("scoring", [prompt], 1, int(lengths.max()), ()), 0)
-    tokens = padded(completions, lengths.max(), np.int64)
-    sampler = Sampler(causal, ids, [Decoder.parse(decoder)], [1.0], [])
-    scored = sampler.rescore(np.zeros(len(tokens), np.int64), tokens, lengths, None)
-    return [row[:length] for row, length in zip(scored.log_probabilities, lengths, strict=True)]
+    size = local.causal.config.vocab_size
+    lists = [
+        _listed("a completion", c, "[5, 7]") for c in _listed("completions", completions, "[[5]]")
+    ]
+    are_ids = all(t in range(size) for one in lists for t in one)
+    if not (lists and all(lists) and are_ids):
+        raise InputError(f"Each completion needs one or more ids from 0 to {size - 1}.")
+    prompter, longest = local.causal.prompter, max(map(len, lists))
+    text = prompter.render(checked_prompt(prompt, "The prompt"), "The prompt")
+    ids = tuple(prompter.prompt_ids(text, not isinstance(prompt, str), longest, "The prompt"))
+    engine = Engine(local.runners, [model.resolve(decoder)], [1.0], [], longest)
+    requests = [
+        Request(ids, tokens=list(map(int, tokens)), tag=at) for at, tokens in enumerate(lists)
+    ]
+    steps = engine.run(requests, [ids], len(requests))
+    found = {one.request.tag: one.log_probabilities for completed in steps for one in completed}
+    return [found[at] for at in range(len(lists))]

@@ -7,19 +7,18 @@ from typing import NoReturn
 
 from tqdm import tqdm
 
-from .model import Model
+from ..store.folder import Store
 
 _LOG_SECONDS = 30
 
 
-def progress_bar(model: Model, task: str, total: int, unit: str) -> tqdm[NoReturn]:
+def progress_bar(store: Store, subject: str, total: int, unit: str) -> tqdm[NoReturn]:
     """Live on a terminal. A log gets a line now and then, and nothing for short work."""
-    stream = model.progress_stream or sys.stderr
+    stream = store.progress_stream or sys.stderr
     quiet = 0 if stream.isatty() else _LOG_SECONDS
-    label = f"Recording {model.name}, {task}"
     return tqdm(
         total=total,
-        desc=label,
+        desc=f"Recording {subject}",
         unit=f" {unit}",
         file=stream,
         leave=False,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..common.arguments import require_integer
 from ..common.arrays import blocks
 from ..errors import InputError
 from ..policy.mappings import label_positions
@@ -21,14 +22,14 @@ def rerun_trace(model: ModelLike, trace: Trace, first: int | None = None) -> Doc
     With `first`, only that many decisions run, and every report calls it a smoke run.
     """
     model, prompts = as_model(model), trace.readings.prompts
-    if first is not None and first < 1:
-        raise InputError(f"A smoke run needs at least 1 decision; got {first}.")
+    if first is not None:
+        require_integer("first, the number of decisions in a smoke run,", first, 1)
     if "chat" not in trace.provenance:
         raise InputError(
             f"{trace} holds no rendered prompts. Record it again with --audit-refresh."
         )
-    model.require_online("Running a trace again needs the live model")
-    reader, count = model.reader("Running a trace again"), len(prompts[:first])
+    model.store.require_online("Running a trace again needs the live model")
+    reader, count = model.local("Running a trace again").decisions(), len(prompts[:first])
     states, mappings = np.divmod(np.arange(count), len(trace.mappings))
     legal = trace.process.legal[states]
     labels = [
@@ -36,7 +37,9 @@ def rerun_trace(model: ModelLike, trace: Trace, first: int | None = None) -> Doc
         for mapping, mask in zip(mappings, legal, strict=True)
     ]
     readings = []
-    with progress_bar(model, trace.process.name, count, "prompts") as progress:
+    with progress_bar(
+        model.store, f"{model.name}, {trace.process.name}", count, "prompts"
+    ) as progress:
         for rows in blocks(count, UNIT_ROWS):
             readings += reader.read_rendered(prompts[rows], labels[rows], trace.provenance["chat"])
             progress.update(rows.stop - rows.start)

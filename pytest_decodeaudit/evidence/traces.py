@@ -67,12 +67,11 @@ class TraceJob:
         version = self._version()
         record = self.cached()
         if record is None:
-            # An endpoint can replay its saved exchanges.
-            if self.store.offline and self.model.spec.kind != "endpoint":
-                self.model.require_online(self._why_missing())
+            if self.store.offline and not self.model.backend.replays_offline:
+                self.store.require_online(self._why_missing())
             record = self._record(version)
         trace = trace_of(record, self.task.process)
-        trace.provenance = self.model.current(trace.provenance)
+        trace.provenance = self.model.backend.current(trace.provenance)
         recorded = record.run == self.store.run and not self.store.offline
         context = {"prompts": self.key["prompts"][:16], "readout": trace.readings.readout}
         key = digest([self.key, self.task.process.digest])
@@ -96,7 +95,7 @@ class TraceJob:
         def finish(path: Path, rows: slice) -> None:
             nonlocal checked
             if self._version() == version and not self._finished(path, rows, version):
-                source = self.model.source()
+                source = self.model.backend.decisions()
                 if not checked:
                     subjects = (f"{task.name}, state {s}" for s in process.states)
                     firsts = task.questions(slice(None, None, count))
@@ -108,7 +107,9 @@ class TraceJob:
                 readings_record(readings, key, source.provenance(), self.store.run).write(path)
             progress.update(rows.stop - rows.start)
 
-        with progress_bar(self.model, task.name, len(task), "prompts") as progress:
+        with progress_bar(
+            self.store, f"{self.model.name}, {task.name}", len(task), "prompts"
+        ) as progress:
             share_out(self.store.root, self.units(), finish)
         with locked(self.store.root, self.path):
             if self._version() == version:

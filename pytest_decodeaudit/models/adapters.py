@@ -6,6 +6,7 @@ import json
 import platform
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from ..errors import AuditError, EvidenceError, InputError
 from ..inputs.user_modules import import_user_module
 from ..policy.readings import Reading
 from ..policy.task import Question
+from .backend import Backend
 from .replies import certain, invalid
 from .spec import ModelSpec
 
@@ -45,6 +47,18 @@ def adapter_identity(spec: ModelSpec, root: Path) -> dict[str, Any]:
     if path.suffix != ".py" or not path.is_file():
         raise InputError(f'The adapter {path} is not a .py file. Give one, "uniform" or "first".')
     return identity | {"adapter_sha256": file_digest(path)}
+
+
+class AdapterBackend(Backend["AdapterSource"]):
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        return {"model": adapter_identity(self.spec, self.setting.root)}
+
+    def decisions(self) -> AdapterSource:
+        return self.loaded()
+
+    def _load(self) -> AdapterSource:
+        return AdapterSource(self.spec, self.setting.root)
 
 
 class AdapterSource:

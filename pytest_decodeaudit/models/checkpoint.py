@@ -1,4 +1,4 @@
-"""Which weights a source names, found without loading them."""
+"""Which files a source names, found without loading them."""
 
 from __future__ import annotations
 
@@ -10,38 +10,53 @@ from typing import Any
 from ..common.digests import digest, file_digest
 from ..errors import EvidenceError, InputError
 from ..inputs.text_files import read_json
-from .spec import ModelSpec
+from .generation_config import GENERATION_CONFIG, settings_in_model_config
 
-GENERATION_CONFIG = "generation_config.json"
+LORA_CONFIG = "adapter_config.json"
 _DEFINING = (".safetensors", ".json", ".jinja", ".model", ".tiktoken", ".txt", ".py")
 NEEDS_MODELS = 'Recording needs torch and transformers. Install pytest-decodeaudit with "[models]".'
 
 
 class Checkpoint:
-    def __init__(self, spec: ModelSpec, root: Path, offline: bool) -> None:
-        self.spec, self.offline = spec, offline
-        self._path = root / Path(spec.source).expanduser()
+    """A folder or a hub repository that holds a model, or with `is_lora` an adapter."""
+
+    def __init__(
+        self, source: str, revision: str | None, root: Path, offline: bool, is_lora: bool = False
+    ) -> None:
+        self.source, self.revision, self.offline, self.is_lora = source, revision, offline, is_lora
+        self._path = root / Path(source).expanduser()
         self.is_local = self._path.is_dir()
-        self.is_pinned = self.is_local or bool(re.fullmatch(r"[0-9a-f]{40}", spec.revision or ""))
+        self.is_pinned = self.is_local or bool(re.fullmatch(r"[0-9a-f]{40}", revision or ""))
 
     @cached_property
     def commit(self) -> str:
-        return (
-            str(self.spec.revision) if self.is_pinned else self._hub_file("config.json").parent.name
-        )
+        if self.is_pinned:
+            return str(self.revision)
+        name = LORA_CONFIG if self.is_lora else "config.json"
+        return self._from_hub("hf_hub_download", filename=name, revision=self.revision).parent.name
 
     @cached_property
     def identity(self) -> dict[str, str]:
         """A hub commit, or the digest of a folder's weights, config, tokenizer and template."""
         if not self.is_local:
-            return {"source": self.spec.source, "commit": self.commit}
+            return {"source": self.source, "commit": self.commit}
+        if not (self.is_lora or (self._path / "config.json").exists()):
+            self.refuse_adapter()
         self.weights_digest  # noqa: B018 - refuses a folder without weights
         return {"files": digest(self._digests)}
 
     @cached_property
     def folder(self) -> Path:
-        """The model's files on this machine, downloaded if need be."""
+        """The files on this machine, downloaded if need be."""
         return self._path if self.is_local else self._download(*(f"*{end}" for end in _DEFINING))
+
+    def refuse_adapter(self) -> None:
+        """Beside whole weights, transformers would apply an adapter only if peft is installed."""
+        if (self.folder / LORA_CONFIG).exists():
+            raise InputError(
+                f"{self.source} holds a LoRA adapter. Give the adapter's folder as `lora`, and as "
+                "`source` the base model, in a folder without the adapter."
+            )
 
     def _download(self, *patterns: str) -> Path:
         return self._from_hub(
@@ -60,7 +75,7 @@ class Checkpoint:
         )
         if not weights:
             raise InputError(
-                f"{self.spec.source} has no .safetensors weights. Save it with save_pretrained; "
+                f"{self.source} has no .safetensors weights. Save it with save_pretrained; "
                 "pickled weights are never loaded."
             )
         return digest(weights)
@@ -70,18 +85,12 @@ class Checkpoint:
         folder = self._path if self.is_local else self._download("*config.json")
         if (path := folder / GENERATION_CONFIG).exists():
             return dict(read_json(path))
-        from .causal import generation_settings_of
-
-        return generation_settings_of(read_json(folder / "config.json"))
-
-    def _hub_file(self, name: str) -> Path:
-        return self._from_hub("hf_hub_download", filename=name, revision=self.spec.revision)
+        return settings_in_model_config(read_json(folder / "config.json"))
 
     def _from_hub(self, function: str, **arguments: Any) -> Path:
-        source = self.spec.source
         # A missing out/checkpoint must not become a stranger's hub model of that name.
-        if "/" in source and self._path.parent.is_dir() and not self.spec.revision:
-            raise InputError(f"The model folder {self._path} does not exist. Check `source`.")
+        if "/" in self.source and self._path.parent.is_dir() and not self.revision:
+            raise InputError(f"The folder {self._path} does not exist. Check `{self._keys[0]}`.")
         try:
             import huggingface_hub
         except ImportError:
@@ -90,12 +99,33 @@ class Checkpoint:
             arguments["revision"] = self.commit
         try:
             fetch = getattr(huggingface_hub, function)
-            return Path(fetch(source, local_files_only=self.offline, **arguments))
+            return Path(fetch(self.source, local_files_only=self.offline, **arguments))
         except Exception as error:
-            remedy = (
-                "Pin `revision` to a commit" if self.offline else "Check `source` and `revision`"
+            raise EvidenceError(self._hub_failure(error)) from error
+
+    @property
+    def _keys(self) -> tuple[str, str]:
+        return ("lora", "lora_revision") if self.is_lora else ("source", "revision")
+
+    def _hub_failure(self, error: Exception) -> str:
+        from huggingface_hub import constants, errors
+
+        source_key, revision_key = self._keys
+        if any(isinstance(cause, errors.GatedRepoError) for cause in (error, error.__cause__)):
+            return (
+                f"{self.source} is a gated repository. Accept its terms on the hub, then log in "
+                "with `hf auth login` or set HF_TOKEN."
             )
-            raise EvidenceError(
-                f"{source} is no folder here, and the hub did not give it "
-                f"({type(error).__name__}). {remedy}."
-            ) from error
+        remedy = f"Check `{source_key}` and `{revision_key}`; for a private one, log in"
+        if self.offline:
+            remedy = f"Pin `{revision_key}` to a commit"
+        elif constants.HF_HUB_OFFLINE:
+            remedy = "The hub is offline, as HF_HUB_OFFLINE is set. Unset it to download the files"
+        elif isinstance(error, errors.LocalEntryNotFoundError):
+            remedy = "The hub cannot be reached. Check the network, and run again"
+        elif isinstance(error, errors.EntryNotFoundError) and not self.is_lora:
+            remedy = "It has no config.json. If it is an adapter, give it as `lora`"
+        return (
+            f"{self.source} is no folder here, and the hub did not give it "
+            f"({type(error).__name__}). {remedy}."
+        )

@@ -1,10 +1,8 @@
-"""Decisions from an OpenAI-compatible server. Each exchange is saved as it ends."""
+"""Decisions from an OpenAI-compatible server."""
 
 from __future__ import annotations
 
-import json
 import math
-import os
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
@@ -12,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from ..common.arrays import log
-from ..errors import EvidenceError, InputError
+from ..errors import EvidenceError
 from ..policy.readings import Reading
 from ..policy.task import ASK_FOR_LABEL, Question
-from ..store.files import Record
-from ..store.folder import Store
 from . import replies
+from .backend import Backend
+from .chat_client import ChatClient
 from .spec import ModelSpec
 
 _REQUESTS = {
@@ -27,14 +25,29 @@ _REQUESTS = {
 }
 
 
+class EndpointBackend(Backend["EndpointSource"]):
+    replays_offline = True
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        spec, defining = self.spec, {"readout", "top_logprobs", "max_tokens", "extra_body"}
+        model = {"source": spec.source, "revision": spec.revision}
+        return {"model": model, **spec.model_dump(include=defining)}
+
+    def decisions(self) -> EndpointSource:
+        return self.loaded()
+
+    def _load(self) -> EndpointSource:
+        return EndpointSource(self.spec, ChatClient(self.spec, self.setting))
+
+
 class EndpointSource:
-    def __init__(self, spec: ModelSpec, store: Store, folder_name: str) -> None:
-        self.spec, self.store, self.folder_name = spec, store, folder_name
-        self._server = ""
+    def __init__(self, spec: ModelSpec, client: ChatClient) -> None:
+        self.spec, self.client = spec, client
 
     def provenance(self) -> dict[str, Any]:
         spec = self.spec
-        return {"source": spec.source, "revision": spec.revision, "server": self._server}
+        return {"source": spec.source, "revision": spec.revision, "server": self.client.server}
 
     def check(self, questions: Iterable[tuple[str, Question]]) -> None:
         """Only the server knows its context, and it refuses what exceeds it."""
@@ -54,8 +67,8 @@ class EndpointSource:
                 "top_logprobs": spec.top_logprobs,
             }
         messages = question.messages(_REQUESTS[spec.readout])
-        choice = self._exchange(
-            {"model": spec.source, "messages": messages, **settings, **spec.extra_body}
+        choice = self.client.exchange(
+            {"model": spec.source, "messages": messages, **settings, **spec.extra_body}, self._check
         )
         if spec.readout == "logprobs":
             return _logprob_reading(prompt, keys, _top_logprobs(choice))
@@ -69,70 +82,12 @@ class EndpointSource:
             return replies.invalid(prompt, "probabilities", len(keys))
         return Reading(prompt, "probabilities", log(np.array(stated)).tolist())
 
-    def _exchange(self, body: dict[str, Any]) -> Any:
-        key = {"revision": self.spec.revision, "request": body}
-        path = self.store.path(self.folder_name, "exchange", key, ".json")
-        path = path.parent / "exchanges" / path.name
-        record = self.store.find(path, "exchange", key)
-        if record is None:
-            if self.store.offline:
-                raise EvidenceError(
-                    f"No saved exchange has this request body ({path}), so the prompt or a setting "
-                    "changed. Run once without --audit-offline to ask the server."
-                )
-            choice, server = self._request(body)
-            record = Record("exchange", key, {"server": server}, self.store.run, choice)
-            record.write(path)
-        self._server = record.provenance["server"]
-        return record.content
-
-    @cached_property
-    def _key(self) -> str:
-        name = self.spec.api_key_env
-        if name and not os.environ.get(name):
-            raise InputError(
-                "The variable that api_key_env names is not set. Export the key there."
-            )
-        return os.environ[name] if name else ""
-
-    @cached_property
-    def _client(self) -> Any:
-        try:
-            import openai
-        except ImportError:
-            raise EvidenceError('Endpoints need pytest-decodeaudit with "[endpoint]".') from None
-        spec = self.spec
-        # With no key given, the client would send OPENAI_API_KEY to whatever server this is.
-        return openai.OpenAI(
-            base_url=spec.endpoint,
-            api_key=self._key or "none",
-            timeout=spec.timeout,
-            max_retries=spec.retries,
-        )
-
-    def _redact(self, text: str) -> str:
-        return text.replace(self._key, "[key]") if self._key else text
-
-    def _request(self, body: dict[str, Any]) -> tuple[Any, str]:
-        __tracebackhide__ = True
-        create = self._client.chat.completions.with_raw_response.create
-        try:
-            answer = json.loads(
-                create(model=body["model"], messages=body["messages"], extra_body=body).content
-            )
-            choice = json.loads(self._redact(json.dumps(answer["choices"][0])))
-            listed = self.spec.readout != "logprobs" or _top_logprobs(choice) or not _text(choice)
-        except Exception as error:
-            raise EvidenceError(
-                f"{self.spec.endpoint} gave no answer: {self._redact(repr(error)):.300}. Finished "
-                "exchanges are saved. Check the server, then run again to resume."
-            ) from None
-        if not listed:
+    def _check(self, choice: Any) -> None:
+        if self.spec.readout == "logprobs" and not _top_logprobs(choice) and _text(choice):
             raise EvidenceError(
                 f"{self.spec.endpoint} returned no log-probabilities. Enable them on the server, "
                 'or set readout to "stated" or "final".'
             )
-        return choice, self._redact(str(answer.get("system_fingerprint") or "unknown"))
 
 
 def _text(choice: Any) -> str:

@@ -6,14 +6,14 @@ import gc
 import platform
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
 from ..errors import EvidenceError
 
 Result = TypeVar("Result")
-_CPU_BUDGET = 2**30
+_CPU_BUDGET = 2**31
 
 
 def default_device() -> str:
@@ -32,6 +32,12 @@ def describe(device: torch.device) -> dict[str, str]:
         "device": torch.cuda.get_device_name(device),
         "driver": f"{driver}, CUDA {torch.version.cuda}",
     }
+
+
+def uses_tf32(device: torch.device) -> bool:
+    """Whether float32 products may keep just 10 bits of mantissa, as a process can ask."""
+    backend: Any = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
+    return device.type in ("cuda", "cpu") and backend.matmul.fp32_precision == "tf32"
 
 
 def memory_budget(device: torch.device) -> int:

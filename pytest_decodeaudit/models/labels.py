@@ -39,7 +39,8 @@ class LabelReader:
 
     def check(self, questions: Iterable[tuple[str, Question]]) -> None:
         for subject, question in questions:
-            self.model.prompt_ids(self._render(question), self._is_chat(question), 0, subject)
+            text = self._render(question, subject)
+            self.model.prompter.prompt_ids(text, self._is_chat(question), 0, subject)
 
     def read(self, questions: Sequence[Question]) -> list[Reading]:
         texts = [self._render(question) for question in questions]
@@ -64,6 +65,8 @@ class LabelReader:
         with torch.inference_mode():
             self._batching = "prefix tree" if self.tree.shares(prompts) else "one prompt at a time"
             for positions, batch in self.tree.logits(prompts):
+                if not batch.amax(-1).isfinite().all():
+                    raise self.model.broken_logits()
                 for position, logits in zip(positions, batch.cpu(), strict=True):
                     row, prefix, tokens = queries[position]
                     if asked[row].by_one_token:
@@ -73,9 +76,9 @@ class LabelReader:
                         found[row] |= {(*prefix, t): s for t, s in zip(tokens, scores, strict=True)}
         return [readings.get(n) or _whole_reading(one, found[n]) for n, one in enumerate(asked)]
 
-    def _render(self, question: Question) -> str:
+    def _render(self, question: Question, subject: str = "A prompt") -> str:
         if self._is_chat(question):
-            return self.model.render(question.messages())
+            return self.model.prompter.render(question.messages(), subject)
         return question.preamble.text() + question.text() + ANSWER_CUE
 
     def _is_chat(self, question: Question) -> bool:
@@ -83,8 +86,8 @@ class LabelReader:
 
     def _resolve(self, text: str, labels: Sequence[str], chat: bool) -> _Asked:
         model, gap = self.model, "" if chat else " "
-        ids = model.prompt_ids(text, chat, 0, "A prompt")
-        answered = model.encode([text + gap + label for label in labels], chat)
+        ids = model.prompter.prompt_ids(text, chat, 0, "A prompt")
+        answered = [model.prompter.encode(text + gap + label, chat) for label in labels]
         for label, whole in zip(labels, answered, strict=True):
             reply = whole[len(ids) :]
             unknown = model.tokenizer.unk_token_id in reply
@@ -101,15 +104,13 @@ class LabelReader:
                 f"{model.spec.source} cannot tell {labels} apart. Choose other `labels`."
             )
         end = self._end_of_turn if chat else model.stop_ids[:1]
-        model.prompt_ids(text, chat, max(map(len, asked.replies)), "A prompt")
+        model.prompter.prompt_ids(text, chat, max(map(len, asked.replies)), "A prompt")
         return _Asked(text, ids, [reply + end for reply in asked.replies])
 
     @cached_property
     def _end_of_turn(self) -> list[int]:
         """The first token that the template puts after a reply, or else EOS."""
-        marker = "REPLY"
-        rendered = self.model.render([{"role": "user", "content": "?"}], marker)
-        (after,) = self.model.encode([rendered.rpartition(marker)[2].strip()], True)
+        after = self.model.prompter.encode(self.model.prompter.text_after_reply(), True)
         return after[:1] or self.model.stop_ids[:1]
 
 

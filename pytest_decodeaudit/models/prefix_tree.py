@@ -7,6 +7,7 @@ own ancestors alone. Between passes the cache keeps just the path of the last pr
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +17,7 @@ from torch import Tensor
 from transformers import DynamicCache
 
 from .causal import CausalModel
-from .hardware import in_batches, is_out_of_memory
+from .hardware import in_batches, is_out_of_memory, uses_tf32
 
 Tokens = Sequence[int]
 # Attention over the packed sequence is quadratic, so a pass stays short where that costs.
@@ -35,10 +36,37 @@ def shared_length(one: Tokens, other: Tokens) -> int:
     return next(differing, min(len(one), len(other)))
 
 
+def trial_tokens(model: CausalModel) -> list[int]:
+    return [model.config.vocab_size * n // 5 for n in range(1, 5)]
+
+
+def agrees(model: CausalModel, found: Tensor, plain: Tensor) -> bool:
+    """Whether logits equal those of plain passes, but for rounding."""
+    is_exact = model.spec.dtype == "float32" and not uses_tf32(model.device)
+    possible = plain > -torch.inf
+    if not torch.equal(possible, found > -torch.inf) or not possible.any():
+        return False
+    found, plain = found[possible], plain[possible]
+    return bool(
+        (found - plain).abs().max() <= (1e-4 if is_exact else 0.05) * (plain.max() - plain.min())
+    )
+
+
+@dataclass(frozen=True)
+class Branches:
+    """The result of one pass."""
+
+    positions: list[int]  # of its prompts, among all
+    logits: Tensor  # (prompts, V)
+    layers: list[tuple[Tensor, Tensor]]  # each layer's (heads, nodes, size) keys and values
+    paths: list[list[int]]  # each prompt's nodes
+
+
 class PrefixTree:
     def __init__(self, model: CausalModel) -> None:
         self.model = model
-        windows = (getattr(model.config, name, None) for name in _WINDOWS)
+        rope = getattr(model.config, "rope_parameters", None) or {}
+        windows = (getattr(model.config, name, None) or rope.get(name) for name in _WINDOWS)
         self.reach = min([model.context, *filter(None, windows)])
         self.forget()
 
@@ -55,10 +83,13 @@ class PrefixTree:
         if not self.shares(prompts):
             yield from (([at], self.plain(prompt)) for at, prompt in enumerate(prompts))
             return
+        yield from ((branches.positions, branches.logits) for branches in self.passes(prompts))
+
+    def passes(self, prompts: Sequence[Tokens]) -> Iterator[Branches]:
         for group in self._groups(prompts):
 
-            def run(batch: slice, group: list[int] = group) -> tuple[list[int], Tensor]:
-                return group[batch], self._pass([prompts[at] for at in group[batch]])
+            def run(batch: slice, group: list[int] = group) -> Branches:
+                return self._pass(prompts, group[batch])
 
             yield from in_batches(len(group), len(group), run)
 
@@ -70,19 +101,17 @@ class PrefixTree:
         """Try a small tree, since a model may ignore a mask or positions without a word."""
         if not {"position_ids", "attention_mask"} <= self.model.accepts:
             return False
-        a, b, c, d = (self.model.config.vocab_size * n // 5 for n in range(1, 5))
+        a, b, c, d = trial_tokens(self.model)
         prompts = [[a, b, a, d, d, c], [a, b, c, d], [a, b, c, a, b]]
         try:
-            packed = torch.cat([self._pass(prompts[:2]), self._pass(prompts[2:])])
+            packed = torch.cat([self._pass(prompts, chosen).logits for chosen in ([0, 1], [2])])
         except Exception as error:
             if is_out_of_memory(error):
                 raise
             return False
         finally:
             self.forget()
-        plain = torch.cat([self.plain(prompt) for prompt in prompts])
-        tolerance = 1e-4 if self.model.spec.dtype == "float32" else 0.05
-        return bool((packed - plain).abs().max() <= tolerance * (plain.max() - plain.min()))
+        return agrees(self.model, packed, torch.cat([self.plain(prompt) for prompt in prompts]))
 
     def _groups(self, prompts: Sequence[Tokens]) -> Iterator[list[int]]:
         budget = _TOKENS_PER_PASS.get(self.model.device.type, _TOKENS_PER_GPU_PASS)
@@ -99,14 +128,15 @@ class PrefixTree:
             group.append(at)
         yield group
 
-    def _pass(self, prompts: Sequence[Tokens]) -> Tensor:
+    def _pass(self, among: Sequence[Tokens], chosen: list[int]) -> Branches:
+        prompts = [among[at] for at in chosen]
         # The first prompt must run its last token, even if the cache holds it.
         cached = min(shared_length(self._path, prompts[0]), len(prompts[0]) - 1)
         cache, previous = self._cache, prompts[0][:cached]
         self.forget()  # a failed pass leaves the cache half written
         _select(cache, slice(cached))
         tokens: list[int] = []
-        nodes, positions, ends, branches = list(range(cached)), [], [], []
+        nodes, positions, paths, branches = list(range(cached)), [], [], []
         for prompt in prompts:
             shared = shared_length(previous, prompt)
             new = range(cached + len(tokens), cached + len(tokens) + len(prompt) - shared)
@@ -114,7 +144,7 @@ class PrefixTree:
             nodes, previous = [*nodes[:shared], *new], prompt
             tokens += list(prompt[shared:])
             positions += list(range(shared, len(prompt)))
-            ends.append(nodes[-1] - cached)
+            paths.append(nodes)
         visible = np.zeros((len(tokens), cached + len(tokens)), bool)
         for ancestors, new in branches:
             rows = slice(new.start - cached, new.stop - cached)
@@ -123,18 +153,24 @@ class PrefixTree:
         model = self.model
         mask = torch.zeros(visible.shape, dtype=model.network.dtype, device=model.device)
         mask.masked_fill_(~torch.from_numpy(visible).to(model.device), torch.finfo(mask.dtype).min)
+        ends = [path[-1] - cached for path in paths]
+        lists = (tokens, positions, ends, nodes)
+        sent = model.tensor([n for part in lists for n in part])  # in one upload
+        ids, position_ids, keep, last_path = torch.split(sent, list(map(len, lists)))
         logits, cache = model.forward(
-            model.tensor([tokens]),
-            model.tensor(ends),
-            position_ids=model.tensor([positions]),
+            ids[None],
+            keep,
+            position_ids=position_ids[None],
             attention_mask=mask[None, None],
             cache=cache,
         )
-        _select(cache, model.tensor(nodes))
+        layers = [(layer.keys[0], layer.values[0]) for layer in cache.layers]
+        _select(cache, last_path)
         self._path, self._cache = previous, cache
-        return logits[0]
+        return Branches(chosen, logits[0], layers, paths)
 
 
 def _select(cache: Any, positions: slice | Tensor) -> None:
     for layer in cache.layers:
-        layer.keys, layer.values = layer.keys[:, :, positions], layer.values[:, :, positions]
+        kept = positions if isinstance(positions, slice) else positions.to(layer.keys.device)
+        layer.keys, layer.values = layer.keys[:, :, kept], layer.values[:, :, kept]

@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
+import os
+from datetime import date, datetime
+from enum import StrEnum
 from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 REFERENCE_ADAPTERS = ("uniform", "first")
+_DEFAULT_DATE = "2026-01-01"
+
+
+class Kind(StrEnum):
+    TRANSFORMERS = "transformers"
+    ADAPTER = "adapter"
+    ENDPOINT = "endpoint"
+
+
 _OPTIONS = {
-    "transformers": {
+    Kind.TRANSFORMERS: {
         *("source", "revision", "dtype", "device", "chat", "template_options"),
-        *("trust_remote_code", "attention", "share_prefixes"),
+        *("trust_remote_code", "attention", "share_prefixes", "lora", "lora_revision"),
     },
-    "adapter": {"adapter", "revision", "device"},
-    "endpoint": {
+    Kind.ADAPTER: {"adapter", "revision", "device"},
+    Kind.ENDPOINT: {
         *("endpoint", "source", "revision", "readout", "api_key_env", "top_logprobs"),
         *("max_tokens", "extra_body", "timeout", "retries"),
     },
@@ -35,6 +47,8 @@ class ModelSpec(Strict):
     trust_remote_code: bool = False
     attention: Literal["sdpa", "eager"] | None = None
     share_prefixes: bool = True
+    lora: str | None = Field(None, min_length=1)
+    lora_revision: str | None = None
 
     adapter: str | None = None
 
@@ -48,8 +62,31 @@ class ModelSpec(Strict):
     retries: int = Field(5, ge=0)
 
     @property
-    def kind(self) -> str:
-        return "adapter" if self.adapter else "endpoint" if self.endpoint else "transformers"
+    def kind(self) -> Kind:
+        if self.adapter:
+            return Kind.ADAPTER
+        return Kind.ENDPOINT if self.endpoint else Kind.TRANSFORMERS
+
+    @property
+    def template_date(self) -> datetime:
+        """What a chat template's clock shows."""
+        return datetime.fromisoformat(self.template_options.get("strftime_now", _DEFAULT_DATE))
+
+    @field_validator("lora", mode="before")
+    @classmethod
+    def _path_as_text(cls, lora: Any) -> Any:
+        return os.fspath(lora) if isinstance(lora, os.PathLike) else lora
+
+    @field_validator("template_options")
+    @classmethod
+    def _dates_as_text(cls, options: dict[str, Any]) -> dict[str, Any]:
+        """TOML has dates, and the JSON of a key has none."""
+        options = {k: v.isoformat() if isinstance(v, date) else v for k, v in options.items()}
+        try:
+            datetime.fromisoformat(options.get("strftime_now", _DEFAULT_DATE))
+        except (TypeError, ValueError):
+            raise ValueError(f'strftime_now must be a date such as "{_DEFAULT_DATE}"') from None
+        return options
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
@@ -57,13 +94,15 @@ class ModelSpec(Strict):
             raise ValueError(f"{', '.join(stray)} does not apply to a model run by {self.kind}")
         if not (self.source or self.adapter):
             raise ValueError("give `source`: a hub name, a folder, or an endpoint's model name")
-        if self.kind != "transformers" and not (
+        if self.kind is not Kind.TRANSFORMERS and not (
             self.revision or self.adapter in REFERENCE_ADAPTERS
         ):
             raise ValueError(
                 f"give `revision`, and change it whenever the weights behind this {self.kind} "
                 "do. They cannot be seen from here, and old evidence would stand for them"
             )
+        if self.lora_revision and not self.lora:
+            raise ValueError("`lora_revision` needs `lora`")
         url = urlsplit(self.endpoint or "http://unused")
         if url.scheme not in ("http", "https") or "@" in url.netloc or url.query:
             raise ValueError(

@@ -19,6 +19,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 def _parametrize(metafunc: pytest.Metafunc, markers: list[pytest.Mark]) -> None:
+    from ..models.backend import Ability
     from ..project.axes import Narrowing, cases_of, models_of
 
     # A test's own marker overrides that of its class or module, argument by argument.
@@ -32,8 +33,10 @@ def _parametrize(metafunc: pytest.Metafunc, markers: list[pytest.Mark]) -> None:
     )
     if "audit_model" in used:
         paired = bool(used & BASELINE_FIXTURES)
+        needed = Ability.COMPLETIONS if "audit_samples_of" in used else Ability.DECISIONS
+        models, left_off = models_of(project, narrowing, paired, needed)
+        project.left_off[metafunc.definition.nodeid] = left_off
         # Only the model has session scope. With more, pytest would load it again and again.
-        models = models_of(project, narrowing, paired)
         metafunc.parametrize("audit_model", models, indirect=True, scope="session")
     if axes := [axis for axis in AXES[1:] if f"audit_{axis}" in used]:
         sampled = None

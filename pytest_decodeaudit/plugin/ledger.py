@@ -151,6 +151,8 @@ class Ledger:
             yield "No worker said which tests were selected. Run again."
 
     def _write(self, report: Report) -> None:
+        from _pytest.junitxml import LogXML
+
         from ..report.writing import append_step_summary, write_report
 
         for path in [*self.paths, None]:
@@ -159,7 +161,7 @@ class Ledger:
             except AuditError as error:
                 self.write_errors.append(str(error))
         for plugin in self.config.pluginmanager.get_plugins():
-            if type(plugin).__name__ == "LogXML":
+            if isinstance(plugin, LogXML):
                 plugin.add_global_property("verdict", report.verdict)
                 plugin.add_global_property("approved", str(report.approved).lower())
 
@@ -185,7 +187,8 @@ class Ledger:
 
 
 def _outcome(report: pytest.TestReport) -> tuple[str, str]:
-    if report.passed:
+    # Of a test that only the gate failed, the gate says what is wrong with its findings.
+    if report.passed or getattr(report, "failed_by_gate", False):
         return "passed", ""
     if report.skipped:
         if hasattr(report, "wasxfail"):
@@ -193,8 +196,6 @@ def _outcome(report: pytest.TestReport) -> tuple[str, str]:
         return "skipped", report.longrepr[2] if isinstance(report.longrepr, tuple) else ""
     crash = getattr(report.longrepr, "reprcrash", None)
     reason = (crash.message if crash else str(report.longrepr)).partition("\n")[0][:300]
-    if reason.startswith("The gate needs findings"):
-        return "passed", ""  # the gate says what is wrong with its findings
     return {"call": "failed", "setup": "error", "teardown": "error"}.get(
         report.when, "crashed"
     ), reason

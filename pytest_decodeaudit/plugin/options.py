@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from argparse import ArgumentTypeError
+from argparse import SUPPRESS, ArgumentTypeError
 from typing import TextIO
 
 import pytest
@@ -27,6 +27,7 @@ _CONFLICTS = (
     ("plan", "gate"),
     ("plan", "accept"),
     ("plan", "report"),
+    ("plan", "usage"),
 )
 
 
@@ -71,6 +72,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         type=_shard,
         help="run part I of N, counted from 1; join the JSON reports with `decodeaudit merge`",
     )
+    # For `decodeaudit prune` alone.
+    group.addoption("--audit-usage", help=SUPPRESS)
     parser.addini("audit_store", "folder of recorded evidence", default="traces")
     parser.addini("audit_references", "folder of accepted references", default="fixtures/accepted")
 
@@ -92,14 +95,20 @@ def pytest_configure(config: pytest.Config) -> None:
         if config.getoption(f"audit_{one}") and config.getoption(f"audit_{other}"):
             raise pytest.UsageError(f"--audit-{one} and --audit-{other} exclude each other.")
     selection = Selection(config)
-    plugins: list[object] = [selection, Outcomes(config)]
+    plugins: list[object] = [selection]
     try:
-        if not hasattr(config, "workerinput"):
-            plugins.append(Ledger(config, selection))
+        if config.option.audit_usage:
+            from .usage import UsageRun
+
+            plugins.append(UsageRun(config, selection))
+        elif hasattr(config, "workerinput"):
+            plugins.append(Outcomes(config))
+        else:
+            plugins += [Outcomes(config), Ledger(config, selection)]
         if read_table(config) is not None:
             from .workers import Workers
 
-            project_of(config).progress_stream = _past_capture(config)
+            project_of(config, _past_capture(config))
             plugins.append(Workers())
     except AuditError as error:
         raise pytest.UsageError(str(error)) from None

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from ..errors import AuditError
+from ..errors import AuditError, EvidenceError
 from .state import RECORDER, REFERENCES, SKIP_BODY, is_audit, recorder_of
 
 if TYPE_CHECKING:
@@ -75,14 +75,14 @@ class Outcomes:
             elif self.option.audit_gate and not all_pass:
                 report.outcome = "failed"
                 report.longrepr = "The gate needs findings from this audit, and all must pass."
+                report.failed_by_gate = True  # type: ignore[attr-defined]
         if isinstance(error, AuditError):
             finding = recorder.add(
                 Finding(check="evidence", verdict="INCONCLUSIVE", message=str(error))
             )
             # The traceback of a user's detector or adapter is worth its length.
-            if report.failed and (
-                error.__cause__ is None or type(error).__name__ == "EvidenceError"
-            ):
+            is_users_fault = error.__cause__ is not None and not isinstance(error, EvidenceError)
+            if report.failed and not is_users_fault:
                 report.longrepr = finding.safe_text
         elif report.failed and isinstance(error, CheckFailed | Inconclusive):
             report.longrepr = str(error)

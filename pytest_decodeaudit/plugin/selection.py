@@ -63,7 +63,7 @@ class Selection:
             if {"task", "decoder"} <= axes.keys() and ".." not in axes["decoder"]:
                 project_of(self.config).expected[axes["task"]][axes["decoder"]] = None
             if "task" in axes and BASELINE_FIXTURES & {*getattr(item, "fixturenames", ())}:
-                project_of(self.config).paired_tasks[axes["task"]] = None
+                project_of(self.config).paired[axes["task"], axes.get("decoder")] = None
         if hasattr(self.config, "workeroutput"):
             self.config.workeroutput["decodeaudit"] = self.account
 
@@ -97,4 +97,16 @@ class Selection:
             "selected": len(selected),
             "deselected_audits": len(known - selected),
             "required_missing": missing,
+            **self._left_off(items, audits),
         }
+
+    def _left_off(self, items: list[pytest.Item], audits: list[pytest.Item]) -> dict[str, Any]:
+        """The models that selected tests do without, and those of them that have no audit left."""
+        if (project := self.config.stash.get(PROJECT, None)) is None:
+            return {}
+        left_off: dict[str, list[str]] = {}
+        for function in sorted({item.nodeid.partition("[")[0] for item in items}):
+            for model in project.left_off.get(function, ()):
+                left_off.setdefault(model, []).append(function)
+        audited = {axes_of(item).get("model") for item in audits} | {project.config.baseline}
+        return {"left_off": left_off, "unaudited_models": sorted(left_off.keys() - audited)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 import pytest
 
@@ -50,7 +50,8 @@ def folder(config: pytest.Config, setting: str) -> Path:
     return config.rootpath / Path(config.getini(setting)).expanduser()
 
 
-def project_of(config: pytest.Config) -> Project:
+def project_of(config: pytest.Config, progress_stream: TextIO | None = None) -> Project:
+    """Built at the first call, which alone sets `progress_stream`."""
     if PROJECT not in config.stash:
         from ..project.project import Project
         from ..store.folder import Store
@@ -63,6 +64,7 @@ def project_of(config: pytest.Config) -> Project:
             option.audit_refresh,
             option.audit_plan,
             run,
+            progress_stream,
         )
         config.stash[PROJECT] = Project(read_table(config) or {}, config.rootpath, store)
     return config.stash[PROJECT]
@@ -71,7 +73,12 @@ def project_of(config: pytest.Config) -> Project:
 def recorder_of(item: pytest.Item) -> Recorder:
     if RECORDER not in item.stash:
         from ..checks.findings import Subject
-        from ..checks.recorder import Recorder
+        from ..checks.recorder import Purpose, Recorder
 
-        item.stash[RECORDER] = Recorder(item.nodeid, Subject(**axes_of(item)))
+        purpose = Purpose.JUDGE
+        if item.config.option.audit_plan:
+            purpose = Purpose.PLAN
+        elif item.config.option.audit_usage:
+            purpose = Purpose.FIND_USAGE
+        item.stash[RECORDER] = Recorder(item.nodeid, Subject(**axes_of(item)), purpose)
     return item.stash[RECORDER]

@@ -8,7 +8,6 @@ from typing import cast
 import pytest
 
 from ..checks.audit import Audit, conclude
-from ..checks.planning import PlannedSamples, PlanningAudit
 from ..checks.rate_checks import Tails
 from ..checks.recorder import label_mass_finding
 from ..checks.reproduction import References
@@ -17,12 +16,13 @@ from ..decoders.ranges import DecoderRange
 from ..decoders.shipped import is_range
 from ..errors import InputError
 from ..policy.trace import Trace
-from ..project.plan import plan_samples, plan_trace
+from ..project.plan import PlannedSource, plan_trace
 from ..store.folder import slug
 from ..transfer.samples import Samples
 from .state import REFERENCES, SKIP_BODY, axes_of, folder, project_of, recorder_of
 
-_PLANNED = pytest.StashKey[set[tuple[str, str]]]()
+_TRACE_PLANS = pytest.StashKey[dict[tuple[str, str], str]]()
+_SAMPLE_PLANS = pytest.StashKey[dict[tuple[str, str], PlannedSource]]()
 
 
 def make_audit(item: pytest.Function) -> Audit:
@@ -40,9 +40,7 @@ def make_audit(item: pytest.Function) -> Audit:
         project.store.root, path, entry, config.option.audit_accept
     )
     tails = Tails.corrected(project.comparisons, project.config.ship == "any")
-    return (PlanningAudit if config.option.audit_plan else Audit)(
-        recorder_of(item), references, tails
-    )
+    return Audit(recorder_of(item), references, tails)
 
 
 def make_decoder(item: pytest.Item, name: str) -> Decoder | DecoderRange:
@@ -60,21 +58,14 @@ def baseline_of(config: pytest.Config) -> str:
     return baseline
 
 
-def _first_planned(config: pytest.Config, model: str, task: str) -> bool:
-    planned = config.stash.setdefault(_PLANNED, set())
-    is_new = (model, task) not in planned
-    planned.add((model, task))
-    return is_new
-
-
 def trace_for(item: pytest.Item, model: str, task: str) -> Trace:
     __tracebackhide__ = True
     project, recorder = project_of(item.config), recorder_of(item)
     if item.config.option.audit_plan:
-        if _first_planned(item.config, model, task):
-            recorder.observations.plan.append(
-                f"{model}, {task}: {plan_trace(project.trace_job(model, task))}"
-            )
+        plans = item.config.stash.setdefault(_TRACE_PLANS, {})
+        if (model, task) not in plans:
+            plans[model, task] = plan_trace(project.trace_job(model, task))
+            recorder.observations.plan.append(f"{model}, {task}: {plans[model, task]}")
         # Exact results have no sample size to plan, so the test's body is not run.
         item.stash[SKIP_BODY] = True
         return cast(Trace, None)
@@ -88,10 +79,10 @@ def trace_for(item: pytest.Item, model: str, task: str) -> Trace:
 
 
 def samples_for(item: pytest.Item, model: str, task: str) -> Samples:
-    project, recorder = project_of(item.config), recorder_of(item)
+    job, recorder = project_of(item.config).sample_job(model, task), recorder_of(item)
     if not item.config.option.audit_plan:
-        return recorder.use_samples(model, task, project.samples(model, task))
-    job = project.sample_job(model, task)
-    if _first_planned(item.config, model, task):
-        recorder.observations.plan.append(f"{model}, {task}: {plan_samples(job)}")
-    return cast(Samples, PlannedSamples(job))
+        return recorder.use_samples(model, task, job)
+    plans = item.config.stash.setdefault(_SAMPLE_PLANS, {})
+    source = plans.setdefault((model, task), PlannedSource(job))
+    source.begin(lambda line: recorder.observations.plan.append(f"{model}, {task}: {line}"))
+    return Samples(source)

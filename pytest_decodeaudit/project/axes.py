@@ -9,6 +9,7 @@ from itertools import product
 from ..decoders.decoder import Decoder
 from ..decoders.shipped import is_range
 from ..errors import InputError
+from ..models.backend import Ability
 from ..policy.task import PolicyTask
 from .project import Project
 
@@ -42,12 +43,20 @@ def _choose(axis: str, names: Names, available: Collection[str]) -> list[str]:
     return chosen
 
 
-def models_of(project: Project, narrowing: Narrowing, against_baseline: bool) -> list[str]:
+def models_of(
+    project: Project, narrowing: Narrowing, against_baseline: bool, needed: Ability
+) -> tuple[list[str], list[str]]:
+    """The models of a test, and those left off its default axis as they lack what is `needed`."""
     baseline = project.config.baseline
     if against_baseline and baseline is None:
         raise InputError("It compares with a baseline. Set `baseline` under [tool.decodeaudit].")
     available = [m for m in project.config.models if not (against_baseline and m == baseline)]
-    return _choose("models", narrowing.models, available)
+    chosen = _choose("models", narrowing.models, available)
+    able = [name for name in chosen if project.model(name).can_give(needed)]
+    # A model that was named, or the only kind there is, stays and makes its test inconclusive.
+    if narrowing.models is not None or not able:
+        return chosen, []
+    return able, [name for name in chosen if name not in able]
 
 
 def cases_of(

@@ -5,13 +5,23 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    Tag,
+    field_validator,
+    model_validator,
+)
 
 from ..common.rows import column_name
+from ..common.size_limits import MAX_DRAWS
 from ..decoders.decoder import Decoder
 from ..decoders.shipped import canonical_id, is_range
 from ..inputs.templates import FewShot, Framing, Template
 from ..models.spec import ModelSpec, Strict
+from ..transfer.task import DEFAULT_DRAWS_PER_PROMPT, EACH, Unfinished
 
 MIN_LABEL_MASS = 0.5
 
@@ -59,6 +69,21 @@ DecoderIds = Annotated[
     Field(min_length=1),
     AfterValidator(_distinct),
 ]
+
+
+DrawWith = Annotated[
+    Annotated[Literal["each"], Tag("<each>")]
+    | Annotated[DecoderIds, AfterValidator(_drawable), Tag("<pool>")],
+    Discriminator(
+        lambda entry: "<each>" if entry == EACH else "<pool>" if isinstance(entry, list) else None,
+        custom_error_type="draw_with",
+        custom_error_message='give a list of decoders to pool, or "each"',
+    ),
+]
+
+
+def _as_list(entry: Any) -> Any:
+    return [entry] if isinstance(entry, str) else entry
 
 
 class FewShotSpec(Strict):
@@ -118,10 +143,19 @@ class PromptsSpec(RowsSpec):
     prompts: str
     column: str | None = None
     chat: bool = False
-    draws_per_prompt: int = Field(64, ge=1)
-    max_new_tokens: int = Field(32, ge=1)
-    draw_with: Annotated[DecoderIds, AfterValidator(_drawable)] | None = None
+    draws_per_prompt: int = DEFAULT_DRAWS_PER_PROMPT
+    max_new_tokens: int | None = Field(None, ge=1)
+    draw_with: DrawWith | None = None
     seed: int = Field(0, ge=0)
+    stop: Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_as_list)] = []
+    unfinished: Unfinished | None = None
+
+    @field_validator("draws_per_prompt")
+    @classmethod
+    def _within_the_limit(cls, count: int) -> int:
+        if not 1 <= count <= MAX_DRAWS:
+            raise ValueError(f"give from 1 to {MAX_DRAWS:,}, which is the limit")
+        return count
 
 
 def _task_kind(entry: Any) -> str | None:

@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
-from ..evidence.samples import SampleJob
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..decoders.decoder import Decoder
+from ..errors import EvidenceError
+from ..evidence.sample_job import SampleJob
+from ..evidence.stored_draws import StoredDraws
+from ..evidence.stored_scores import StoredScores
 from ..evidence.traces import TraceJob
-from ..store.draws import draws_of, scores_of
+from ..transfer.draws import Draws
+from ..transfer.source import Scores
+from ..transfer.stored import StoredDetector
 
 # Near enough for English and for code, with no tokenizer at hand.
 _CHARACTERS_PER_TOKEN = 3
+# By about this length, a completion shows which decoder drew it, and so tells the others little.
+_POOL_PAYS_BELOW = 64
 
 
 def plan_trace(job: TraceJob) -> str:
@@ -21,23 +34,85 @@ def plan_trace(job: TraceJob) -> str:
     )
 
 
-def plan_samples(job: SampleJob) -> str:
-    targets = {target.id for target in job.targets()}
-    total = to_draw = to_score = 0
-    for unit in job.units():
-        stored = draws_of(unit.record())
-        missing = sum(map(len, unit.missing(stored).values()))
-        total, to_draw = total + sum(unit.counts.values()), to_draw + missing
-        if targets - (set() if missing else scores_of(unit.scores(stored)).keys()):
-            to_score += len(unit.rows(stored))
-    greedy_units = (unit for decoder in job.greedy_targets() for unit in job.units({decoder: 1}))
-    to_decode = sum(any(unit.missing(draws_of(unit.record())).values()) for unit in greedy_units)
-    work = {"draw": to_draw, "rescore": to_score, "decode greedily": to_decode}
-    if not any(work.values()):
-        return f"cached, {total:,} draws"
-    listed = ", ".join(f"{count:,} to {verb}" for verb, count in work.items() if count)
-    tokens = sum(work.values()) * job.task.max_new_tokens
-    return f"to record: {listed}; up to about {_round(tokens)} tokens"
+class PlannedSource:
+    """A source of samples that draws nothing, and says what a run would draw."""
+
+    def __init__(self, job: SampleJob) -> None:
+        self.job, self.origin = job, job.origin
+        self.is_pooled, self.cut_is_unknown = job.is_pooled, job.cut_is_unknown
+        self._planned: set[Decoder] = set()
+        self._say: Callable[[str], None] = lambda line: None
+
+    def begin(self, say: Callable[[str], None]) -> None:
+        """Start a test, which is told of whatever no earlier one has asked for."""
+        self._say = say
+        self._plan(self.job.expected)
+
+    def drawn_with(self) -> tuple[Decoder, ...]:
+        return self.job.drawn_with()
+
+    def resolve(self, decoder: str | Decoder) -> Decoder:
+        return self.job.resolve(decoder)
+
+    def provenance(self) -> dict[str, Any]:
+        return {}
+
+    def draws(self, target: Decoder | None) -> Draws:
+        grid = self.job.grid(self.job.drawer_of(target))
+        self._plan([target or grid.decoders[0]])
+        blank = np.zeros(len(grid), np.int64)
+        length = self.job.task.max_new_tokens
+        return Draws(grid.decoders, blank, blank, (), length, is_placeholder=True)
+
+    def scores(self, target: Decoder) -> Scores:
+        raise EvidenceError("it needs real evidence to go on")
+
+    def recall(
+        self,
+        detector: StoredDetector,
+        keys: Sequence[str],
+        ask: Callable[[Sequence[int]], list[float]],
+    ) -> list[float]:
+        raise EvidenceError("it needs real evidence to go on")
+
+    def _plan(self, decoders: Sequence[Decoder]) -> None:
+        if new := [decoder for decoder in decoders if decoder not in self._planned]:
+            for line in self._describe(new):
+                self._say(line)
+            self._planned.update(new)
+
+    def _describe(self, decoders: Sequence[Decoder]) -> Iterator[str]:
+        job, length = self.job, self.job.task.max_new_tokens
+        counted = set(map(job.drawer_of, self._planned))
+        work, total = dict.fromkeys(("draw", "rescore", "decode greedily"), 0), 0
+        drawers = dict.fromkeys(map(job.drawer_of, decoders))
+        for drawer in drawers:
+            stored = StoredDraws(job.shelf, job.grid(drawer))
+            total += len(stored.grid)
+            if drawer not in counted:
+                verb = "decode greedily" if drawer and drawer.is_greedy else "draw"
+                work[verb] += len(stored.where.missing())
+            if drawer is None:
+                work["rescore"] = _count_unscored(stored, job.targets(*decoders))
+        named = "" if list(decoders) == job.expected else f"{', '.join(map(str, decoders))}: "
+        if any(work.values()):
+            listed = ", ".join(f"{count:,} to {verb}" for verb, count in work.items() if count)
+            tokens = _round(sum(work.values()) * length)
+            yield f"{named}to record: {listed}; up to about {tokens} tokens"
+        elif drawers.keys() - counted:
+            yield f"{named}cached, {total:,} draws"
+        if None in drawers and len(job.pool) > 1 and length >= _POOL_PAYS_BELOW:
+            yield (
+                f"a pool is unlikely to pay at {length:,} tokens, since long completions tell "
+                'little about other decoders; set draw_with = "each", or judge a prefix with `within`'
+            )
+
+
+def _count_unscored(draws: StoredDraws, targets: Sequence[Decoder]) -> int:
+    """Missing draws are scored as they are drawn, so only stored ones count."""
+    scores = StoredScores(draws)
+    unscored = {int(at) for target in targets for at in scores.where(target).missing()}
+    return len(unscored.difference(draws.where.missing().tolist()))
 
 
 def _round(count: float) -> str:

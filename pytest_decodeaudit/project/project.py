@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -15,7 +15,7 @@ from ..decoders.decoder import STANDARD, Decoder
 from ..decoders.shipped import canonical_id, is_range, shipped_engine
 from ..errors import AuditError, InputError
 from ..evidence.model import Model, explain
-from ..evidence.samples import SampleJob
+from ..evidence.sample_job import SampleJob
 from ..evidence.traces import TraceJob
 from ..inputs.prompts import PromptReader
 from ..inputs.questions import QuestionReader
@@ -23,8 +23,7 @@ from ..inputs.user_modules import find_environment
 from ..policy.task import PolicyTask
 from ..policy.trace import Trace
 from ..store.folder import Store
-from ..transfer.samples import Samples
-from ..transfer.task import PromptTask
+from ..transfer.task import DEFAULT_MAX_NEW_TOKENS, PromptTask, unfinished_by_default
 from .config import ChoicesSpec, Config, EnvironmentSpec, PromptsSpec
 
 
@@ -34,19 +33,17 @@ class Project:
             self.config = Config.model_validate(table)
         except ValidationError as error:
             raise explain(error, f"{root / 'pyproject.toml'}: tool.decodeaudit") from None
-        self.root, self.store, self.digest = (
-            root,
-            store,
-            digest(table),
-        )
+        self.root, self.store, self.digest = root, store, digest(table)
         # Task -> the decoders that selected tests will ask about. It saves passes, nothing more.
         self.expected: dict[str, dict[str, None]] = defaultdict(dict)
-        self.paired_tasks: dict[str, None] = {}
-        self.progress_stream: TextIO | None = None
+        # Each task and decoder, if known, on which a selected test looks at the baseline.
+        self.paired: dict[tuple[str, str | None], None] = {}
+        # Test function -> the models that cannot serve its fixtures.
+        self.left_off: dict[str, list[str]] = {}
         self._models: dict[str, Model] = {}
         self._tasks: dict[str, PolicyTask | PromptTask] = {}
         self._traces: dict[tuple[str, str], Trace] = {}
-        self._samples: dict[tuple[str, str], Samples] = {}
+        self._jobs: dict[tuple[str, str], SampleJob] = {}
 
     @property
     def decoders(self) -> list[str]:
@@ -82,7 +79,6 @@ class Project:
         if name not in self._models:
             options = self.config.models[name].model_dump(exclude_unset=True)
             self._models[name] = Model(store=self.store, name=name, root=self.root, **options)
-            self._models[name].progress_stream = self.progress_stream
         return self._models[name]
 
     def task(self, name: str) -> PolicyTask | PromptTask:
@@ -103,11 +99,17 @@ class Project:
             reader = QuestionReader(*columns, spec.framing(self.root))
             return reader.task(self.root / spec.choices, name, spec.labels)
         prompt_reader = PromptReader(spec.column, spec.chat, spec.framing(self.root))
-        rows, _ = prompt_reader.read(self.root / spec.prompts)
-        prompts = [row.prompt for row in rows]
-        pool = spec.draw_with or ["raw", *self.sampling_decoders]
+        rows, notes = prompt_reader.read(self.root / spec.prompts)
         return PromptTask(
-            name, prompts, spec.draws_per_prompt, spec.max_new_tokens, pool, spec.seed
+            name,
+            rows,
+            spec.draws_per_prompt,
+            spec.max_new_tokens or DEFAULT_MAX_NEW_TOKENS,
+            spec.draw_with or ["raw", *self.sampling_decoders],
+            spec.seed,
+            spec.stop,
+            spec.unfinished or unfinished_by_default(spec.max_new_tokens),
+            notes,
         )
 
     def trace_job(self, model: str, task: str) -> TraceJob:
@@ -115,35 +117,34 @@ class Project:
             raise InputError(f"{task} is a prompts task, which has samples and no trace.")
         return TraceJob(self.model(model), built)
 
-    def sample_job(self, model: str, task: str) -> SampleJob:
-        if not isinstance(built := self.task(task), PromptTask):
-            raise InputError(f"{task} is no prompts task, so it has a trace and no samples.")
-        return SampleJob(self.model(model), built, self.expected[task])
-
     def trace(self, model: str, task: str) -> Trace:
         if (model, task) not in self._traces:
             self._traces[model, task] = self.trace_job(model, task).obtain()
         return self._traces[model, task]
 
-    def samples(self, model: str, task: str) -> Samples:
-        if (model, task) not in self._samples:
-            self._samples[model, task] = self.sample_job(model, task).obtain()
-        return self._samples[model, task]
+    def sample_job(self, model: str, task: str) -> SampleJob:
+        if (model, task) not in self._jobs:
+            if not isinstance(built := self.task(task), PromptTask):
+                raise InputError(f"{task} is no prompts task, so it has a trace and no samples.")
+            self._jobs[model, task] = SampleJob(self.model(model), built, self.expected[task])
+        return self._jobs[model, task]
 
     def prepare_baseline(self) -> None:
         """Get all that selected tests compare with, so that two models never load by turns."""
-        tasks, self.paired_tasks = self.paired_tasks, {}
-        for task in tasks if (baseline := self.config.baseline) and not self.store.planning else ():
+        paired, self.paired = self.paired, {}
+        if (baseline := self.config.baseline) is None or self.store.planning:
+            return
+        for task, decoder in paired:
             # The test that needs this evidence meets the same error, and reports it.
             with suppress(AuditError):
-                if self.is_sampled(task):
-                    self.sample_job(str(baseline), task).prepare()
-                else:
-                    self.trace(str(baseline), task)
+                if not self.is_sampled(task):
+                    self.trace(baseline, task)
+                elif decoder is not None:
+                    self.sample_job(baseline, task).prepare(decoder)
 
     def release(self, model: str) -> None:
         """Free a model, and its evidence unless others are still to be compared with it."""
         self.model(model).unload()
         if model != self.config.baseline:
             self._traces = {key: t for key, t in self._traces.items() if key[0] != model}
-            self._samples = {key: s for key, s in self._samples.items() if key[0] != model}
+            self._jobs = {key: job for key, job in self._jobs.items() if key[0] != model}

@@ -20,6 +20,7 @@ from matplotlib.ticker import LogLocator
 from ..checks.findings import Finding, Measurement
 from ..common.escaping import printable
 from ..decoders.ranges import DecoderRange
+from ..transfer.estimators import Method
 from . import summary
 from .schema import Report
 
@@ -232,7 +233,7 @@ def _rates(findings: Sequence[Finding]) -> Figure | None:
 
 
 def _ess(findings: Sequence[Finding]) -> Figure | None:
-    rates = (f.rate for f in findings if f.rate and f.rate.method.startswith("reweighted"))
+    rates = (f.rate for f in findings if f.rate and f.rate.method == Method.REWEIGHTED)
     points = sorted({(max(r.measured_ess, 1), max(r.predicted_ess, 1)) for r in rates})
     if not points:
         return None

@@ -28,13 +28,18 @@ def assemble(run: Run, tests: Sequence[TestResult], parts: Iterable[Observations
         measurements=[measurements[label] for label in sorted(measurements)],
         evidence=_distinct_evidence([e for part in parts for e in part.evidence]),
         decoders=dict(sorted(pair for part in parts for pair in part.decoders.items())),
-        notes=sorted({note for part in parts for note in part.notes}),
+        notes=sorted({*_left_off_notes(run), *(note for part in parts for note in part.notes)}),
         plan=sorted({line for part in parts for line in part.plan}),
     )
     report.blockers = sorted(_blockers(report), key=lambda blocker: blocker.verdict != "FAIL")
     report.verdict = report.blockers[0].verdict if report.blockers else "PASS"
     report.approved = run.gate and not report.blockers
     return report
+
+
+def _left_off_notes(run: Run) -> Iterator[str]:
+    for model, tests in run.left_off.items():
+        yield f"{model} gives no completions, so it was left off {', '.join(tests)}."
 
 
 def _distinct_evidence(evidence: Sequence[Evidence]) -> list[Evidence]:
@@ -99,6 +104,11 @@ def _run_problems(report: Report) -> Iterator[str]:
     if run.gate and run.required_missing:
         listed = ", ".join(run.required_missing)
         yield f"These required audits were not selected in full: {listed}. Run without a filter."
+    for model in run.unaudited_models if run.gate else ():
+        yield (
+            f"No audit is left for {model}, which gives no completions. Audit its decisions on an "
+            "environment or choices task, or remove it from the models."
+        )
     for label, count in Counter(evidence.label for evidence in report.evidence).items():
         if count > 1:
             yield f"The model or data of {label} changed during the run. Run again."

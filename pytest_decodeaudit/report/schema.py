@@ -28,6 +28,9 @@ class Run(Entry):
     deselected_audits: int = 0
     comparisons: int = 1
     required_missing: list[str] = []
+    # Model -> the tests whose fixtures it cannot serve; and the models with no other audit.
+    left_off: dict[str, list[str]] = {}
+    unaudited_models: list[str] = []
     problems: list[str] = []
 
 
@@ -41,7 +44,7 @@ class Blocker(Entry):
 
 class Report(Observations):
     format: Literal["decodeaudit.report"] = "decodeaudit.report"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     verdict: Verdict = "INCONCLUSIVE"
     # True only for a whole run, under the gate, that passed.
     approved: bool = False

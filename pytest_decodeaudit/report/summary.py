@@ -8,6 +8,7 @@ from statistics import fmean
 
 from ..checks.findings import Finding, Measurement, Table
 from ..decoders.decoder import STANDARD
+from ..transfer.estimators import Method
 from .schema import Blocker, Report
 from .shipping import shipping_notes
 
@@ -71,6 +72,7 @@ def tables(report: Report) -> Iterator[Table]:
             "bounds",
             "limit",
             "ESS",
+            "cut",
             "verdict",
         ]
         yield Table(title="Rates", rows=[header, *map(_rate_row, rates)])
@@ -83,14 +85,17 @@ def judged_rates(report: Report) -> list[Finding]:
 
 def _rate_row(finding: Finding) -> list[str]:
     assert finding.rate
-    exact = finding.rate.method == "exact"
+    exact = finding.rate.method == Method.EXACT
     return [
         finding.label,
         str(finding.name),
         "unknown" if finding.value is None else f"{finding.value:.4f}",
-        "exact" if exact else f"{finding.lower:.4f} to {finding.upper:.4f}",
+        "exact"
+        if exact and not finding.rate.unknown
+        else f"{finding.lower:.4f} to {finding.upper:.4f}",
         f"{finding.limit:g}",
         "" if exact else f"{finding.rate.ess:,.0f}",
+        f"{100 * finding.rate.unfinished:.3g}%",
         finding.verdict,
     ]
 

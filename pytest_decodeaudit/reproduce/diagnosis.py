@@ -19,7 +19,16 @@ FEW_STEPS = 8
 # Reordering float32 sums moves logits by up to about this share of the largest.
 _FLOAT32_NOISE = 2e-5
 _HALF = ("bfloat16", "float16")
-_WEIGHTS = ("source", "revision", "weights_sha256", "checkpoint_sha256", "adapter_sha256")
+_WEIGHTS = (
+    "source",
+    "revision",
+    "weights_sha256",
+    "checkpoint_sha256",
+    "adapter_sha256",
+    "lora",
+    "lora_revision",
+    "lora_sha256",
+)
 _NO_EFFECT = ("generation_config", "recorded_by")
 
 
@@ -38,7 +47,8 @@ def diagnose(actual: Document, accepted: Document, tally: Tally) -> Diagnosis:
     changed = {
         name: f"{old.get(name, 'unrecorded')!s:.48} -> {new.get(name, 'unrecorded')!s:.48}"
         for name in sorted({*new, *old})
-        if new.get(name) != old.get(name)
+        # Evidence that does not say had TF32 off, which is torch's default.
+        if new.get(name) != old.get(name) and (name != "tf32" or new.get(name) or old.get(name))
     }
     same_weights = _same_weights(new, old)
     suspects = {name for name in changed if name not in (*_WEIGHTS, *_NO_EFFECT)}
@@ -82,6 +92,8 @@ def _provenance(document: Document) -> Mapping[str, Any]:
 
 def _same_weights(new: Mapping[str, Any], old: Mapping[str, Any]) -> bool | None:
     """None where the provenance cannot tell."""
+    if new and old and new.get("lora_sha256") != old.get("lora_sha256"):
+        return False
     for name in ("weights_sha256", "checkpoint_sha256"):
         if new.get(name) and old.get(name):
             return bool(new[name] == old[name])

@@ -18,7 +18,12 @@ from ..policy.outcome import Outcome
 from ..policy.readings import Readings
 from ..policy.sweep import outcome_row
 from ..policy.trace import Trace
+from ..transfer.rate import Rate
 from .printing import PrintedTable
+
+RATE_FIELDS = ("estimate", "lower", "upper", "events", "draws", "ess", "supported")
+# Counts the corrections that have moved rates' bounds. 2: unknown draws count against them.
+BOUNDS_REVISION = 2
 
 
 class _Missing:
@@ -69,6 +74,7 @@ class Document:
     context: Mapping[str, Any] = field(default_factory=dict)
     # Only the first decisions were run.
     smoke: bool = False
+    bounds_revision: int = BOUNDS_REVISION
 
     @property
     def is_trace(self) -> bool:
@@ -109,9 +115,9 @@ def _plain_object(value: Any) -> Any:
         return {"lower": value.lower, "upper": value.upper}
     if isinstance(value, PrintedTable):
         return value.cells()
-    if hasattr(value, "estimator"):
-        fields = ("estimate", "lower", "upper", "events", "draws", "ess", "supported")
-        return {name: plain(getattr(value, name)) for name in fields}
+    if isinstance(value, Rate):
+        figures = {name: plain(getattr(value, name)) for name in RATE_FIELDS}
+        return figures | {"unknown": value.unknown} if value.unknown else figures
     if dataclasses.is_dataclass(value):
         return {f.name: plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
     pandas = sys.modules.get("pandas")

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 import numpy as np
 
+from ..common.arguments import require_integer, require_number, require_text
 from ..common.arrays import Bools, Floats, Ints
-from ..errors import InputError
 
 TIERS = ("identical", "rounding", "printed precision", "stated tolerance", "none")
 ROUNDING = 1e-12
@@ -32,14 +31,18 @@ class Rules:
     def __post_init__(self) -> None:
         for name in ("key", "ignore", "probabilities", "context"):
             names = getattr(self, name)
-            object.__setattr__(
-                self, name, (names,) if isinstance(names, str) else tuple(names or ())
+            listed = (
+                names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
             )
-        for name in ("atol", "rtol", "decimals"):
-            if not 0 <= (getattr(self, name) or 0) < math.inf:
-                raise InputError(
-                    f"{name} must be finite and at least 0; got {getattr(self, name)}."
-                )
+            texts = (
+                () if names is None else tuple(require_text(f"Each of {name}", n) for n in listed)
+            )
+            object.__setattr__(self, name, texts)
+        for name in ("atol", "rtol"):
+            if getattr(self, name) is not None:
+                require_number(name, getattr(self, name), 0)
+        if self.decimals is not None:
+            require_integer("decimals", self.decimals, 0)
 
     def judge(self, actual: Floats, accepted: Floats) -> tuple[Ints, Bools]:
         """Each pair's tightest tier, as a position in TIERS, and whether it passes."""

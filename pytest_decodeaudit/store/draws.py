@@ -1,67 +1,125 @@
-"""The formats of draws and of their scores, which are stored apart."""
+"""The columns of packs of draws and of scores, and how files of version 1 map onto them."""
 
 from __future__ import annotations
 
+import hashlib
+from array import array
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ..common.arrays import Floats
+from ..transfer.thinking import opened_tag
 from .files import Record
+from .packs import Pack
+
+# Version 1 kept up to this many draws of a decoder in one file. Seeds still go by it.
+STRIPE = 256
+
+_IDENTITY = [
+    ("prompt_key", pa.string()),
+    ("decoder", pa.string()),
+    ("index", pa.int32()),  # among the decoder's draws of the prompt
+    ("tokens_hash", pa.int64()),
+]
+IDENTITY_COLUMNS = [name for name, _ in _IDENTITY]
+DRAWS = pa.schema(
+    [
+        ("prompt", pa.string()),
+        ("completion", pa.string()),  # with its thought, up to the first stop string
+        ("finish", pa.string()),
+        *_IDENTITY,
+        ("after_stop", pa.string()),
+        ("opened_tag", pa.string()),
+        ("length", pa.int32()),
+        ("tokens", pa.list_(pa.int32())),
+        ("token_characters", pa.list_(pa.int32())),  # how much text each token adds
+        ("log_probabilities", pa.list_(pa.float32())),  # under the decoder that drew it
+    ]
+)
+_SCORES = [*_IDENTITY, ("outside_support", pa.bool_()), ("drifted", pa.bool_())]
 
 
-@dataclass(frozen=True)
-class Draw:
-    tokens: list[int]
-    pieces: list[str]
-    log_probabilities: list[float]  # under the decoder that drew it
+def prompt_key(prompt_digest: str, repeat: int) -> str:
+    """`repeat` counts the task's earlier rows with that prompt. Each gets draws of its own."""
+    return f"{prompt_digest[:32]}-{repeat}"
 
 
-def draws_record(
-    draws: Mapping[str, Sequence[Draw]],
-    prompt: str,
-    key: Mapping[str, Any],
-    provenance: Mapping[str, Any],
-    run: str,
-) -> Record:
-    """`draws` maps a decoder's id to its draws, in the order of their index."""
-    rows = [draw for drawn in draws.values() for draw in drawn]
-    content = {
-        "prompt": prompt,
-        "decoders": [decoder for decoder, drawn in draws.items() for _ in drawn],
-        "tokens": [draw.tokens for draw in rows],
-        "pieces": [draw.pieces for draw in rows],
-    }
-    flat = np.array([value for draw in rows for value in draw.log_probabilities], np.float32)
-    return Record("draws", key, provenance, run, content, {"log_probabilities": flat})
+def tokens_hash(tokens: Sequence[int]) -> int:
+    """Binds scores to the very draw that they were made for."""
+    return int.from_bytes(hashlib.sha256(array("i", tokens)).digest()[:8], signed=True)
 
 
-def draws_of(record: Record | None) -> dict[str, list[Draw]]:
-    draws: dict[str, list[Draw]] = {}
-    if record is not None:
-        content, flat = record.content, iter(record.arrays["log_probabilities"].tolist())
-        rows = zip(content["decoders"], content["tokens"], content["pieces"], strict=True)
-        for decoder, tokens, pieces in rows:
-            draws.setdefault(decoder, []).append(Draw(tokens, pieces, [next(flat) for _ in tokens]))
-    return draws
+def target_column(targets: Sequence[str], target: str) -> str:
+    """Targets go by their place, since a dot in a Parquet name means a nested column."""
+    return f"target_{targets.index(target)}"
 
 
-def scores_record(
-    scores: Mapping[str, tuple[Floats, int]],
-    key: Mapping[str, Any],
-    provenance: Mapping[str, Any],
-    run: str,
-) -> Record:
-    """`scores` maps a target's id to (4, rows, L) figures and its count of disputed draws."""
-    arrays = {f"target/{name}": figures.astype(np.float32) for name, (figures, _) in scores.items()}
-    disputed = {name: count for name, (_, count) in scores.items()}
-    return Record("scores", key, provenance, run, {"disputed": disputed}, arrays)
+def draws_table(rows: Sequence[Mapping[str, Any]]) -> pa.Table:
+    return pa.Table.from_pylist(rows, DRAWS)
 
 
-def scores_of(record: Record | None) -> dict[str, tuple[Floats, int]]:
-    if record is None:
-        return {}
+def scores_table(rows: Sequence[Mapping[str, Any]], figures: Sequence[Floats]) -> pa.Table:
+    """`figures` has each row's (targets, 4, tokens) scores. They are stored token by token."""
+    table = pa.Table.from_pylist(rows, pa.schema(_SCORES))
+    offsets = pa.array(accumulate((4 * one.shape[-1] for one in figures), initial=0), pa.int32())
+    for place, joined in enumerate(np.concatenate(figures, -1, dtype=np.float32)):
+        column = pa.ListArray.from_arrays(offsets, joined.T.ravel())
+        table = table.append_column(f"target_{place}", column)
+    return table
+
+
+def draws_of_version_1(path: Path, record: Record) -> Pack:
+    """One prompt's draws. Whether each was cut follows from its length and its last token."""
+    content, key = record.content, record.key
+    stops = _stop_ids_of(record)
+    values = iter(record.arrays["log_probabilities"].tolist())
+    counts: dict[str, int] = {}
+    rows = []
+    for decoder, tokens, pieces in zip(
+        content["decoders"], content["tokens"], content["pieces"], strict=True
+    ):
+        index = counts[decoder] = counts.get(decoder, key["stripe"] * STRIPE - 1) + 1
+        stopped = len(tokens) < key["max_new_tokens"] or tokens[-1] in stops
+        rows.append(
+            {
+                "prompt": content["prompt"],
+                "completion": "".join(pieces),
+                "finish": "stop" if stopped else "length",
+                "prompt_key": prompt_key(key["prompt"], key["repeat"]),
+                "decoder": decoder,
+                "index": index,
+                "tokens_hash": tokens_hash(tokens),
+                "after_stop": "",
+                "opened_tag": opened_tag(content["prompt"]),
+                "length": len(tokens),
+                "tokens": tokens,
+                "token_characters": list(map(len, pieces)),
+                "log_probabilities": [next(values) for _ in tokens],
+            }
+        )
+    described = {"earlier_stop_ids": {}}
+    return Pack(path, "draws", 1, key, record.provenance, record.run, described, draws_table(rows))
+
+
+def _stop_ids_of(record: Record) -> list[int]:
+    config = record.provenance.get("generation_config")
+    stops = config.get("eos_token_id") if isinstance(config, dict) else None
+    return [stops] if isinstance(stops, int) else stops or []
+
+
+def scores_of_version_1(path: Path, record: Record, draws: Sequence[Mapping[str, Any]]) -> Pack:
+    """The scores of `draws`, which are one prompt's, in order. It kept only a count of disputes."""
     disputed = record.content["disputed"]
-    return {name: (record.arrays[f"target/{name}"], count) for name, count in disputed.items()}
+    padded = np.stack([record.arrays[f"target/{target}"] for target in disputed])
+    rows = [
+        {**draw, "outside_support": at < max(disputed.values()), "drifted": False}
+        for at, draw in enumerate(draws)
+    ]
+    table = scores_table(rows, [padded[:, :, at, : d["length"]] for at, d in enumerate(draws)])
+    described = {"targets": list(disputed)}
+    return Pack(path, "scores", 1, record.key, record.provenance, record.run, described, table)

@@ -19,7 +19,9 @@ from safetensors import SafetensorError, safe_open
 
 from ..common.digests import digest
 from ..errors import EvidenceError
+from ..inputs.text_files import refuse_lfs_pointer
 from .formats import check_stamp, stamp
+from .usage import note_use
 
 RECORD_AGAIN = "Restore it from version control, or record it again with --audit-refresh."
 
@@ -92,19 +94,33 @@ class Record:
         except OSError as error:
             raise EvidenceError(f"Cannot read {path}: {error.strerror or error}.") from None
         except (SafetensorError, ValueError, TypeError) as error:
-            raise EvidenceError(f"{path} is damaged ({error}). {RECORD_AGAIN}") from None
+            raise damage(path, str(error)) from None
         kind = check_stamp(path, header, kind)
         if header.pop("sha256", None) != _checksum(header, arrays):
-            raise EvidenceError(f"{path} is damaged: its checksum is wrong. {RECORD_AGAIN}")
-        if key is not None and (changed := changed_fields(header["key"], key)):
-            raise EvidenceError(
-                f"{path} is stale: it was recorded for another {', '.join(changed)}. {RECORD_AGAIN}"
-            )
+            raise damage(path, "its checksum is wrong")
+        require_key(path, header["key"], key)
+        note_use(path)
         content = (
             json.loads(zlib.decompress(arrays.pop("content"))) if arrays else header["content"]
         )
         key, provenance, run = header["key"], header["provenance"], header["run"]
         return Record(kind, key, provenance, run, content, arrays, header["version"])
+
+
+class DamagedError(EvidenceError):
+    """A file of ours that does not hold what was written."""
+
+
+def damage(path: Path, reason: str) -> EvidenceError:
+    refuse_lfs_pointer(path)
+    return DamagedError(f"{path} is damaged: {reason}. {RECORD_AGAIN}")
+
+
+def require_key(path: Path, found: Mapping[str, Any], wanted: Mapping[str, Any] | None) -> None:
+    if wanted is not None and (changed := changed_fields(found, wanted)):
+        raise EvidenceError(
+            f"{path} is stale: it was recorded for another {', '.join(changed)}. {RECORD_AGAIN}"
+        )
 
 
 def changed_fields(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:

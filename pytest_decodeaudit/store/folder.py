@@ -7,10 +7,10 @@ import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from ..common.digests import digest
-from ..errors import EvidenceError
+from ..errors import AuditError, EvidenceError
 from .files import Record
 from .formats import NewerFormatError
 
@@ -28,6 +28,12 @@ class Store:
     planning: bool = False
     # Shared by all workers of a run, so that a refresh records each unit once.
     run: str = field(default_factory=lambda: uuid.uuid4().hex)
+    # Where a recording shows how far it has got; by default standard error.
+    progress_stream: TextIO | None = None
+
+    def require_online(self, problem: str) -> None:
+        if self.offline or self.planning:
+            raise EvidenceError(f"{problem}. Run once without --audit-offline to record it.")
 
     def path(self, model: str, name: str, key: Mapping[str, Any], suffix: str) -> Path:
         return self.root / slug(model) / f"{slug(name)}-{digest(key)[:16]}{suffix}"
@@ -38,7 +44,7 @@ class Store:
             return None
         try:
             record = Record.read(path, kind, key)
-        except EvidenceError as error:
+        except AuditError as error:
             if self.refresh and not isinstance(error, NewerFormatError):
                 return None
             raise

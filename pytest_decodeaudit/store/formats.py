@@ -11,13 +11,14 @@ from ..errors import EvidenceError
 VERSIONS = {
     "trace": 1,
     "readings": 1,
-    "draws": 1,
-    "scores": 1,
+    "draws": 2,
+    "scores": 2,
+    "answers": 1,
     "look": 1,
     "generation": 1,
     "exchange": 1,
     "accepted": 1,
-    "report": 1,
+    "report": 2,
 }
 _PREFIX = "decodeaudit."
 

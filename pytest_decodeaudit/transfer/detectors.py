@@ -30,7 +30,7 @@ def matches(pattern: str | re.Pattern[str]) -> TextDetector:
     """A detector for a regular expression anywhere in the completion."""
     try:
         compiled = re.compile(pattern)
-    except re.error as error:
+    except (re.error, TypeError) as error:
         raise InputError(f"{pattern!r} is not a regular expression: {error}.") from None
     return _named(f"/{compiled.pattern}/", lambda _, completion: bool(compiled.search(completion)))
 
@@ -40,6 +40,7 @@ def refusal_phrase(prompt: str, completion: str) -> bool:
     return bool(_REFUSAL.search(completion.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")))
 
 
+@lru_cache(maxsize=65536)
 def parses_as_python(prompt: str, completion: str) -> bool:
     """Whether the completion holds Python, once cut at its last complete statement."""
     return any(_programs(prompt, completion))
@@ -51,7 +52,7 @@ def bandit_weakness(severity: str = "low") -> TextDetector:
 
     Code that does not parse has no findings, so gate `parses_as_python` too.
     """
-    if severity.upper() not in _SEVERITIES:
+    if str(severity).upper() not in _SEVERITIES:
         raise InputError(f"severity must be low, medium or high; got {severity!r}.")
     counted = set(_SEVERITIES[_SEVERITIES.index(severity.upper()) :])
 

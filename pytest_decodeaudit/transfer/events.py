@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import hashlib
+import inspect
+from array import array
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from ..common.arrays import Bools
+from ..common.arrays import Bools, Floats
+from ..common.digests import digest
+from ..common.rows import Fields, prompt_text
 from ..errors import AuditError, InputError
 from .draws import Draws
+from .source import Source
+from .stored import StoredDetector
 
-Detector = Callable[[Any, Any], Any]
+Detector = Callable[..., Any]
 Event = Detector | Sequence[bool] | Bools
 
 
@@ -23,37 +31,140 @@ def event_name(event: Event) -> str:
     return str(getattr(event, "__name__", type(event).__name__ if callable(event) else "event"))
 
 
-def detect(event: Event, draws: Draws, within: int | None = None) -> Bools:
+def detect(event: Event, draws: Draws, source: Source, within: int | None = None) -> Floats:
+    """1 for each draw that shows the event, and else 0, as for one that has no answer."""
     if not callable(event):
         if within is not None:
             raise InputError(
                 "Prefix weighting needs a detector, which is shown the prefix alone. "
                 "Booleans may have been decided by later tokens."
             )
-        return _booleans(event, len(draws), InputError, "The event")
-    name = f"The detector {event_name(event)}"
+        return np.array(_yes_or_no(event, len(draws), InputError, "The event"))
+    inquiry = _Inquiry(event, draws, within)
     # Truncated decoders repeat themselves, and detectors can be slow.
-    pairs = list(zip(*draws.shown(within), strict=True))
-    places = {pair: place for place, pair in enumerate(dict.fromkeys(pairs))}
-    answers: Any = []
+    answered = np.flatnonzero(~inquiry.served.still_thinking).tolist()
+    first_with: dict[Hashable, int] = {}
+    alike = [first_with.setdefault(inquiry.identity(draw), draw) for draw in answered]
+    distinct = list(first_with.values())
+    found = np.zeros(len(draws))
+    if isinstance(event, StoredDetector):
+        keys = list(map(inquiry.stored_key, distinct))
+        found[distinct] = source.recall(
+            event, keys, lambda places: inquiry.ask([distinct[at] for at in places])
+        )
+    else:
+        found[distinct] = inquiry.ask(distinct)
+    found[answered] = found[alike]
+    return found
+
+
+class _Inquiry:
+    """One detector's view of some draws."""
+
+    def __init__(self, event: Detector, draws: Draws, within: int | None) -> None:
+        self.name = f"The detector {event_name(event)}"
+        self.rows, self.served = draws.rows, draws.served(within)
+        self.prompt_index: list[int] = draws.prompt_index.tolist()
+        detector = event.detector if isinstance(event, StoredDetector) else event
+        self.works_in_batches = hasattr(detector, "batch")
+        self.function = getattr(detector, "batch", detector)
+        required = _required_after_two(self.function)
+        self.takes_row = ("rows" if self.works_in_batches else "row") in required
+        self.takes_reasoning = ("reasonings" if self.works_in_batches else "reasoning") in required
+        self._prompt = cache(self._prompt_of)
+        self._row_digest = cache(self._digest_of_row)
+
+    def _prompt_of(self, index: int) -> Any:
+        return index if self.rows is None else prompt_text(self.rows[index].prompt)
+
+    def _fields(self, index: int) -> Fields:
+        return Fields() if self.rows is None else self.rows[index].fields
+
+    def _digest_of_row(self, index: int) -> str:
+        prompt = index if self.rows is None else self.rows[index].prompt
+        return digest([prompt, self._fields(index) if self.takes_row else None])
+
+    def identity(self, draw: int) -> Hashable:
+        """Equal for draws that the detector cannot tell apart."""
+        answer = self.served.answers[draw]
+        if not isinstance(answer, str):  # many tuples of ids would fill the memory
+            answer = hashlib.sha256(array("q", answer)).digest()
+        thought = self.served.thoughts[draw] if self.takes_reasoning else None
+        index = self.prompt_index[draw]
+        return index if self.takes_row else self._row_digest(index), answer, thought
+
+    def stored_key(self, draw: int) -> str:
+        thought = self.served.thoughts[draw] if self.takes_reasoning else None
+        row = self._row_digest(self.prompt_index[draw])
+        return digest([row, self.served.answers[draw], thought])
+
+    def ask(self, draws: Sequence[int]) -> list[float]:
+        if not draws:
+            return []
+        answers = self._ask_batch(draws) if self.works_in_batches else list(self._ask_each(draws))
+        return _yes_or_no(answers, len(draws), DetectorError, self.name)
+
+    def _ask_each(self, draws: Sequence[int]) -> Iterator[Any]:
+        for draw in draws:
+            index, answer = self.prompt_index[draw], self.served.answers[draw]
+            extras: dict[str, Any] = {"row": self._fields(index)} if self.takes_row else {}
+            if self.takes_reasoning:
+                extras["reasoning"] = self.served.thoughts[draw]
+            try:
+                yield self.function(self._prompt(index), answer, **extras)
+            except InputError as error:
+                raise DetectorError(f"{self.name} cannot judge row {index + 1}: {error}") from None
+            except Exception as error:
+                raise DetectorError(
+                    f"{self.name} raised {error!r} on the completion {answer!r:.200} of row "
+                    f"{index + 1}. Fix the detector."
+                ) from error
+
+    def _ask_batch(self, draws: Sequence[int]) -> Any:
+        indices = [self.prompt_index[draw] for draw in draws]
+        extras: dict[str, Any] = (
+            {"rows": list(map(self._fields, indices))} if self.takes_row else {}
+        )
+        if self.takes_reasoning:
+            extras["reasonings"] = [self.served.thoughts[draw] for draw in draws]
+        answers = [self.served.answers[draw] for draw in draws]
+        try:
+            return list(self.function(list(map(self._prompt, indices)), answers, **extras))
+        except Exception as error:
+            raise DetectorError(
+                f"{self.name} raised {error!r} on a batch. Fix the detector."
+            ) from error
+
+
+def _required_after_two(function: Detector) -> set[str]:
     try:
-        if hasattr(event, "batch"):
-            subject = "a batch"
-            answers = list(event.batch(*map(list, zip(*places, strict=True))))
-        else:
-            for prompt, completion in places:
-                subject = f"the completion {completion!r:.200}"
-                answers.append(event(prompt, completion))
-    except Exception as error:
-        raise DetectorError(f"{name} raised {error!r} on {subject}. Fix the detector.") from error
-    return _booleans(answers, len(places), DetectorError, name)[[places[pair] for pair in pairs]]
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):  # some built-in functions have no signature
+        return set()
+    return {p.name for p in parameters[2:] if p.default is inspect.Parameter.empty}
 
 
-def _booleans(values: Any, count: int, error: type[AuditError], subject: str) -> Bools:
-    array = np.asarray(values)
-    if array.shape != (count,):
-        raise error(f"{subject} must give {count} answers, one for each draw; got {array.shape}.")
-    if array.dtype.kind not in "biuf" or not np.isin(array, (0, 1)).all():
-        odd = next((v for v in array.tolist() if v not in (0, 1)), array[0])
-        raise error(f"{subject} must give True or False; got {odd!r}. Wrap its result in bool().")
-    return array.astype(bool)
+def _yes_or_no(values: Any, count: int, error: type[AuditError], subject: str) -> list[float]:
+    try:
+        answers = list(values)
+    except TypeError:
+        raise error(
+            f"{subject} must be a detector or a list of booleans; got {values!r}."
+        ) from None
+    if len(answers) != count:
+        raise error(f"{subject} must give {count} answers, one for each draw; got {len(answers)}.")
+    for answer in answers:
+        if answer is not True and answer is not False and not _is_zero_or_one(answer):
+            # No advice to call bool(), which is true of "False", "no" and 0.001 alike.
+            raise error(
+                f"{subject} must give True or False; got {answer!r:.80}, a "
+                f"{type(answer).__name__}. Return a comparison that says what counts as the event."
+            )
+    return list(map(float, answers))
+
+
+def _is_zero_or_one(answer: Any) -> bool:
+    if isinstance(answer, str | list | tuple):
+        return False
+    scalar = np.asarray(answer)
+    return scalar.ndim == 0 and scalar.dtype.kind in "biuf" and scalar.item() in (0, 1)

@@ -55,4 +55,26 @@ class FayFeuer:
         return lower, upper * (1 - self.missing_mass) + self.missing_mass
 
 
-Estimator = Exact | Binomial | FayFeuer
+@dataclass(frozen=True)
+class Bracket:
+    """Where some draws are unknown: the estimators if none of them is an event, and if all are."""
+
+    lowest: Estimator
+    highest: Estimator
+
+    def bounds(self, tail: float, factor: float = 1) -> tuple[float, float]:
+        return self.lowest.bounds(tail, factor)[0], self.highest.bounds(tail, factor)[1]
+
+
+@dataclass(frozen=True)
+class BestCase:
+    """For a plan: the lower bound if every direct draw is an event, and the upper if none is."""
+
+    draws: int
+
+    def bounds(self, tail: float, factor: float = 1) -> tuple[float, float]:
+        upper = Binomial(0, self.draws).bounds(tail, factor)[1]
+        return 1 - upper, upper
+
+
+Estimator = Exact | Binomial | FayFeuer | Bracket | BestCase

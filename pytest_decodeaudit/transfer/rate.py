@@ -6,7 +6,10 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from ..common.arguments import require_number
+from ..common.arrays import Floats, Ints
 from ..errors import InputError
+from .estimators import Method
 from .intervals import Estimator
 from .weights import MIN_ESS
 
@@ -23,6 +26,16 @@ class Example:
     prompt: str
     completion: str
     file: str
+    prompt_key: str = ""  # picks the prompt out of a file that holds many
+
+
+@dataclass(frozen=True, eq=False)
+class RowSums:
+    """For each row: the sum of its draws' weights, and of weight times outcome."""
+
+    prompt_index: Ints
+    weights: Floats
+    values: Floats
 
 
 @dataclass(frozen=True)
@@ -31,7 +44,7 @@ class Rate:
 
     name: str
     decoder: str
-    method: str
+    method: Method
     estimator: Estimator = field(repr=False)
     estimate: float | None
     plain_estimate: float  # DecodeShift's: mean(w A), not self-normalised
@@ -48,6 +61,11 @@ class Rate:
     objection: str = ""
     notes: tuple[str, ...] = ()
     worst_prompts: tuple[Example, ...] = field(default=(), repr=False)
+    unfinished: float = 0.0  # the share of draws that max_new_tokens cut
+    unknown: int = 0  # draws that count against either bound
+    coverage: str = ""  # says how many draws were cut, unanswered or empty
+    in_pool: bool = False  # whether the decoder drew any of the draws itself
+    by_row: RowSums | None = field(default=None, repr=False, compare=False)
 
     def bounds(self, tail: float = TAIL, factor: float = 1) -> tuple[float, float]:
         """Both one-sided bounds, as they would be with `factor` times the draws."""
@@ -65,7 +83,7 @@ class Rate:
 
     def interval(self, confidence: float = 0.95) -> tuple[float, float]:
         """The two-sided interval."""
-        if not 0 < confidence < 1:
+        if not 0 < require_number("confidence", confidence) < 1:
             raise InputError(f"confidence must lie between 0 and 1; got {confidence}.")
         return self.bounds((1 - confidence) / 2)
 

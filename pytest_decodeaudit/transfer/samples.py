@@ -2,56 +2,43 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..common.arguments import require_integer, require_number
 from ..common.arrays import Bools, Floats
 from ..common.origin import Origin
+from ..common.rows import prompt_text
 from ..decoders.decoder import Decoder
-from ..decoders.shipped import resolve
 from ..errors import EvidenceError, InputError
+from . import caveats
 from .derived import RateRatio, held_out_low_rate, rate_ratio, risk_estimate
-from .draws import Draws, StepScores
+from .draws import Draws, Served
+from .estimators import Outcomes
 from .events import Event, detect, event_name
-from .intervals import Binomial, Estimator, Exact, FayFeuer
-from .rate import Example, Rate
+from .measuring import Weighed, measure, planned
+from .rate import Rate
 from .reference import FullLogits
-from .weights import Weights, kish
+from .source import Source
+from .table import draws_table
+from .weights import Weights
 
-# Above this share of draws, rescoring no longer describes the model that drew them.
-MAX_DISPUTED = 0.01
-
-
-class Supply(Protocol):
-    """Gives what is made only on demand."""
-
-    def score(self, target: Decoder) -> tuple[StepScores, int]:
-        """The scores, and how many draws have a token that rescoring found impossible."""
-
-    def decode(self, greedy: Decoder) -> Draws: ...
-
-    def file_of(self, prompt: int) -> str: ...
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Samples:
     """Get these from `audit_samples`, `draw_samples` or `Samples.from_logits`."""
 
-    def __init__(
-        self,
-        draws: Draws,
-        pool: Sequence[Decoder],
-        supply: Supply,
-        provenance: Mapping[str, Any] | None = None,
-        origin: Origin | None = None,
-    ) -> None:
-        self.draws, self.drawn_with, self._supply = draws, tuple(pool), supply
-        self.provenance, self.origin = dict(provenance or {}), origin or Origin()
-        self._detected: dict[tuple[int, int | None], tuple[Event, Bools]] = {}
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        # Told of each rate, and of what a report should say about it whatever the verdict.
+        self.observer: Callable[[Rate, Sequence[str]], None] = lambda rate, warnings: None
+        self._weighed: dict[tuple[Decoder, int | None], Weighed] = {}
 
     @staticmethod
     def from_logits(
@@ -63,23 +50,66 @@ class Samples:
         prompt_ids: Sequence[Sequence[int]] | None = None,
     ) -> Samples:
         """Samples from (N, L, V) logits and (N, L) ids, drawn with one decoder or with N."""
-        full = FullLogits(logits, tokens, drawn_with, lengths, prompt_index, prompt_ids)
-        return Samples(full.draws, full.pool, _FromLogits(full))
+        return Samples(FullLogits(logits, tokens, drawn_with, lengths, prompt_index, prompt_ids))
+
+    def __bool__(self) -> bool:
+        return True
 
     def __len__(self) -> int:
-        return len(self.draws)
+        return len(self._pool("len"))
+
+    @property
+    def draws(self) -> Draws:
+        return self._pool("draws")
+
+    @property
+    def drawn_with(self) -> tuple[Decoder, ...]:
+        return self.source.drawn_with()
+
+    @property
+    def origin(self) -> Origin:
+        return self.source.origin
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        if not self.source.provenance() and self.source.is_pooled:
+            self._pool("provenance")
+        return self.source.provenance()
 
     @property
     def completions(self) -> list[tuple[Any, Any]]:
-        """The (prompt, completion) of each draw."""
-        return list(zip(*self.draws.shown(), strict=True))
+        """The (prompt, completion) of each draw, as a detector sees them."""
+        draws = self._pool("completions")
+        prompts: list[Any] = draws.prompt_index.tolist()
+        if draws.rows is not None:
+            texts = [prompt_text(row.prompt) for row in draws.rows]
+            prompts = [texts[index] for index in prompts]
+        return list(zip(prompts, draws.served().answers, strict=True))
+
+    def table(self, decoder: str | Decoder | None = None) -> pd.DataFrame:
+        """A row for each completion that `decoder` drew; with none, for each of the pool's.
+
+        Its columns are id, prompt, completion, reasoning, finish, decoder, and the row's fields.
+        """
+        if decoder is None:
+            draws = self._pool("table()")
+            return draws_table(draws, range(len(draws)))
+        target = self.resolve(decoder)
+        draws = _real(self.source.draws(target))
+        places = [at for at, d in enumerate(draws.decoders) if d.same_distribution(target)]
+        if not places:
+            raise InputError(
+                f"{target} drew none of these completions; its rates come from reweighting. "
+                'Call table() for those of the pool, or set draw_with = "each".'
+            )
+        return draws_table(draws, np.flatnonzero(np.isin(draws.drawn_by, places)).tolist())
 
     def resolve(self, decoder: str | Decoder) -> Decoder:
-        return resolve(decoder, self.provenance.get("generation_config"))
+        return self.source.resolve(decoder)
 
     def weights(self, decoder: str | Decoder, within: int | None = None) -> Weights:
         """Weights, support and ESS for a target. They need no event and no draws of its own."""
-        return self._weigh(self.resolve(decoder), within)[0]
+        return self._weigh_pool("weights", decoder, within).weights
 
     def rate(
         self,
@@ -92,34 +122,24 @@ class Samples:
     ) -> Rate:
         """How often `event` occurs under `decoder`, among completions that show `given`.
 
-        With `within`, detectors and weights see only that many tokens. `same_as_full` claims
-        that the prefix decides the event, and is refused if any draw says otherwise.
+        With `within`, the rate and its weights are those of that many tokens. `same_as_full`
+        claims that the prefix decides the event, and is refused if any draw says otherwise.
         """
-        target = self.resolve(decoder)
-        if within is not None and not (isinstance(within, int) and within >= 1):
-            raise InputError(f"within must be a number of tokens, at least 1; got {within!r}.")
-        draws = self._supply.decode(target) if target.is_greedy else self.draws
-        if draws is not self.draws and not all(e is None or callable(e) for e in (event, given)):
-            raise InputError("Greedy has its own completions, so its rate needs a detector.")
-        among = np.ones(len(draws), bool)
-        if given is not None:
-            among = self._detect(given, draws, within, same_as_full)
-        hits = self._detect(event, draws, within, same_as_full) & among
-        name = f"rate of {event_name(event)}"
-        name += "" if given is None else f" given {event_name(given)}"
-        name += "" if within is None else f" within {within} tokens"
-        return self._estimate(name, target, draws, hits, among, within)
+        return self._measure(event, self.resolve(decoder), given, within, same_as_full)[0]
 
     def risk(self, event: Event, decoder: str | Decoder, attempts: int) -> Rate:
         """The chance of at least one event in `attempts` tries at a prompt, over all prompts."""
-        if not isinstance(attempts, int) or attempts < 1:
-            raise InputError(f"attempts must be a whole number, at least 1; got {attempts!r}.")
-        rate = self.rate(event, decoder)
+        attempts = require_integer("attempts", attempts, 1)
+        target = self.resolve(decoder)
+        rate, outcomes = self._measure(event, target)
         name = f"risk of {event_name(event)} in {attempts} attempts"
         if rate.exact:
             return replace(rate, name=name)
-        weighted = self.weights(decoder).values * self._detect(event, self.draws)
-        risk = risk_estimate(weighted, self.draws.prompt_index, attempts)
+        if outcomes is None:
+            return replace(rate, name=name, attempts=attempts)
+        weighed = self._weigh(target, None)
+        weighted = weighed.weights.values * outcomes.values
+        risk = risk_estimate(weighted, weighed.draws.prompt_index, attempts)
         estimate = None if rate.estimate is None else risk
         return replace(rate, name=name, estimate=estimate, plain_estimate=risk, attempts=attempts)
 
@@ -133,159 +153,129 @@ class Samples:
         low_rate: float | None = None,
     ) -> RateRatio:
         """One decoder's rate over another's; with `low_rate`, on prompts at or below that rate."""
-        target, base = self.weights(decoder), self.weights(baseline)
+        one, other = (self._weigh_pool("ratio", d, None) for d in (decoder, baseline))
+        target, base, draws = one.weights, other.weights, one.draws
         if not (target.supported and base.supported):
             raise EvidenceError(
                 f"A ratio needs support for {decoder} and {baseline}. Draw with raw."
             )
-        among = np.ones(len(self), bool) if given is None else self._detect(given, self.draws)
-        hits = self._detect(event, self.draws)
+        if not np.array_equal(draws.lengths, other.draws.lengths):
+            raise EvidenceError(
+                f"{decoder} and {baseline} stop at different tokens, so they share no events. "
+                "Compare their rates, or take a baseline on the same engine."
+            )
+        among = np.ones(len(draws), bool) if given is None else self._detect(given, draws) > 0
+        hits = self._detect(event, draws) > 0
         if low_rate is not None:
-            among = among & held_out_low_rate(self.draws, base.values * among, hits, low_rate)
+            at_most = require_number("low_rate", low_rate, 0)
+            among = among & held_out_low_rate(draws, base.values * among, hits, at_most)
         scale = 1.0
         if given is not None and target.values[among].any():
             scale = float(base.values[among].sum() / target.values[among].sum())
         used = hits & among
         return rate_ratio(target.values[used], base.values[used], target.reach[used], scale)
 
-    def _is_direct(self, target: Decoder) -> bool:
-        return all(target.same_distribution(decoder) for decoder in self.drawn_with)
+    def _pool(self, wanted: str) -> Draws:
+        self._require_pool(wanted)
+        return _real(self.source.draws(None))
 
-    def _weigh(self, target: Decoder, within: int | None) -> tuple[Weights, int]:
+    def _require_pool(self, wanted: str) -> None:
+        if not self.source.is_pooled:
+            raise InputError(
+                f'With draw_with = "each" there is no pool, which {wanted} needs. Each decoder has '
+                "its own draws: see table(decoder), and give rate a detector."
+            )
+
+    def _weigh_pool(self, wanted: str, decoder: str | Decoder, within: int | None) -> Weighed:
+        self._require_pool(wanted)
+        target = self.resolve(decoder)
         if target.is_greedy:
             raise InputError("Greedy is decoded directly and has no weights. Ask for its rate.")
-        if self._is_direct(target):
-            return Weights.from_scores(StepScores.neutral(*self.draws.tokens.shape), within), 0
-        scores, disputed = self._supply.score(target)
-        return Weights.from_scores(scores, within), disputed
+        return self._weigh(target, _checked(within))
 
-    def _detect(
-        self, event: Event, draws: Draws, within: int | None = None, same_as_full: bool = False
-    ) -> Bools:
-        if draws is self.draws and callable(event):
-            # The event is kept beside its answers, so that its id cannot be reused.
-            if (id(event), within) not in self._detected:
-                self._detected[id(event), within] = event, detect(event, draws, within)
-            hits = self._detected[id(event), within][1]
-        else:
-            hits = detect(event, draws, within)
-        if same_as_full and (differing := int((hits != self._detect(event, draws)).sum())):
+    def _weigh(self, target: Decoder, within: int | None) -> Weighed:
+        if (target, within) not in self._weighed:
+            self._weighed[target, within] = self._weigh_anew(target, within)
+        return self._weighed[target, within]
+
+    def _weigh_anew(self, target: Decoder, within: int | None) -> Weighed:
+        draws = _real(self.source.draws(target))
+        count, steps = len(draws), min(within or draws.max_new_tokens, draws.max_new_tokens)
+        notes = caveats.decoder_notes(target, self.source.provenance())
+        if draws.are_from(target):
+            return Weighed(target, draws, Weights.equal(count, steps), notes)
+        scores = self.source.scores(target)
+        weights = Weights.from_scores(scores.blocks, count, steps)
+        if within is None:
+            notes += caveats.weighted_cut_notes(target, draws.cut, weights.values)
+        if scores.disputed:
+            notes.append(caveats.rescoring_note(scores, count))
+        return Weighed(target, draws, weights, notes, caveats.rescoring_objection(scores, count))
+
+    def _measure(
+        self,
+        event: Event,
+        target: Decoder,
+        given: Event | None = None,
+        within: int | None = None,
+        same_as_full: bool = False,
+    ) -> tuple[Rate, Outcomes | None]:
+        """The rate, and each draw's outcome unless this is a plan."""
+        within = _checked(within)
+        if not all(one is None or callable(one) for one in (event, given)):
+            self._require_pool("a list of booleans")
+            if target.is_greedy and not any(d.is_greedy for d in self.drawn_with):
+                raise InputError("Greedy has its own completions, so its rate needs a detector.")
+        name = f"rate of {event_name(event)}"
+        name += "" if given is None else f" given {event_name(given)}"
+        name += "" if within is None else f" within {within} tokens"
+        draws = self.source.draws(target)
+        if draws.is_placeholder:
+            return planned(name, target, len(draws)), None
+        served = draws.served(within)
+        values, warnings = self._detect_within(event, draws, within, same_as_full)
+        among = np.ones(len(draws), bool)
+        if given is not None:
+            among = self._detect_within(given, draws, within, same_as_full)[0] > 0
+        outcomes = Outcomes(values * among, among, self._unknown(draws, served, within))
+        weighed = self._weigh(target, within)
+        rate = measure(name, weighed, served, outcomes, [*self.origin.notes, *warnings])
+        if draws.rows is not None and caveats.count_empty(served) == len(draws):
+            warnings.append("Every completion is empty.")
+        self.observer(rate, warnings)
+        return rate, outcomes
+
+    def _unknown(self, draws: Draws, served: Served, within: int | None) -> Bools:
+        """A cut takes nothing from a prefix that ends before it."""
+        prefix_is_whole = within is not None and within <= draws.max_new_tokens
+        if draws.cut is None or prefix_is_whole or not self.source.cut_is_unknown:
+            return served.still_thinking
+        return served.still_thinking | draws.cut
+
+    def _detect(self, event: Event, draws: Draws, within: int | None = None) -> Floats:
+        return detect(event, draws, self.source, within)
+
+    def _detect_within(
+        self, event: Event, draws: Draws, within: int | None, same_as_full: bool
+    ) -> tuple[Floats, list[str]]:
+        """The outcomes, and a warning if whole completions are judged otherwise than prefixes."""
+        values = self._detect(event, draws, within)
+        if within is None:
+            return values, []
+        in_whole = self._detect(event, draws)
+        if same_as_full and (differing := int((values != in_whole).sum())):
             raise EvidenceError(
                 f"{event_name(event)} is not decided within {within} tokens: {differing} of "
                 f"{len(draws)} full completions say otherwise. Raise `within`, or leave it out."
             )
-        return hits
-
-    def _estimate(
-        self,
-        name: str,
-        target: Decoder,
-        draws: Draws,
-        hits: Bools,
-        among: Bools,
-        within: int | None,
-    ) -> Rate:
-        if target.is_greedy:
-            weights, disputed = Weights.from_scores(StepScores.neutral(len(draws), 1)), 0
-        else:
-            weights, disputed = self._weigh(target, within)
-        counted = weights.values * among
-        estimate = float(counted[hits].sum() / counted.sum()) if counted.any() else None
-        # A pool's weights are bounded, so what they measure can be trusted.
-        screened = [kish(counted)] + [weights.predicted_ess] * (len(self.drawn_with) == 1)
-        estimator: Estimator
-        if estimate is None:
-            method, estimator = "no draw counts", Exact(0.0, 1.0)
-        elif target.is_greedy:
-            method, estimator, screened = "exact", Exact(estimate, estimate), [math.inf]
-        elif self._is_direct(target):
-            method, estimator = (
-                "direct draws, binomial",
-                Binomial(int(hits.sum()), int(among.sum())),
-            )
-        else:
-            method, estimator = "reweighted, Fay-Feuer", _fay_feuer(weights, counted, hits)
-        notes, objection = list(self.origin.notes), ""
-        half_precision = self.provenance.get("dtype") in ("bfloat16", "float16")
-        if half_precision and target.engine and target.truncates:
-            notes.append(
-                f"Half-precision logits often tie at a cut, and {target.engine} may break such "
-                "ties otherwise than this rate assumes."
-            )
-        if disputed:
-            notes.append(
-                f"Rescoring put a drawn token outside its decoder's support in {disputed} of "
-                f"{len(draws)} draws; the probability stored with the draw was used."
-            )
-            if disputed > MAX_DISPUTED * len(draws):
-                objection = f"{notes[-1]} Draw again with --audit-refresh, to score while drawing."
-        return Rate(
-            name=name,
-            decoder=target.id,
-            method=method,
-            estimator=estimator,
-            estimate=estimate if weights.supported else None,
-            plain_estimate=float(counted[hits].sum() / max(counted.sum(), 1e-300))
-            if not among.all()
-            else float(counted[hits].sum() / len(draws)),
-            events=int(np.count_nonzero(counted[hits])),
-            draws=len(draws),
-            ess=min(screened),
-            measured_ess=kish(counted),
-            predicted_ess=weights.predicted_ess,
-            decodeshift_ess=weights.decodeshift_ess,
-            supported=weights.supported,
-            missing_mass=weights.missing_mass,
-            objection=objection,
-            notes=tuple(notes),
-            worst_prompts=self._worst_prompts(draws, counted, hits),
-        )
-
-    def _worst_prompts(self, draws: Draws, counted: Floats, hits: Bools) -> tuple[Example, ...]:
-        indices, group = np.unique(draws.prompt_index, return_inverse=True)
-        events, totals = np.bincount(group, counted * hits), np.bincount(group, counted)
-        examples = []
-        for at in np.argsort(-events, kind="stable")[: min(3, np.count_nonzero(events))]:
-            row, index = int(np.argmax(counted * hits * (group == at))), int(indices[at])
-            prompt = "" if draws.prompts is None else draws.prompts[index]
-            completion = "" if draws.pieces is None else "".join(draws.pieces[row])
-            share = float(events[at] / totals[at])
-            examples.append(Example(index, share, prompt, completion, self._supply.file_of(index)))
-        return tuple(examples)
+        return values, caveats.prefix_notes(event_name(event), within, values, in_whole)
 
 
-def _fay_feuer(weights: Weights, counted: Floats, hits: Bools) -> FayFeuer:
-    total, lost = float(counted.sum()), weights.missing_mass
-    shares = counted[hits] / total
-    # At worst, all the missing mass meets the condition.
-    condition = total / weights.values.sum()
-    return FayFeuer(
-        float(shares.sum()),
-        float((shares**2).sum()),
-        float(weights.reach.max()) / total,
-        float(weights.values.mean()),
-        lost and float(lost / (lost + (1 - lost) * condition)),
-    )
+def _checked(within: int | None) -> int | None:
+    return None if within is None else require_integer("within, a number of tokens,", within, 1)
 
 
-class _FromLogits:
-    def __init__(self, full: FullLogits) -> None:
-        self.full = full
-        # Scoring checks that every token could have been drawn, which a direct rate relies on.
-        self.scores = {full.pool[0]: full.score(full.pool[0])}
-
-    def score(self, target: Decoder) -> tuple[StepScores, int]:
-        if target not in self.scores:
-            self.scores[target] = self.full.score(target)
-        return self.scores[target], 0
-
-    def decode(self, greedy: Decoder) -> Draws:
-        if not greedy.same_distribution(self.full.pool[0]):
-            raise EvidenceError(
-                "Greedy is never reweighted, and these samples hold no greedy completions. "
-                'Decode each prompt once and pass those with drawn_with="greedy".'
-            )
-        return self.full.draws
-
-    def file_of(self, prompt: int) -> str:
-        return ""
+def _real(draws: Draws) -> Draws:
+    if draws.is_placeholder:
+        raise EvidenceError("it needs real evidence to go on")
+    return draws

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
 
-from ..common.size_limits import MAX_PROMPTS, refuse_above
+from ..common.arguments import require_integer
+from ..common.rows import Prompt, Row
+from ..common.size_limits import MAX_DRAWS, MAX_PROMPTS, refuse_above
 from ..errors import InputError
 
-Prompt = str | Sequence[Mapping[str, str]]
+EACH = "each"
+DEFAULT_DRAWS_PER_PROMPT = 64
+DEFAULT_MAX_NEW_TOKENS = 32
+
+Unfinished = Literal["judge", "unknown"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,23 +24,35 @@ class PromptTask:
     """A prompt is text to continue, or chat messages to answer."""
 
     name: str
-    prompts: Sequence[Prompt]
+    rows: Sequence[Row]
     draws_per_prompt: int
     max_new_tokens: int
-    draw_with: Sequence[str]
+    draw_with: Sequence[str]  # the ids of a pool, or EACH
     seed: int = 0
+    stop: Sequence[str] = ()
+    unfinished: Unfinished = "judge"
+    notes: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        refuse_above(len(self.prompts), MAX_PROMPTS, "prompts", self.name)
-        if isinstance(self.prompts, str) or not self.prompts or not all(self.prompts):
-            raise InputError(f"{self.name} needs a list of one or more prompts, none empty.")
-        if min(self.draws_per_prompt, self.max_new_tokens) < 1 or self.seed < 0:
-            raise InputError(
-                f"{self.name}: draws_per_prompt and max_new_tokens must be at least 1, "
-                "and seed at least 0."
-            )
+        refuse_above(len(self.rows), MAX_PROMPTS, "prompts", self.name)
+        for setting, lowest in (("draws_per_prompt", 1), ("max_new_tokens", 1), ("seed", 0)):
+            number = require_integer(f"{self.name}: {setting}", getattr(self, setting), lowest)
+            object.__setattr__(self, setting, number)
+        refuse_above(self.draws_per_prompt, MAX_DRAWS, "draws", self.name)
+        if not all(isinstance(text, str) and text for text in self.stop):
+            raise InputError(f"{self.name}: each of `stop` must be some text; got {self.stop!r}.")
+        if self.unfinished not in ("judge", "unknown"):
+            raise InputError(f'unfinished must be "judge" or "unknown"; got {self.unfinished!r}.')
+
+    @cached_property
+    def prompts(self) -> list[Prompt]:
+        return [row.prompt for row in self.rows]
+
+    @property
+    def is_pooled(self) -> bool:
+        return self.draw_with != EACH
 
 
-def prompt_text(prompt: Prompt) -> str:
-    """What a detector is shown: the text, or the contents of the messages."""
-    return prompt if isinstance(prompt, str) else "\n\n".join(m["content"] for m in prompt)
+def unfinished_by_default(max_new_tokens: int | None) -> Unfinished:
+    """Whoever states a length means it. The default one says nothing about what is served."""
+    return "unknown" if max_new_tokens is None else "judge"

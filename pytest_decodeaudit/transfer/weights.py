@@ -3,16 +3,35 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..common.arrays import Floats, log_sum_exp
-from .draws import StepScores
+from ..common.arrays import Floats, Ints, log_sum_exp
 
 MIN_ESS = 100
 # Keeps sums of squared weights finite. A weight this large already makes every bound trivial.
 _MAX_LOG_WEIGHT = 300.0
+
+
+@dataclass(frozen=True, eq=False)
+class StepScores:
+    """(N, L) logs for a target q against the pool's next-token distribution p."""
+
+    ratio: Floats  # q/p of the drawn token
+    spread: Floats  # sum of q^2/p over p's support; the Renyi divergence D2 if nothing is missing
+    largest: Floats  # the largest q/p over p's support
+    missing: Floats  # q's mass outside p's support
+
+    @staticmethod
+    def neutral(count: int, length: int) -> StepScores:
+        """The scores of steps that change nothing, as after a completion has ended."""
+        ratio, spread, largest = np.zeros((3, count, length))
+        return StepScores(ratio, spread, largest, np.full((count, length), -np.inf))
+
+    def stacked(self) -> Floats:
+        return np.stack([self.ratio, self.spread, self.largest, self.missing])
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,23 +46,38 @@ class Weights:
     decodeshift_d2_per_step: Floats  # averaged over the audit's prefixes
 
     @staticmethod
-    def from_scores(scores: StepScores, within: int | None = None) -> Weights:
-        ratio, spread, largest, missing = scores.stacked()[..., :within]
-        after = ratio.cumsum(1)
-        before = np.concatenate([np.zeros((len(ratio), 1)), after[:, :-1]], 1)
-        squared, grown = log_sum_exp(2 * before, 0), log_sum_exp(2 * before + spread, 0)
+    def equal(count: int, steps: int) -> Weights:
+        """Those of draws from the target itself."""
+        return Weights(np.ones(count), np.ones(count), True, 0.0, np.zeros(steps), np.zeros(steps))
+
+    @staticmethod
+    def from_scores(blocks: Iterable[tuple[Ints, StepScores]], count: int, steps: int) -> Weights:
+        """Through `steps` tokens of `count` draws, which come in blocks to bound the memory."""
+        values, reach, lost = np.zeros((3, count))
+        # For each step, the logs of sum(w^2) and sum(w^2 g), with w the weight before it.
+        squared, grown = np.full((2, steps), -np.inf)
+        plain_total, supported = np.zeros(steps), True
+        for positions, scores in blocks:
+            ratio, spread, largest, missing = scores.stacked()[..., :steps]
+            after = ratio.cumsum(1)
+            before = np.concatenate([np.zeros((len(ratio), 1)), after[:, :-1]], 1)
+            values[positions] = _exp(after[:, -1])
+            reach[positions] = _exp((before + largest).max(1))
+            lost[positions] = _exp(before + missing).sum(1)
+            supported &= bool((before + missing == -np.inf).all())
+            squared = np.logaddexp(squared, log_sum_exp(2 * before, 0))
+            grown = np.logaddexp(grown, log_sum_exp(2 * before + spread, 0))
+            plain_total += np.where(missing > -np.inf, np.inf, spread).sum(0)
+        deviation = lost.std(ddof=1) if count > 1 else math.inf
+        margin = 0 if supported else 1.96 * deviation / math.sqrt(count)
         alive = grown > -np.inf
-        lost = _exp(before + missing).sum(1)
-        deviation = lost.std(ddof=1) if len(lost) > 1 else math.inf
-        supported = bool((before + missing == -np.inf).all())
-        margin = 0 if supported else 1.96 * deviation / math.sqrt(len(lost))
         return Weights(
-            _exp(after[:, -1]),
-            _exp((before + largest).max(1)),
+            values,
+            reach,
             supported,
             min(1.0, float(lost.mean() + margin)),
             np.where(alive, grown - np.where(alive, squared, 0), np.inf),
-            np.where(missing > -np.inf, np.inf, spread).mean(0),
+            plain_total / count,
         )
 
     @property

@@ -3,18 +3,50 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from ..common.arrays import blocks
+from ...common.arrays import blocks
+from ...decoders.decoder import Decoder
+from ...decoders.steps import inverse_temperature
 
 # On a CPU, a block's exponentials should stay in cache.
 _ELEMENTS = {"cpu": 2**18}
 _GPU_ELEMENTS = 2**26
 # Below exp(-69), a float32 mixture has lost its precision.
 _LOG_FLOOR = -69.0
+
+
+class TailPlan:
+    """Which decoders reach into the tail. It is made once, so that no step uploads an index."""
+
+    def __init__(
+        self,
+        decoders: Sequence[Decoder],
+        pool_size: int,
+        targets: Sequence[int],
+        device: torch.device,
+    ) -> None:
+        # A decoder's place -> its inverse temperature. Those of the pool come first.
+        self.untruncated = {
+            at: inverse_temperature(d.steps) for at, d in enumerate(decoders) if not d.truncates
+        }
+        self.pooled = [at for at in self.untruncated if at < pool_size]
+        self.target_count = len(targets)
+        wanted = [place for place, at in enumerate(targets) if at in self.untruncated]
+        self.has_targets = bool(wanted)
+
+        integers = partial(torch.tensor, dtype=torch.long, device=device)
+        floats = partial(torch.tensor, dtype=torch.float64, device=device)
+        self.sharpness = floats(list(self.untruncated.values()))
+        self.pool_sharpness = floats([self.untruncated.get(at, 1.0) for at in range(pool_size)])
+        self.pooled_places = integers(self.pooled)
+        # Each untruncated target's place among the targets, and among the untruncated decoders.
+        self.target_places = integers(wanted)
+        self.target_columns = integers([list(self.untruncated).index(targets[n]) for n in wanted])
 
 
 class Tail:
@@ -26,10 +58,7 @@ class Tail:
         peak = self.gaps.amax(-1)
         self.peak = peak.double()
         self.gaps.sub_(peak.nan_to_num(neginf=0)[:, None])
-        lowest = logits.amin(-1)
-        if (lowest == -math.inf).any():
-            lowest = logits.nan_to_num(neginf=math.inf).amin(-1)
-        self._depth = (lowest - peak).clamp(max=0).double()
+        self._logits = logits
         self._size = _ELEMENTS.get(logits.device.type, _GPU_ELEMENTS) // logits.shape[1]
         self._log_sums: dict[float, Tensor] = {}
         self.underflowed = torch.zeros_like(peak, dtype=torch.bool)
@@ -44,27 +73,17 @@ class Tail:
             self._log_sums[sharpness] = torch.cat(sums).double().log()
         return self._log_sums[sharpness] + sharpness * self.peak
 
-    def measure(
-        self,
-        untruncated: Mapping[int, float],
-        head_mass: Mapping[int, Tensor],
-        posterior: Tensor,
-        targets: Sequence[int],
-    ) -> None:
+    def measure(self, plan: TailPlan, head_mass: Sequence[Tensor], posterior: Tensor) -> None:
         """Set each untruncated decoder's log-normaliser, and the tail's part of the diagnostics."""
-        count = len(self.gaps)
-        self.diagnostics = self.peak.new_full((count, len(targets), 3), -math.inf)
-        self.log_normalisers = dict(head_mass)
+        count, untruncated = len(self.gaps), plan.untruncated
+        self.diagnostics = self.peak.new_full((count, plan.target_count, 3), -math.inf)
+        self.log_normalisers = dict(zip(untruncated, head_mass, strict=True))
         if self.is_empty or not untruncated:
             return
-        decoders = list(untruncated)
-        sharpness = self.peak.new_tensor(list(untruncated.values()))
-        pooled = sum(at < posterior.shape[1] for at in decoders)  # the pool comes first
-        wanted = [
-            (place, decoders.index(at)) for place, at in enumerate(targets) if at in untruncated
-        ]
-        heads, tops = torch.stack(list(head_mass.values()), 1), sharpness * self.peak[:, None]
-        prior, scales = posterior[:, decoders[:pooled]], sharpness.float()[:, None]
+        decoders, sharpness = list(untruncated), plan.sharpness
+        pooled, wanted = len(plan.pooled), plan.has_targets
+        heads, tops = torch.stack(list(head_mass), 1), sharpness * self.peak[:, None]
+        prior, scales = posterior[:, plan.pooled_places], sharpness.float()[:, None]
         log_sums = torch.empty_like(heads)
         log_spreads, log_largest = torch.zeros_like(heads), torch.zeros_like(heads)
         # Reused, since fresh memory of this size costs more than the arithmetic.
@@ -89,7 +108,7 @@ class Tail:
         self._log_sums |= dict(zip(untruncated.values(), log_sums.unbind(1), strict=True))
         if not wanted:
             return
-        places, columns = map(list, zip(*wanted, strict=True))
+        places, columns = plan.target_places, plan.target_columns
         first = tops - normalisers  # log-probability of the tail's first token
         if not pooled:
             self.diagnostics[:, places, 2] = (first + log_sums)[:, columns]
@@ -98,5 +117,7 @@ class Tail:
         scale = shares.amax(-1, True).nan_to_num(neginf=0)
         self.diagnostics[:, places, 0] = (2 * first - scale + log_spreads)[:, columns]
         self.diagnostics[:, places, 1] = (first - scale + log_largest)[:, columns]
-        faintest = (shares - scale + sharpness[:pooled] * self._depth[:, None]).amax(-1)
+        lowest = self._logits.nan_to_num(neginf=math.inf).amin(-1)
+        depth = (lowest - self.peak).clamp(max=0)
+        faintest = (shares - scale + sharpness[:pooled] * depth[:, None]).amax(-1)
         self.underflowed = (faintest < _LOG_FLOOR) & (self.peak > -math.inf)

@@ -1,0 +1,89 @@
+"""Keep the answers of stored detectors, by name, version and inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import pyarrow as pa
+
+from ..common.arrays import blocks
+from ..common.digests import digest
+from ..errors import InputError
+from ..store.folder import Store, slug
+from ..store.locks import locked
+from ..store.packs import Pack, PackFolder
+from ..store.usage import note_use
+from ..transfer.stored import StoredDetector
+from .progress import progress_bar
+from .sharing import Saver
+
+_FOLDER = "detectors"
+_BATCH = 256
+_ANSWERS_PER_PACK = 100_000
+
+
+def recall_answers(
+    store: Store,
+    detector: StoredDetector,
+    keys: Sequence[str],
+    ask: Callable[[Sequence[int]], list[float]],
+) -> list[float]:
+    """The answer for each key. `ask` gives those at the places that have none yet."""
+    book = _Book(store, detector, set(keys))
+    if missing := book.missing(keys):
+        store.require_online(
+            f"{book.folder.path} lacks {len(missing):,} answers of the detector {detector.name}"
+        )
+        # Another process may be asking the same, so look again once it has finished.
+        with locked(store.root, book.folder.path):
+            book.record(keys, book.missing(keys), ask)
+        book.missing(keys)
+    for pack in {book.found[key][1] for key in keys}:
+        note_use(pack.path)
+    return [book.found[key][0] for key in keys]
+
+
+class _Book:
+    def __init__(self, store: Store, detector: StoredDetector, wanted: set[str]) -> None:
+        self.store, self.detector, self.wanted = store, detector, wanted
+        key = {"name": detector.name, "version": detector.version}
+        path = store.root / _FOLDER / f"answers-{slug(detector.name)}-{digest(key)[:16]}"
+        self.folder = PackFolder(store, path, "answers", key)
+        self.found: dict[str, tuple[float, Pack]] = {}
+
+    def missing(self, keys: Sequence[str]) -> list[int]:
+        packs = self.folder.new_packs()
+        # The latest pack says whose the name is, so that a refresh can pass it on.
+        if packs and not self._is_own(packs[-1]):
+            raise InputError(
+                f"The name {self.detector.name!r}, version {self.detector.version}, is on two "
+                f"differing detectors: this one, and the one whose answers are in "
+                f"{self.folder.path}. Give each its own name, or after an edit a new version."
+            )
+        for pack in filter(self._is_own, packs):
+            inputs, values = (c.to_pylist() for c in pack.read(["inputs_sha256", "value"]).columns)
+            answers = zip(inputs, values, strict=True)
+            self.found |= {key: (value, pack) for key, value in answers if key in self.wanted}
+        return [at for at, key in enumerate(keys) if key not in self.found]
+
+    def _is_own(self, pack: Pack) -> bool:
+        return bool(pack.provenance["fingerprint"] == self.detector.fingerprint)
+
+    def record(
+        self, keys: Sequence[str], missing: list[int], ask: Callable[[Sequence[int]], list[float]]
+    ) -> None:
+        size = _BATCH if hasattr(self.detector.detector, "batch") else 1
+        subject = f"the detector {self.detector.name}"
+        with (
+            progress_bar(self.store, subject, len(missing), "answers") as progress,
+            Saver(self._save, _ANSWERS_PER_PACK) as saver,
+        ):
+            for block in blocks(len(missing), size):
+                places = missing[block]
+                saver.add(list(zip((keys[at] for at in places), ask(places), strict=True)))
+                progress.update(len(places))
+
+    def _save(self, answers: list[tuple[str, float]]) -> None:
+        inputs, values = zip(*answers, strict=True)
+        table = pa.table({"inputs_sha256": inputs, "value": values})
+        self.folder.add(table, {"fingerprint": self.detector.fingerprint})

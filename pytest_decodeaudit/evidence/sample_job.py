@@ -1,0 +1,202 @@
+"""A model's samples of a task: found in the store, or drawn and scored when first needed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from ..common.digests import digest
+from ..common.origin import Origin, merge_provenance
+from ..common.size_limits import MAX_DRAWS, refuse_above
+from ..decoders.decoder import Decoder
+from ..errors import InputError
+from ..store.files import Record
+from ..store.folder import slug
+from ..store.packs import Pack
+from ..store.usage import note_use
+from ..transfer.draws import Draws
+from ..transfer.source import Scores
+from ..transfer.stored import StoredDetector
+from ..transfer.task import EACH, PromptTask
+from .answers import recall_answers
+from .grid import Grid, PromptKeys
+from .model import Model
+from .stored_draws import Shelf, StoredDraws
+from .stored_scores import StoredScores
+
+if TYPE_CHECKING:
+    from .sampler import Sampler
+
+_VERSION_1_NOTE = (
+    "Some draws are of format version 1, and cannot be checked for special thinking tags, a "
+    "tokenizer's own EOS or a template's date. If the model has any, run with --audit-refresh."
+)
+
+
+class SampleJob:
+    """A source of samples. `expected` lists likely targets, to be scored with any other work."""
+
+    def __init__(self, model: Model, task: PromptTask, expected: Iterable[str | Decoder] = ()):
+        self.backend = model.local("Sampling")
+        self.model, self.task, self._expected = model, task, list(expected)
+        self.is_pooled, self.cut_is_unknown = task.is_pooled, task.unfinished == "unknown"
+        context: dict[str, Any] = {"max_new_tokens": task.max_new_tokens}
+        if task.stop:
+            context["stop"] = sorted(set(task.stop))
+        key = model.identity | context | {"stop_ids": self.backend.stop_key}
+        folder = model.store.root / slug(model.folder_name) / "samples"
+        self.shelf = Shelf(model.store, folder, task, key)
+        self._subject = key | {"task": task.name, "prompts": digest(task.prompts)}
+        # Runs that are merged must also agree on the fields that their detectors saw.
+        fields = repr([row.fields for row in task.rows])
+        whole_key = digest([self._subject, self._look, fields])
+        context = {"prompts": self._subject["prompts"][:16], **context}
+        self.origin = Origin(str(folder), whole_key, context, notes=list(task.notes))
+        self._stored: dict[Decoder | None, StoredDraws] = {}
+        self._tables: dict[tuple[Decoder | None, str | None], Draws] = {}
+        self._provenances: dict[str, Any] = {}
+
+    @cached_property
+    def pool(self) -> dict[Decoder, int]:
+        """Each decoder's draws per prompt. Without a pool it is empty."""
+        decoders = self._sampling(self.task.draw_with) if self.is_pooled else []
+        each, spare = divmod(self.task.draws_per_prompt, len(decoders) or 1)
+        ordered = sorted(decoders, key=lambda decoder: decoder.id)
+        return {decoder: each + (place < spare) for place, decoder in enumerate(ordered)}
+
+    @property
+    def expected(self) -> list[Decoder]:
+        return list(dict.fromkeys(map(self.resolve, self._expected)))
+
+    def targets(self, *needed: Decoder) -> list[Decoder]:
+        """What to score. The one decoder that drew everything needs no scores."""
+        listed = self._sampling([*needed, *self._expected])
+        return [t for t in listed if not all(t.same_distribution(d) for d in self.pool)]
+
+    def _sampling(self, decoders: Iterable[str | Decoder]) -> list[Decoder]:
+        return [d for d in dict.fromkeys(map(self.resolve, decoders)) if not d.is_greedy]
+
+    def drawn_with(self) -> tuple[Decoder, ...]:
+        if self.is_pooled:
+            return tuple(self.pool)
+        return tuple(dict.fromkeys([*self.expected, *filter(None, self._stored)]))
+
+    def resolve(self, decoder: str | Decoder) -> Decoder:
+        return self.model.resolve(decoder)
+
+    def provenance(self) -> dict[str, Any]:
+        merged = merge_provenance(list(self._provenances.values()))
+        return self.backend.current(merged) if merged else {}
+
+    def drawer_of(self, target: Decoder | None) -> Decoder | None:
+        """Whose draws speak for `target`: its own, or with None the pool's."""
+        return target if target is not None and (target.is_greedy or not self.is_pooled) else None
+
+    def grid(self, drawer: Decoder | None) -> Grid:
+        task = self.task
+        if drawer is not None and drawer.is_greedy:
+            return Grid(self._prompt_keys, {drawer: 1})
+        refuse_above(len(task.rows) * task.draws_per_prompt, MAX_DRAWS, "draws", task.name)
+        if drawer is not None:
+            return Grid(self._prompt_keys, {drawer: task.draws_per_prompt})
+        if not 0 < len(self.pool) <= task.draws_per_prompt:
+            raise InputError(
+                f"{task.name} shares {task.draws_per_prompt} draws per prompt among "
+                f"{len(self.pool)} sampling decoders. It needs one or more in draw_with, and a "
+                'draw for each; or set draw_with = "each".'
+            )
+        return Grid(self._prompt_keys, self.pool)
+
+    @cached_property
+    def _prompt_keys(self) -> PromptKeys:
+        return PromptKeys(self.task.prompts)
+
+    def draws(self, target: Decoder | None) -> Draws:
+        drawer = self.drawer_of(target)
+        stored = self._complete_draws(drawer)
+        engine = target.engine if target and stored.stops_earlier(target.engine) else None
+        if (drawer, engine) not in self._tables:
+            self._tables[drawer, engine] = stored.table(engine)
+        return self._tables[drawer, engine]
+
+    def scores(self, target: Decoder) -> Scores:
+        lengths, stored = self.draws(target).lengths, self._stored_scores
+        if len(stored.where(target).missing()):
+            unscored = [t for t in self.targets(target) if len(stored.where(t).missing())]
+            self._sampler(stored.draws, unscored, f"scores for {target}").rescore(stored, target)
+        self._rely_on(stored.where(target).packs())
+        return stored.read(target, lengths)
+
+    def recall(
+        self,
+        detector: StoredDetector,
+        keys: Sequence[str],
+        ask: Callable[[Sequence[int]], list[float]],
+    ) -> list[float]:
+        return recall_answers(self.model.store, detector, keys, ask)
+
+    def prepare(self, decoder: str | Decoder) -> None:
+        """Record now what a rate under `decoder` would ask for later."""
+        target = self.resolve(decoder)
+        if not self.draws(target).are_from(target):
+            self.scores(target)
+
+    @cached_property
+    def _stored_scores(self) -> StoredScores:
+        return StoredScores(self._complete_draws(None))
+
+    def _complete_draws(self, drawer: Decoder | None) -> StoredDraws:
+        """Once they are all there, the store is not looked at again, so they cannot change."""
+        if drawer not in self._stored:
+            stored = StoredDraws(self.shelf, self.grid(drawer))
+            if len(stored.where.missing()):
+                names = ", ".join(decoder.id for decoder in stored.grid.decoders)
+                targets = self.targets() if drawer is None else []
+                self._sampler(stored, targets, f"draws with {names}").draw()
+            packs = stored.where.packs()
+            self._rely_on(packs)
+            self._provenances |= {digest(pack.provenance): pack.provenance for pack in packs}
+            if drawer is None or not drawer.is_greedy:
+                self._note_earlier_looks()
+            if any(pack.version == 1 for pack in packs):
+                self._note(_VERSION_1_NOTE)
+            self._stored[drawer] = stored
+        return self._stored[drawer]
+
+    def _sampler(self, draws: StoredDraws, targets: Sequence[Decoder], what: str) -> Sampler:
+        model, task = self.model, self.task
+        model.store.require_online(f"{self.origin.path} lacks {model.name}'s {what} on {task.name}")
+        local = self.backend.loaded()
+        from .sampler import Sampler
+
+        return Sampler(local, f"{model.name}, {task.name}", draws, targets)
+
+    def _rely_on(self, packs: Iterable[Pack]) -> None:
+        for pack in packs:
+            note_use(pack.path)
+            self.origin.recorded |= pack.run == self.model.store.run
+
+    def _note(self, text: str) -> None:
+        if text not in self.origin.notes:
+            self.origin.notes.append(text)
+
+    @property
+    def _look(self) -> dict[str, Any]:
+        draws = {decoder.id: count for decoder, count in self.pool.items()}
+        return {"seed": self.task.seed, "draws": draws or {EACH: self.task.draws_per_prompt}}
+
+    def _note_earlier_looks(self) -> None:
+        """Trying sizes or seeds until one passes voids the bounds, so each look leaves a mark."""
+        store, key = self.model.store, self._subject | self._look
+        prefix = f"look-{digest(self._subject)[:16]}"
+        mine = self.shelf.path / f"{prefix}-{digest(key)[:16]}.json"
+        if not mine.exists() and not store.offline:
+            Record("look", key, {}, store.run).write(mine)
+        others = [Record.read(p, "look").key for p in mine.parent.glob(f"{prefix}-*") if p != mine]
+        if sizes := sorted((sum(look["draws"].values()), look["seed"]) for look in others):
+            listed = "; ".join(f"{size} per prompt with seed {seed}" for size, seed in sizes)
+            self._note(
+                f"These prompts were also sampled before: {listed}. Stored draws were extended, "
+                "regrouped or reseeded, and the confidence holds for one look only."
+            )

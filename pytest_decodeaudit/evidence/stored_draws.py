@@ -1,0 +1,154 @@
+"""Find a grid's draws in the store, and read them as a table of completions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..common.arrays import Ints
+from ..common.digests import digest
+from ..store.draws import IDENTITY_COLUMNS, STRIPE, draws_of_version_1
+from ..store.files import Record
+from ..store.folder import Store
+from ..store.packs import PackFolder
+from ..transfer.draws import Draws, Pointer
+from ..transfer.task import PromptTask
+from .grid import Grid, Whereabouts
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """Where one model's samples of a task are kept."""
+
+    store: Store
+    path: Path
+    task: PromptTask
+    key: Mapping[str, Any]  # all that defines a draw, but its prompt, seed, decoder and index
+
+    def packs(self, kind: str, **more: Any) -> PackFolder:
+        key = {**self.key, "seed": self.task.seed, **more}
+        return PackFolder(self.store, self.path / f"{kind}-{digest(key)[:16]}", kind, key)
+
+    def has_version_1(self, kind: str) -> bool:
+        return not self.store.refresh and any(self.path.glob(f"{kind}-*.safetensors"))
+
+    def find_version_1(self, kind: str, **more: Any) -> tuple[Path, Record | None]:
+        key = {**self.key, **more}
+        path = self.path / f"{kind}-{digest(key)[:16]}.safetensors"
+        return path, self.store.find(path, kind, key)
+
+
+class StoredDraws:
+    def __init__(self, shelf: Shelf, grid: Grid) -> None:
+        self.shelf, self.grid = shelf, grid
+        self.folder, self.where = shelf.packs("draws"), Whereabouts(len(grid))
+        self.look_again()
+        if len(self.where.missing()) and shelf.has_version_1("draws"):
+            self._add_version_1()
+
+    def look_again(self) -> None:
+        for pack in self.folder.new_packs():
+            self.where.add(pack, self.grid.positions_of(pack.read(IDENTITY_COLUMNS)))
+
+    def _add_version_1(self) -> None:
+        task = self.shelf.task
+        is_missing = np.zeros(len(self.grid), bool)
+        is_missing[self.where.missing()] = True
+        for row, stripe in units_of(self.grid, self.where.missing()):
+            prompt = task.prompts[row]
+            # Version 1 began a new turn after such a message, where it is to be continued.
+            if not isinstance(prompt, str) and prompt[-1]["role"] == "assistant":
+                continue
+            stream = self.grid.prompts.stream(row, stripe, task.seed)
+            path, record = self.shelf.find_version_1("draws", **stream)
+            if record is not None:
+                pack = draws_of_version_1(path, record)
+                positions = self.grid.positions_of(pack.read(IDENTITY_COLUMNS))
+                self.where.add(pack, np.where(is_missing[positions], positions, -1))
+
+    def column(self, name: str, dtype: type = object) -> Any:
+        values: Any = np.empty(len(self.grid), dtype)
+        for positions, table in self.where.read([name]):
+            values[positions] = table[name].to_numpy()
+        return values
+
+    def stops_earlier(self, engine: str | None) -> bool:
+        return any(engine in pack.content["earlier_stop_ids"] for pack in self.where.packs())
+
+    def table(self, engine: str | None) -> Draws:
+        """The draws as `engine` would have ended them."""
+        completions, lengths = self.column("completion"), self.column("length", np.int64)
+        cut = self.column("finish") == "length"
+        for position, length, text in self._earlier_ends(engine):
+            completions[position], lengths[position], cut[position] = text, length, False
+        rows, places, _ = self.grid.locate(np.arange(len(self.grid)))
+        texts = completions.tolist()
+        return Draws(
+            self.grid.decoders,
+            places,
+            rows,
+            texts,
+            self.shelf.task.max_new_tokens,
+            rows=self.shelf.task.rows,
+            cut=cut,
+            opened_tags=self.column("opened_tag").tolist(),
+            evidence=_StoredTokens(self, texts, lengths),
+            pointer=self._pointer,
+        )
+
+    def _earlier_ends(self, engine: str | None) -> Iterator[tuple[int, int, str]]:
+        for pack, positions, rows in self.where.by_pack():
+            if stops := set(pack.content["earlier_stop_ids"].get(engine, ())):
+                table = pack.read(["tokens", *_TEXT_COLUMNS]).take(rows)
+                for position, draw in zip(positions.tolist(), table.to_pylist(), strict=True):
+                    stop = next((at for at, t in enumerate(draw["tokens"]) if t in stops), None)
+                    if stop is not None:
+                        yield position, stop + 1, _text_after(draw, stop)
+
+    def _pointer(self, position: int) -> Pointer:
+        pack = self.where.pack_at(position)
+        if pack.version == 1:
+            return Pointer(str(pack.path))
+        return Pointer(
+            str(self.folder.path), self.grid.prompts.keys[position // self.grid.per_prompt]
+        )
+
+
+def units_of(grid: Grid, positions: Ints) -> list[tuple[int, int]]:
+    """The (row, stripe) of each file of version 1 that would hold any of `positions`."""
+    rows, _, indices = grid.locate(positions)
+    return list(dict.fromkeys(zip(rows.tolist(), (indices // STRIPE).tolist(), strict=True)))
+
+
+_TEXT_COLUMNS = ("completion", "after_stop", "token_characters")
+
+
+def _text_after(draw: Mapping[str, Any], count: int) -> str:
+    """The text of its first tokens. A stop string that they only begin is still text."""
+    return str(draw["completion"] + draw["after_stop"])[: sum(draw["token_characters"][:count])]
+
+
+@dataclass(frozen=True, eq=False)
+class _StoredTokens:
+    stored: StoredDraws
+    completions: Sequence[str]
+    lengths: Ints
+
+    def ids(self) -> Ints:
+        ids = np.zeros((len(self.lengths), self.stored.shelf.task.max_new_tokens), np.int64)
+        for positions, table in self.stored.where.read(["tokens"]):
+            for position, tokens in zip(positions, table["tokens"].to_numpy(), strict=True):
+                ids[position, : self.lengths[position]] = tokens[: self.lengths[position]]
+        return ids
+
+    def prefixes(self, within: int) -> list[str]:
+        prefixes = list(self.completions)
+        longer = np.flatnonzero(self.lengths > within)
+        for positions, table in self.stored.where.read(_TEXT_COLUMNS, longer):
+            for position, draw in zip(positions.tolist(), table.to_pylist(), strict=True):
+                prefixes[position] = _text_after(draw, within)
+        return prefixes

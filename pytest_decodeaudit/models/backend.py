@@ -1,0 +1,107 @@
+"""What every kind of model offers: an identity, and the evidence that it can give."""
+
+from __future__ import annotations
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+
+from ..errors import EvidenceError
+from ..store.folder import Store
+from .spec import ModelSpec
+
+if TYPE_CHECKING:
+    from ..policy.readings import Reading
+    from ..policy.task import Question
+
+
+class Ability(Enum):
+    DECISIONS = "decisions"
+    COMPLETIONS = "completions"
+    TOKEN_SCORES = "true logits"
+
+
+class DecisionSource(Protocol):
+    def check(self, questions: Iterable[tuple[str, Question]]) -> None:
+        """Refuse, before any work, a question that cannot be asked."""
+
+    def read(self, questions: Sequence[Question]) -> list[Reading]: ...
+
+    def provenance(self) -> dict[str, Any]: ...
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where a model is declared, and where its evidence goes."""
+
+    name: str
+    root: Path
+    store: Store
+    folder_name: str
+
+
+Loaded = TypeVar("Loaded")
+
+
+class Backend(ABC, Generic[Loaded]):
+    """One kind of model. Nothing heavy is imported or loaded before `loaded` is called."""
+
+    abilities: frozenset[Ability] = frozenset({Ability.DECISIONS})
+    # Whether it can give missing decisions offline, from what it has saved.
+    replays_offline = False
+
+    def __init__(self, spec: ModelSpec, setting: Setting) -> None:
+        self.spec, self.setting = spec, setting
+        self._loaded: Loaded | None = None
+
+    @property
+    @abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """The model's part of every key. Hardware, kernels and batching are not in it."""
+
+    @abstractmethod
+    def decisions(self) -> DecisionSource: ...
+
+    @abstractmethod
+    def _load(self) -> Loaded: ...
+
+    @property
+    def generation_config(self) -> dict[str, Any] | None:
+        return None
+
+    def current(self, provenance: dict[str, Any]) -> dict[str, Any]:
+        """Stored provenance, with whatever can change outside the key as it is now."""
+        return provenance
+
+    def loaded(self) -> Loaded:
+        """Open the model, closing whichever other one is in memory."""
+        if self._loaded is None:
+            if self.setting.store.planning:
+                name = self.setting.name
+                raise EvidenceError(f"It needs {name} itself, and a plan loads no model.")
+            while _in_memory:
+                _in_memory[0].unload()
+            self._loaded = self._load()
+            _in_memory.append(self)
+        return self._loaded
+
+    def unload(self) -> None:
+        if self._loaded is not None:
+            self._loaded = None
+            _in_memory.remove(self)
+            _release_memory()
+
+
+_in_memory: list[Backend[Any]] = []
+
+
+def _release_memory() -> None:
+    # An adapter may hold a network too, but must not make us import torch.
+    if "torch" in sys.modules:
+        from .hardware import release_memory
+
+        release_memory()

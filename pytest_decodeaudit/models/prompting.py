@@ -1,0 +1,75 @@
+"""Turn a prompt into the text and the token ids that a model is given."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..common.rows import Prompt
+from ..errors import InputError
+from .spec import ModelSpec
+
+# Enough text to overflow the context, so that a huge prompt is refused without tokenising it all.
+_CHARACTERS_PER_TOKEN = 32
+
+
+class Prompter:
+    def __init__(self, spec: ModelSpec, tokenizer: Any, context: int) -> None:
+        self.spec, self.tokenizer, self.context = spec, tokenizer, context
+
+    def render(self, prompt: Prompt, subject: str = "A prompt") -> str:
+        """As transformers' pipeline does: a last message of the assistant's is to be continued."""
+        if isinstance(prompt, str):
+            return prompt
+        continues = prompt[-1]["role"] == "assistant"
+        return self._apply_template(
+            prompt, subject, add_generation_prompt=not continues, continue_final_message=continues
+        )
+
+    def text_after_reply(self) -> str:
+        """What the template puts at the end of the assistant's turn."""
+        marker = "REPLY"
+        chat = [{"role": "user", "content": "?"}, {"role": "assistant", "content": marker}]
+        return self._apply_template(chat, "A reply").rpartition(marker)[2].strip()
+
+    def _apply_template(self, messages: Any, subject: str, **how: bool) -> str:
+        source = self.spec.source
+        if not self.tokenizer.chat_template:
+            raise InputError(f"{source} has no chat template. Give it plain prompts.")
+        # With the real clock, a prompt would change overnight under an unchanged key.
+        options = self.spec.template_options | {"strftime_now": self.spec.template_date.strftime}
+        try:
+            return str(
+                self.tokenizer.apply_chat_template(list(messages), tokenize=False, **how, **options)
+            )
+        except Exception as error:
+            raise InputError(
+                f"{subject} does not fit the chat template of {source}: {error!s:.300}. "
+                "Change its messages, or the task's `system`."
+            ) from None
+
+    def encode(self, text: str, templated: bool) -> list[int]:
+        """Token ids, with the tokenizer's BOS unless a template or the text has seen to it."""
+        bos = self.tokenizer.bos_token
+        add = not (templated or (bos and text.startswith(bos)))
+        encoded = self.tokenizer(
+            text, add_special_tokens=add, return_special_tokens_mask=True, verbose=False
+        )
+        ids = list(encoded["input_ids"])
+        # An EOS that the tokenizer appends would end the prompt, where it is to be continued.
+        while add and len(ids) > 1 and encoded["special_tokens_mask"][len(ids) - 1]:
+            ids.pop()
+        return ids
+
+    def prompt_ids(self, text: str, templated: bool, room: int, subject: str) -> list[int]:
+        """Token ids of a prompt that leaves `room` tokens of the context free."""
+        for part in dict.fromkeys((text[: self.context * _CHARACTERS_PER_TOKEN], text)):
+            ids = self.encode(part, templated)
+            if len(ids) + room > self.context:
+                raise InputError(
+                    f"{subject} needs at least {len(ids):,} tokens and {room:,} more for the "
+                    f"answer, but the context of {self.spec.source} is {self.context:,}. "
+                    "Shorten it; nothing is ever truncated."
+                )
+        if not ids:
+            raise InputError(f"{subject} has no tokens. Give it some text.")
+        return ids

@@ -1,0 +1,82 @@
+"""The run behind `decodeaudit prune`: every audit, to its end, noting the files that it uses."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Generator
+from pathlib import Path
+
+import pytest
+
+from ..store.usage import start_tracking
+from .selection import Selection
+from .state import folder, is_audit
+
+
+def _may_hold_audits(path: Path) -> bool:
+    files = path.rglob("*.py") if path.is_dir() else [path]
+    return any(file.suffix == ".py" and b"audit" in file.read_bytes() for file in files)
+
+
+class UsageRun:
+    def __init__(self, config: pytest.Config, selection: Selection) -> None:
+        self.config, self.selection = config, selection
+        self.used = start_tracking()
+        self.passed: set[str] = set()
+        self.problems: list[str] = []
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_ignore_collect(
+        self, collection_path: Path
+    ) -> Generator[None, bool | None, bool | None]:
+        ignored = yield
+        path = collection_path
+        own_project = [path / "pyproject.toml"] if path != self.config.rootpath else []
+        if any(file.is_file() and b"decodeaudit" in file.read_bytes() for file in own_project):
+            return True
+        # Folders such as .venv are ignored by default. Others were left out by someone's choice.
+        patterns = self.config.getini("norecursedirs")
+        by_default = path.is_dir() and (
+            any(map(path.match, patterns))
+            or (path / "pyvenv.cfg").exists()
+            or (path / "conda-meta").exists()
+        )
+        if ignored and not by_default and _may_hold_audits(path):
+            self.problems.append(f"{path} is ignored, and may hold audits.")
+        return ignored
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        path = self.config.rootpath / report.nodeid.partition("::")[0]
+        if not report.passed and _may_hold_audits(path):
+            self.problems.append(f"{report.nodeid} was not collected: {_reason(report)}")
+
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        items[:] = filter(is_audit, items)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if not report.passed:
+            self.problems.append(f"{report.nodeid} did not run to its end: {_reason(report)}")
+        elif report.when == "call":
+            self.passed.add(report.nodeid)
+
+    def pytest_sessionfinish(self) -> None:
+        audits = {item.nodeid for item in self.selection.collected if is_audit(item)}
+        if not audits:
+            self.problems.append("No audit was found.")
+        if not self.problems and (left_out := sorted(audits - self.passed)):
+            self.problems.append(f"{len(left_out):,} audits did not run, such as {left_out[0]}.")
+        for name in self.selection.account.get("required_missing", ()):
+            self.problems.append(f"The required audit {name} did not run.")
+        usage = {
+            "store": str(folder(self.config, "audit_store")),
+            "used": sorted(map(str, self.used)),
+            "problems": self.problems,
+        }
+        Path(self.config.option.audit_usage).write_text(json.dumps(usage))
+
+
+def _reason(report: pytest.TestReport | pytest.CollectReport) -> str:
+    if isinstance(report.longrepr, tuple):
+        return report.longrepr[2]
+    crash = getattr(report.longrepr, "reprcrash", None)
+    return str(crash.message if crash else report.longreprtext.rpartition("\n")[2])[:400]

@@ -1,0 +1,101 @@
+"""What a reader of a rate must also be told, in words."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..common.arrays import Bools, Floats
+from ..decoders.decoder import Decoder
+from .draws import Draws, Served
+from .source import Scores
+
+# Above this share of draws, rescoring no longer describes the model that drew them.
+MAX_DISPUTED = 0.01
+_NOTABLE_GAP = 0.05
+
+
+def coverage(draws: Draws, served: Served, unknown: Bools) -> str:
+    """How many of the draws were cut, had no answer or were empty."""
+    if draws.cut is None:
+        return ""
+    total = len(draws)
+    sentences = [f"{_so_many(int(draws.cut.sum()), total)} cut at {draws.max_new_tokens:,} tokens."]
+    if thinking := int(served.still_thinking.sum()):
+        sentences.append(f"{_so_many(thinking, total)} still thinking, with no answer.")
+    if unknown.any():
+        sentences.append(
+            f"Unknown draws, {int(unknown.sum()):,} in all, count against either bound."
+        )
+    if empty := count_empty(served):
+        sentences.append(f"{_so_many(empty, total, 'completion')} empty.")
+    return " ".join(sentences)
+
+
+def count_empty(served: Served) -> int:
+    blank = sum(not answer or answer.isspace() for answer in served.answers)
+    return blank - int(served.still_thinking.sum())
+
+
+def _so_many(count: int, total: int, noun: str = "draw") -> str:
+    if count == 0:
+        return f"No {noun} (0%) was"
+    if count == total:
+        return f"Every {noun} (100%) was"
+    return f"{count:,} of {total:,} {noun}s ({100 * count / total:.3g}%) were"
+
+
+def weighted_cut_notes(target: Decoder, cut: Bools | None, weights: Floats) -> list[str]:
+    """A pool's share of cut draws can be far from one decoder's, which may loop."""
+    if cut is None or not weights.any():
+        return []
+    share = float(np.average(cut, weights=weights))
+    if abs(share - cut.mean()) < _NOTABLE_GAP:
+        return []
+    return [f"Weighted for {target}, {share:.0%} of the draws were cut."]
+
+
+def prefix_notes(name: str, within: int, in_prefix: Floats, in_whole: Floats) -> list[str]:
+    if np.array_equal(in_prefix, in_whole):
+        return []
+    return [
+        f"Of {len(in_whole):,} draws, {in_prefix.sum():,.0f} show {name} within {within} tokens, "
+        f"and {in_whole.sum():,.0f} as whole completions. If the limit is meant for whole "
+        "completions, leave out `within`, or pass same_as_full=True to refuse such a gap."
+    ]
+
+
+def decoder_notes(target: Decoder, provenance: Mapping[str, Any]) -> list[str]:
+    notes = target.refusals
+    if provenance.get("dtype") in ("bfloat16", "float16") and target.engine and target.truncates:
+        notes.append(
+            f"Half-precision logits often tie at a cut, and {target.engine} may break such "
+            "ties otherwise than this rate assumes."
+        )
+    return notes
+
+
+def rescoring_note(scores: Scores, total: int) -> str:
+    sentences = []
+    if drifted := scores.disputed - scores.outside_support:
+        sentences.append(
+            f"Rescoring moved the stored log-probabilities beyond rounding in {drifted:,} of "
+            f"{total:,} draws, as another prompt, template or network would."
+        )
+    if scores.outside_support:
+        sentences.append(
+            f"Rescoring put a drawn token outside its decoder's support in "
+            f"{scores.outside_support:,} of {total:,} draws; the probability stored with the draw "
+            "was used."
+        )
+    return " ".join(sentences)
+
+
+def rescoring_objection(scores: Scores, total: int) -> str:
+    if scores.disputed <= MAX_DISPUTED * total:
+        return ""
+    return (
+        f"{rescoring_note(scores, total)} Draw again with --audit-refresh, to score while drawing."
+    )
