@@ -105,7 +105,7 @@ class Decoder:
     def refusals(self) -> list[str]:
         """Settings that the engine itself would not take, though their effect is well defined."""
         values: dict[str, float] = {p.kind: p.value for p in self.penalties}
-        values |= {"temp": step.value for step in self.steps if isinstance(step, Temperature)}
+        values["temp"] = max((s.value for s in self.steps if isinstance(s, Temperature)), default=1)
         highest = ENGINES[self.engine].highest if self.engine else {}
         return [
             f"{self.engine} would refuse {self.id}: it takes a {name} of at most {most:g}."

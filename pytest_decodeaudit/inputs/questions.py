@@ -63,7 +63,7 @@ class QuestionReader:
     ) -> tuple[list[Item], list[str] | None]:
         """The items, and the formats that their answers may have."""
         questions, answers = [], []
-        not_options = {column_name(self.question), column_name(self.answer or "answer")}
+        not_options = set(map(column_name, [*self._wanted.names, self.answer or "answer"]))
         for place, row in table.records:
             if not isinstance(row, Fields):
                 raise InputError(f"{place} has no named fields. Name its cells with `columns`.")

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import gc
+import math
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 
 from ..errors import EvidenceError
@@ -45,6 +47,14 @@ def memory_budget(device: torch.device) -> int:
     if device.type == "cuda":
         return int(torch.cuda.get_device_properties(device).total_memory) // 4
     return _CPU_BUDGET
+
+
+def zeros(shape: Sequence[int], like: torch.Tensor) -> torch.Tensor:
+    """On a CPU they come from numpy, whose memory is in large pages and is cleared on first use."""
+    if not like.is_cpu:
+        return like.new_zeros(shape)
+    memory = np.zeros(math.prod(shape) * like.itemsize, np.uint8)
+    return torch.from_numpy(memory).view(like.dtype).view(*shape)
 
 
 def release_memory() -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from ..common.rows import Prompt
 from ..errors import InputError
 from .spec import ModelSpec
+from .template_clock import with_stopped_clock
 
 # Enough text to overflow the context, so that a huge prompt is refused without tokenising it all.
 _CHARACTERS_PER_TOKEN = 32
@@ -35,8 +36,9 @@ class Prompter:
         source = self.spec.source
         if not self.tokenizer.chat_template:
             raise InputError(f"{source} has no chat template. Give it plain prompts.")
-        # With the real clock, a prompt would change overnight under an unchanged key.
-        options = self.spec.template_options | {"strftime_now": self.spec.template_date.strftime}
+        options = with_stopped_clock(
+            self.tokenizer, self.spec.template_options, self.spec.template_date
+        )
         try:
             return str(
                 self.tokenizer.apply_chat_template(list(messages), tokenize=False, **how, **options)

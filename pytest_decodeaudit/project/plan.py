@@ -104,7 +104,8 @@ class PlannedSource:
         if None in drawers and len(job.pool) > 1 and length >= _POOL_PAYS_BELOW:
             yield (
                 f"a pool is unlikely to pay at {length:,} tokens, since long completions tell "
-                'little about other decoders; set draw_with = "each", or judge a prefix with `within`'
+                'little about other decoders; set draw_with = "each", or judge a prefix with '
+                "`within`"
             )
 
 

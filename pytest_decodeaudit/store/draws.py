@@ -102,7 +102,7 @@ def draws_of_version_1(path: Path, record: Record) -> Pack:
                 "log_probabilities": [next(values) for _ in tokens],
             }
         )
-    described = {"earlier_stop_ids": {}}
+    described: dict[str, Any] = {"earlier_stop_ids": {}}
     return Pack(path, "draws", 1, key, record.provenance, record.run, described, draws_table(rows))
 
 

@@ -83,7 +83,8 @@ def _method(target: Decoder, draws: Draws) -> Method:
 
 def _sum_by_row(draws: Draws, counted: Floats, weighted_events: Floats) -> RowSums:
     indices, group = np.unique(draws.prompt_index, return_inverse=True)
-    return RowSums(indices, np.bincount(group, counted), np.bincount(group, weighted_events))
+    sums = (np.bincount(group, one).astype(float) for one in (counted, weighted_events))
+    return RowSums(indices, *sums)
 
 
 def _worst_prompts(draws: Draws, by_row: RowSums, weighted_events: Floats) -> tuple[Example, ...]:

@@ -73,7 +73,7 @@ class CohortRunner:
     def advance(self, tokens: Tensor) -> Tensor:
         # Recurrent caches are made for one token at a time.
         parts = []
-        for part in tokens.split(1, 1) if self._one_by_one else [tokens]:
+        for part in torch.split(tokens, 1, 1) if self._one_by_one else [tokens]:
             self._ids = torch.cat([self._ids, part], 1)
             self._mask = torch.cat([self._mask, torch.ones_like(part)], 1)
             parts.append(self._forward(self._ids if self._cache is None else part, part.shape[1]))

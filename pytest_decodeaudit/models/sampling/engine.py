@@ -183,7 +183,7 @@ class Engine:
         diagnostics: Floats,
     ) -> None:
         # Rounding can move a token at the edge of a cut out of it, yet it was drawn.
-        for at in np.flatnonzero(own == -np.inf):
+        for at in np.flatnonzero(own == -np.inf).tolist():
             when_drawn = rows[at].request.log_probabilities
             log_probabilities[at, drawn_by[at]] = when_drawn[len(rows[at].tokens)]
         posterior = np.array([row.posterior for row in rows])

@@ -29,6 +29,8 @@ _GPU_WIDTHS = (2048,)
 _TAIL_ERROR = 1e-5
 _HEAD_ELEMENTS = {"cpu": 2**21}
 _GPU_HEAD_ELEMENTS = 2**26
+# Larger copies of the logits would take fresh memory each time, which costs more than the sums.
+_CPU_LOGITS = 2**20
 _DRAW_BLOCK = 256
 
 
@@ -74,6 +76,8 @@ class StepScorer:
         width = width if self.needs_order else 1
         budget = _HEAD_ELEMENTS.get(logits.device.type, _GPU_HEAD_ELEMENTS)
         size = budget // (min(width, vocabulary) * len(self.decoders))
+        if logits.is_cpu:
+            size = min(size, _CPU_LOGITS // vocabulary)
         heads = (_Head(self, logits[b], inputs.take(b), width) for b in blocks(count, size))
         on_device = torch.cat([head.table() for head in heads])
         fetched = on_device.numpy(force=True)
@@ -120,7 +124,7 @@ class _Head:
         """Head ids in ascending order. They include every token that a penalty may touch."""
         logits = self.logits
         if not self.scorer.needs_order:
-            return logits.argmax(-1, keepdim=True)
+            return logits.max(-1, keepdim=True).indices
         if self.scorer.penalises:
             history = self.inputs.history
             logits = logits.scatter(1, history, math.inf)
@@ -195,6 +199,8 @@ class _Head:
 
         With two uniforms, rounding in the logits almost never changes which token is drawn.
         """
+        if self.ids.shape[1] == 1 and not self.scorer.tail_plan.pooled:  # greedy
+            return self.ids[:, 0]
         logits, drawn_by, plan = self.logits, self.inputs.drawn_by, self.scorer.tail_plan
         (count, vocabulary), uniforms = logits.shape, self.inputs.uniforms
         every = torch.arange(count, device=logits.device)

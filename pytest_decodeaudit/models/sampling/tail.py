@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -54,14 +54,25 @@ class Tail:
 
     def __init__(self, logits: Tensor, head_ids: Tensor) -> None:
         self.is_empty = head_ids.shape[1] == logits.shape[1]
-        self.gaps = logits.scatter(1, head_ids, -math.inf)
-        peak = self.gaps.amax(-1)
-        self.peak = peak.double()
-        self.gaps.sub_(peak.nan_to_num(neginf=0)[:, None])
-        self._logits = logits
+        self._logits, self._head_ids = logits, head_ids
         self._size = _ELEMENTS.get(logits.device.type, _GPU_ELEMENTS) // logits.shape[1]
         self._log_sums: dict[float, Tensor] = {}
-        self.underflowed = torch.zeros_like(peak, dtype=torch.bool)
+        self.underflowed = logits.new_zeros(len(logits), dtype=torch.bool)
+
+    @cached_property
+    def _gaps_and_peak(self) -> tuple[Tensor, Tensor]:
+        """Made on first use, since greedy never looks at the tail."""
+        gaps = self._logits.scatter(1, self._head_ids, -math.inf)
+        peak = gaps.amax(-1)
+        return gaps.sub_(peak.nan_to_num(neginf=0)[:, None]), peak.double()
+
+    @property
+    def gaps(self) -> Tensor:
+        return self._gaps_and_peak[0]
+
+    @property
+    def peak(self) -> Tensor:
+        return self._gaps_and_peak[1]
 
     def log_mass(self, sharpness: float) -> Tensor:
         """log sum exp(sharpness * logit)."""
@@ -75,8 +86,8 @@ class Tail:
 
     def measure(self, plan: TailPlan, head_mass: Sequence[Tensor], posterior: Tensor) -> None:
         """Set each untruncated decoder's log-normaliser, and the tail's part of the diagnostics."""
-        count, untruncated = len(self.gaps), plan.untruncated
-        self.diagnostics = self.peak.new_full((count, plan.target_count, 3), -math.inf)
+        count, untruncated = len(self._logits), plan.untruncated
+        self.diagnostics = posterior.new_full((count, plan.target_count, 3), -math.inf)
         self.log_normalisers = dict(zip(untruncated, head_mass, strict=True))
         if self.is_empty or not untruncated:
             return
