@@ -15,8 +15,16 @@ MODULES = {
     "scoring": "decoding",
     "sampling": "decoding",
     "recording": "recording",
+    "many_prompts": "throughput",
+    "few_shot": "throughput",
 }
-ON_REQUEST = {"compare": "sizes", "growth": "sizes", "refusal": "sizes"}
+ON_REQUEST = {
+    "compare": "sizes",
+    "growth": "sizes",
+    "refusal": "sizes",
+    "many_draws": "large_samples",
+    "rate_memory": "large_samples",
+}
 
 
 def main() -> int:
@@ -45,4 +53,5 @@ def main() -> int:
     return 0 if all(result["agree"] for result in results.values()) else 1
 
 
-sys.exit(main())
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,6 +1,8 @@
 """`scoring` and `sampling`: fifteen decoders, against transformers' warpers."""
 
+from dataclasses import replace
 from functools import cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,8 @@ from torch import Tensor
 
 from pytest_decodeaudit import Decoder
 from pytest_decodeaudit.decoders.steps import Temperature, TopK, TopP
-from pytest_decodeaudit.models.sampling import Sampler, Scored
+from pytest_decodeaudit.models.sampling.engine import Engine
+from pytest_decodeaudit.models.sampling.requests import Completed, Request
 
 from .networks import bench
 from .timing import Figures, timed
@@ -25,22 +28,32 @@ _WARPERS: dict[type, Any] = {
 }
 
 
-def _prompt() -> list[int]:
-    return bench().causal.encode(["\n\n".join(code_prompts())], False)[0][:PROMPT_TOKENS]
+def _prompt() -> tuple[int, ...]:
+    text = "\n\n".join(code_prompts())
+    return tuple(bench().causal.prompter.encode(text, False)[:PROMPT_TOKENS])
 
 
-def _sampler() -> Sampler:
+def _run(requests: list[Request], length: int) -> list[Completed]:
+    """Nothing stops a draw early, so that both sides do the same work."""
     targets = [Decoder.parse(decoder) for decoder in DECODERS]
-    return Sampler(bench().causal, _prompt(), [Decoder.parse("raw")], [1.0], targets)
+    bench().local.labels.tree.forget()
+    engine = Engine(bench().local.runners, [Decoder.parse("raw")], [1.0], targets, length)
+    steps = engine.run(requests, [_prompt()], len(requests))
+    return sorted(chain.from_iterable(steps), key=lambda completed: completed.request.tag)
 
 
 def _size(quick: bool) -> tuple[int, int]:
     return (8, 8) if quick else (512 if bench().on_gpu else 32, 32)
 
 
-def _draw(rows: int, length: int) -> Scored:
-    uniforms = np.random.default_rng(0).random((rows, length, 2))
-    return _sampler().draw(np.zeros(rows, np.int64), uniforms)
+def _draw(rows: int, length: int) -> list[Completed]:
+    prompt, uniforms = _prompt(), np.random.default_rng(0).random((rows, length, 2))
+    return _run([Request(prompt, uniforms=one, tag=at) for at, one in enumerate(uniforms)], length)
+
+
+def _rescore(drawn: list[Completed]) -> list[Completed]:
+    requests = [replace(one.request, tokens=one.tokens) for one in drawn]
+    return _run(requests, len(drawn[0].tokens))
 
 
 def _forward(tokens: Tensor) -> Tensor:
@@ -48,6 +61,14 @@ def _forward(tokens: Tensor) -> Tensor:
     prompts = bench().causal.tensor(_prompt()).expand(len(tokens), -1)
     ids = torch.cat([prompts, tokens[:, :-1]], 1)
     logits: Tensor = bench().plain(ids, logits_to_keep=tokens.shape[1], use_cache=False).logits
+    return logits
+
+
+def _forward_sharing_prompt(tokens: Tensor) -> Tensor:
+    """The same logits, with the prompt run once and its cache repeated for every row."""
+    first = bench().plain(bench().causal.tensor([_prompt()]), logits_to_keep=1, use_cache=True)
+    first.past_key_values.batch_repeat_interleave(len(tokens))
+    logits: Tensor = bench().plain(tokens[:, :-1], past_key_values=first.past_key_values).logits
     return logits
 
 
@@ -66,10 +87,10 @@ def _warp(logits: Tensor, tokens: Tensor) -> Tensor:
 
 
 @cache
-def _baseline(quick: bool) -> tuple[Scored, float, float, Any]:
+def _baseline(quick: bool) -> tuple[list[Completed], float, float, Any]:
     """Our draws; then, on their tokens, seconds for a bare pass and the warpers, and figures."""
     drawn = _draw(*_size(quick))
-    tokens = bench().causal.tensor(drawn.tokens)
+    tokens = bench().causal.tensor([one.tokens for one in drawn])
     forward, logits = timed(lambda: _forward(tokens), 2)
     blocks = zip(
         *(torch.split(x.flatten(0, 1), _WARPED_ROWS) for x in (logits, tokens)), strict=True
@@ -83,25 +104,29 @@ def _baseline(quick: bool) -> tuple[Scored, float, float, Any]:
     )
 
 
-def _agreement(ours: Scored, theirs: Any) -> Figures:
+def _agreement(ours: list[Completed], theirs: Any) -> Figures:
     # The warpers sum in float32, which moves the edge of a wide nucleus by a token now and then.
     tolerance, share = (0.25, 0.95) if bench().on_gpu else (1e-3, 0.999)
-    close = float(np.isclose(ours.scores, theirs, rtol=0, atol=tolerance).mean())
+    scores = np.stack([one.scores for one in ours])
+    close = float(np.isclose(scores, theirs, rtol=0, atol=tolerance).mean())
     return {"tolerance": tolerance, "share_within_tolerance": close, "agree": close >= share}
 
 
 def scoring(quick: bool) -> Figures:
     drawn, forward, warpers, expected = _baseline(quick)
-    by = np.zeros(len(drawn.lengths), np.int64)
-    ours, scored = timed(lambda: _sampler().rescore(by, drawn.tokens, drawn.lengths, None), 2)
+    tokens = bench().causal.tensor([one.tokens for one in drawn])
+    sharing, _ = timed(lambda: _forward_sharing_prompt(tokens), 2)
+    ours, scored = timed(lambda: _rescore(drawn), 2)
     return {
         "hardware": bench().hardware,
-        "tokens": drawn.tokens.size,
+        "tokens": tokens.numel(),
         "forward_seconds": forward,
+        "shared_forward_seconds": sharing,
         "baseline_seconds": forward + warpers,
         "seconds": ours,
         "baseline_over_forward": (forward + warpers) / forward,
         "over_forward": ours / forward,
+        "over_shared_forward": ours / sharing,
         **_agreement(scored, expected),
     }
 
@@ -113,6 +138,7 @@ def sampling(quick: bool) -> Figures:
     settings = {
         "do_sample": True,
         "top_k": 0,
+        "eos_token_id": None,
         "max_new_tokens": length,
         "attention_mask": torch.ones_like(prompts),
     }

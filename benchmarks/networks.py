@@ -15,6 +15,7 @@ from tokenizers import ByteLevelBPETokenizer
 
 from pytest_decodeaudit import Model, PolicyTask
 from pytest_decodeaudit.models.causal import CausalModel
+from pytest_decodeaudit.models.local import LocalModel
 
 from .workload import SMOL, code_prompts
 
@@ -34,8 +35,12 @@ _ZIPF_EXPONENT = 1.7
 @dataclass(frozen=True)
 class Bench:
     model: Model
-    causal: CausalModel
+    local: LocalModel
     plain: Any
+
+    @property
+    def causal(self) -> CausalModel:
+        return self.local.causal
 
     @property
     def on_gpu(self) -> bool:
@@ -56,13 +61,12 @@ def bench() -> Bench:
 
 
 def _load(model: Model) -> Bench:
-    causal = model.reader("Benchmarking").model
+    local = model.local("Benchmarking").loaded()
+    causal = local.causal
     plain: Any = transformers.AutoModelForCausalLM.from_pretrained(
-        model.checkpoint.folder, dtype=causal.network.dtype
+        causal.checkpoint.folder, dtype=causal.network.dtype
     )
-    # Every draw runs to full length, so that both sides do the same work.
-    causal.stop_ids, plain.generation_config.eos_token_id = [], None
-    return Bench(model, causal, plain.to(causal.device))
+    return Bench(model, local, plain.to(causal.device))
 
 
 def random_bench(device: str) -> Bench:
@@ -76,7 +80,8 @@ def random_bench(device: str) -> Bench:
         config = transformers.Qwen2Config(**_SHAPE)
         transformers.Qwen2ForCausalLM(config).bfloat16().save_pretrained(Path(folder))
         loaded = _load(Model(folder, dtype="bfloat16", device=device, chat=False))
-        loaded.causal.provenance()  # while the files exist
+        # Read while the files exist.
+        _ = loaded.causal.provenance(), loaded.model.identity, loaded.model.generation_config
     curve = -_ZIPF_EXPONENT * (torch.randperm(config.vocab_size) + 1).log().to(
         device, torch.bfloat16
     )

@@ -13,7 +13,7 @@ from .timing import Figures, timed
 
 
 def recording(quick: bool) -> Figures:
-    reader, plain = bench().model.reader("Benchmarking"), bench().plain
+    reader, plain = bench().local.labels, bench().plain
     questions = list(PolicyTask("service").questions())[: 12 if quick else None]
     reader.read(questions[:1])  # part of loading: it tries a small tree against the plain mode
 
