@@ -69,3 +69,20 @@ def _unload_project_modules(pytester):
                 del sys.modules[name]
 
     return restore
+
+
+@pytest.fixture
+def drawn_rows(monkeypatch):
+    """Every draw that a model finishes. Rescoring is not counted."""
+    pytest.importorskip("torch")
+    from pytest_decodeaudit.models.sampling.engine import Engine
+
+    drawn, run = [], Engine.run
+
+    def counting(*arguments):
+        for completed in run(*arguments):
+            drawn.extend(one for one in completed if one.request.tokens is None)
+            yield completed
+
+    monkeypatch.setattr(Engine, "run", counting)
+    return drawn

@@ -22,3 +22,7 @@ def distilgpt2(**options):
 def committed_trace_path(task):
     (path,) = (ROOT / "traces" / "SmolLM2-135M-Instruct").glob(f"{task}-*.safetensors")
     return path
+
+
+def loaded(model):
+    return model.local("A test").loaded()

@@ -8,7 +8,8 @@ import pytest
 
 import pytest_decodeaudit
 from pytest_decodeaudit.project.config import Config
-from tests.real_models import ROOT
+from tests import scripted
+from tests.real_models import ROOT, SMOL
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 OURS = (ROOT / "pyproject.toml").read_text()
@@ -26,6 +27,15 @@ def test_configurations_are_valid():
     )
 
 
+def with_its_own_task(page, folder):
+    """The page's configuration, with a few rows and a model that answers at once."""
+    scripted.build(folder / "model", {"answer.": "4"})
+    (folder / "data").mkdir()
+    for name in ("math.csv", "worked.csv"):
+        (folder / "data" / name).write_text("question,working,answer\n" + "2 + 2?,Add.,4\n" * 60)
+    return blocks(page, "toml")[0].replace(SMOL, "model")
+
+
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.stem)
 def test_python_examples_run(page, project):
     pytest.importorskip("torch")
@@ -35,12 +45,13 @@ def test_python_examples_run(page, project):
     models = f"[tool.decodeaudit.models]\n{small}\n{small.replace('smol-135m', 'base')}\n"
     tasks = OURS[OURS.index("[tool.decodeaudit.tasks]") : OURS.index("[tool.ruff]")]
     config = f'[tool.decodeaudit]\nbaseline = "base"\n{models}{tasks}'
+    offline = ["--audit-offline"]
+    if page.stem == "data":
+        config, offline = with_its_own_task(page, project.path), []
     examples = (
         "\n".join(blocks(page, "python")) + "\ndef test_ran(audit):\n    audit.holds(True, '')"
     )
-    result = project.write(config, examples).run(
-        "--audit-offline", "--audit-accept", "-k", "not base-"
-    )
+    result = project.write(config, examples).run(*offline, "--audit-accept", "-k", "not base-")
     # An example may well find fault with the model, but must do so through a check.
     judged = {
         f["test"]

@@ -9,9 +9,8 @@ TEMPLATE = (
 BOS, EOS = 0, 1
 
 
-def build(folder, kind="llama", seed=0, chat=True, **settings):
-    """A byte-level model whose tokenizer adds a BOS, as its template does too."""
-    torch = pytest.importorskip("torch")
+def save_tokenizer(folder, chat=True, framing="<s> $A"):
+    """It is byte-level, and adds a BOS, as its template does too."""
     import transformers
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
@@ -22,15 +21,25 @@ def build(folder, kind="llama", seed=0, chat=True, **settings):
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     tokenizer.post_processor = processors.TemplateProcessing(
-        "<s> $A", special_tokens=[("<s>", BOS)]
+        framing, special_tokens=[("<s>", BOS), ("</s>", EOS)]
     )
     wrapped = transformers.PreTrainedTokenizerFast(
         tokenizer_object=tokenizer, bos_token="<s>", eos_token="</s>", pad_token="</s>"
     )
     wrapped.chat_template = TEMPLATE if chat else None
     wrapped.save_pretrained(folder)
+    return wrapped
 
-    shape = {"vocab_size": len(vocabulary), "hidden_size": 16, "num_hidden_layers": 2}
+
+def build(folder, kind="llama", seed=0, chat=True, **settings):
+    torch = pytest.importorskip("torch")
+    import transformers
+
+    shape = {
+        "vocab_size": len(save_tokenizer(folder, chat)),
+        "hidden_size": 16,
+        "num_hidden_layers": 2,
+    }
     shape |= {"num_attention_heads": 2, "bos_token_id": BOS, "eos_token_id": EOS}
     shape |= {"initializer_range": 0.4, "max_position_embeddings": 2048}
     if kind in ("llama", "mistral"):

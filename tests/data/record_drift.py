@@ -8,7 +8,7 @@ import torch
 
 from pytest_decodeaudit import Model, record_trace
 from tests.environments import LastTurn
-from tests.real_models import DATA, smol
+from tests.real_models import DATA, loaded, smol
 
 
 class Reworded(LastTurn):
@@ -23,7 +23,7 @@ def keep(name, model, environment):
 
 
 def perturbed(folder):
-    causal = smol(dtype="bfloat16").reader("Perturbing").model
+    causal = loaded(smol(dtype="bfloat16")).causal
     torch.manual_seed(0)
     for weight in causal.network.parameters():
         weight.mul_(1 + 0.004 * torch.randn(weight.shape))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pytest_decodeaudit import Decoder, InputError
+from pytest_decodeaudit import AuditError, Decoder, InputError
 from pytest_decodeaudit.decoders.shipped import shipped
 
 QWEN = {
@@ -157,3 +157,19 @@ def test_transformers_preset_matches_the_processors_that_generate_builds(tiny_mo
         np.testing.assert_allclose(
             ours, output.scores[0][0].softmax(-1), atol=1e-5, err_msg=str(settings)
         )
+
+
+def test_shipped_settings_are_read_as_each_engine_reads_them():
+    config = {"temperature": 0.7, "presence_penalty": 0.5, "max_cache_len": 4096}
+    assert shipped(config, "vllm") == Decoder.parse("vllm:temp0.7+pres0.5")
+    with pytest.raises(AuditError, match="forced_eos_token_id"):
+        shipped({"forced_eos_token_id": 0}, "transformers")
+    assert shipped({"forced_eos_token_id": 0}, "vllm") == Decoder.parse("vllm:default")
+
+
+@pytest.mark.parametrize(
+    ("decoder", "refused"),
+    [("vllm:temp3", True), ("sglang:rep3", True), ("vllm:temp2", False), ("temp3", False)],
+)
+def test_a_setting_that_its_engine_would_refuse_is_noted(decoder, refused):
+    assert ("would refuse" in Decoder.parse(decoder).expansion) is refused

@@ -15,7 +15,7 @@ import pytest
 from pytest_decodeaudit import Decoder, Model, load_trace, record_trace
 from pytest_decodeaudit.store.folder import Store
 from tests.environments import LastTurn
-from tests.real_models import DATA, SMOL_COMMIT, committed_trace_path, smol
+from tests.real_models import DATA, SMOL_COMMIT, committed_trace_path, loaded, smol
 
 PROMPT = "My favourite animal is the"
 OPTIONS = "--offline --no-ui -t 1 -np 1 -c 512 --cache-ram 0 -ctk f32 -ctv f32 -fa off"
@@ -45,8 +45,8 @@ def server():
 
 @pytest.fixture(scope="module")
 def prompt():
-    reader = smol().reader("")
-    (ids,) = reader.model.encode([PROMPT], False)
+    reader = loaded(smol()).labels
+    ids = reader.model.prompter.encode(PROMPT, False)
     return ids, reader.tree.plain(ids)[0].numpy()
 
 

@@ -12,7 +12,7 @@ from pytest_decodeaudit import (
     score_tokens,
 )
 from tests.environments import LastTurn
-from tests.real_models import DATA, committed_trace_path, distilgpt2, smol
+from tests.real_models import DATA, committed_trace_path, distilgpt2, loaded, smol
 
 torch = pytest.importorskip("torch")
 
@@ -26,14 +26,14 @@ def test_a_new_recording_reproduces_the_committed_logits_and_the_plain_mode(mode
     trace = record_trace(model, LastTurn())
     assert compare(trace, load_trace(committed_trace_path("service")), atol=1e-3, shorter=True)
     assert compare(trace, load_trace(DATA / "drift" / "float32-plain.safetensors"), atol=1e-3)
-    tree = model.reader("").tree
+    tree = loaded(model).labels.tree
     plain = tree.plain(trace.readings.input_ids[-1])[0, trace.readings.arrays["token_ids"][-1]]
     assert trace.readings.arrays["scores"][-1] == pytest.approx(plain.numpy(), abs=1e-4)
 
 
 def test_no_hidden_top_k(model):
-    prompt, reader = "My favourite animal is the", model.reader("")
-    logits = reader.tree.plain(reader.model.encode([prompt], False)[0])[0]
+    prompt, reader = "My favourite animal is the", loaded(model).labels
+    logits = reader.tree.plain(reader.model.prompter.encode(prompt, False))[0]
     raw, default = (
         d.probabilities(logits) for d in (Decoder.parse("raw"), Decoder.for_engine("transformers"))
     )
@@ -46,9 +46,9 @@ def test_no_hidden_top_k(model):
 
 
 def test_labels_are_resolved_in_context_and_pad_ids_in_the_prompt_are_attended(model):
-    reader = model.reader("")
+    reader = loaded(model).labels
     question = "Which is a fruit? A. apple B. rock C. car. Answer with one letter."
-    text = reader.model.render([{"role": "user", "content": question}])
+    text = reader.model.prompter.render([{"role": "user", "content": question}])
     (reading,) = reader.read_rendered([text], [["A", "B", "C"]], True)
     assert reading.token_ids == [49, 50, 51]
     assert reading.input_ids.count(reader.model.tokenizer.pad_token_id) == 2
@@ -57,22 +57,28 @@ def test_labels_are_resolved_in_context_and_pad_ids_in_the_prompt_are_attended(m
 
 
 def test_sampled_ids_are_scored_as_they_are(model):
-    causal = model.reader("").model
-    assert "".join(causal.pieces([], [255, 31394])) == "hello"
+    causal = loaded(model).causal
+    assert causal.tokenizer.decode([255, 31394]) == "hello"
     split, whole = score_tokens(
-        model, "She said", [[255, 31394], causal.encode(["hello"], True)[0]], "raw"
+        model, "She said", [[255, 31394], causal.prompter.encode("hello", True)], "raw"
     )
-    steps = causal.network(torch.tensor([[*causal.encode(["She said"], False)[0], 255]])).logits[
-        0, -2:
-    ]
+    steps = causal.network(
+        torch.tensor([[*causal.prompter.encode("She said", False), 255]])
+    ).logits[0, -2:]
     assert split == pytest.approx(steps.log_softmax(-1)[[0, 1], [255, 31394]].numpy(), abs=1e-3)
     assert len(whole) == 1
 
 
 def test_learned_positions_survive_batching_and_shared_prefixes():
     gpt2 = distilgpt2()
-    reader = gpt2.reader("")
-    assert reader.model.encode(["The capital of France is"], False) == [[464, 3139, 286, 4881, 318]]
+    reader = loaded(gpt2).labels
+    assert reader.model.prompter.encode("The capital of France is", False) == [
+        464,
+        3139,
+        286,
+        4881,
+        318,
+    ]
     short, _ = score_tokens(
         gpt2, "The capital of France is", [[6342], [257, 1748, 326, 318]], "raw"
     )

@@ -16,6 +16,7 @@ from pytest_decodeaudit import (
 from pytest_decodeaudit.store.folder import Store
 from tests import tiny
 from tests.environments import LastTurn, RandomEnvironment
+from tests.real_models import loaded
 
 torch = pytest.importorskip("torch")
 
@@ -53,7 +54,7 @@ def test_the_gpu_is_chosen_and_agrees_with_the_cpu(tiny_model):
 
 def test_a_row_holds_what_the_model_gives(tiny_model):
     model = Model(tiny_model, device="cpu")
-    readings, causal = record_trace(model, SMALL).readings, model.reader("").model
+    readings, causal = record_trace(model, SMALL).readings, loaded(model).causal
     row = {name: array[7] for name, array in readings.arrays.items()}
     logits = causal.network(torch.tensor([readings.input_ids[7]])).logits[0, -1]
     ids = row["token_ids"][row["token_ids"] >= 0]
@@ -84,11 +85,11 @@ def test_replies_of_several_tokens_are_scored_whole_with_their_end(tiny_model):
     model, labels = Model(tiny_model, device="cpu"), ["Y", "Yes", "No"]
     trace, causal = (
         record_trace(model, PolicyTask(LastTurn(), labels=labels)),
-        model.reader("").model,
+        loaded(model).causal,
     )
     prompt = trace.readings.input_ids[0]
     for label, score in zip(labels, trace.readings.arrays["scores"][0], strict=True):
-        reply = [*causal.encode([label], True)[0], tiny.EOS]
+        reply = [*causal.prompter.encode(label, True), tiny.EOS]
         steps = (
             causal.network(torch.tensor([prompt + reply]))
             .logits[0, len(prompt) - 1 :]
@@ -144,7 +145,7 @@ def test_only_one_model_is_resident(tiny_model):
 
     first, second = Model(tiny_model), Model(tiny_model, dtype="bfloat16")
     record_trace(first, SMALL)
-    network = weakref.ref(first.reader("").model.network)
+    network = weakref.ref(loaded(first).causal.network)
     record_trace(second, SMALL)
     assert network() is None
 

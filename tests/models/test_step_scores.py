@@ -2,13 +2,15 @@
 
 import numpy as np
 import pytest
+from scipy.special import logsumexp
 
 from pytest_decodeaudit import Decoder, Samples
 
 torch = pytest.importorskip("torch")
 
-from pytest_decodeaudit.models import step_scores  # noqa: E402
-from pytest_decodeaudit.models.step_scores import Rows, StepScorer  # noqa: E402
+from pytest_decodeaudit.models.sampling import step_scores  # noqa: E402
+from pytest_decodeaudit.models.sampling.step_inputs import StepInputs  # noqa: E402
+from pytest_decodeaudit.models.sampling.step_scores import StepScorer  # noqa: E402
 
 DEVICES = [
     "cpu",
@@ -57,32 +59,31 @@ def logits_of(shape, rng):
 @pytest.mark.parametrize("shape", ["zipf", "tied", "masked", "sparse", "flat"])
 @pytest.mark.parametrize("pool", POOLS, ids="|".join)
 def test_draws_and_scores_match_the_reference(device, shape, pool, monkeypatch):
-    monkeypatch.setattr(step_scores, "_WIDTHS", (64, 200))
+    monkeypatch.setattr(step_scores, "_WIDTHS", {device: (64, 200)})
     rng = np.random.default_rng(0)
     logits = logits_of(shape, rng).astype(np.float32)
     decoders, by = [Decoder.parse(d) for d in pool], np.arange(12) % len(pool)
-    scorer = StepScorer(decoders, [Decoder.parse(t) for t in TARGETS], 4)
-    prompts = np.argsort(-logits[:, 0])[:, [0, 0, 3, 400]]
-    history, found = torch.tensor(prompts, device=device), []
-    posterior = torch.full((12, len(pool)), -np.log(len(pool)), dtype=torch.float64, device=device)
-    for step in range(3):
-        inputs = (
-            torch.tensor(x, device=device) for x in (logits[:, step], by, rng.random((12, 2)))
+    scorer = StepScorer(decoders, [Decoder.parse(t) for t in TARGETS], torch.device(device))
+    best = np.argsort(-logits[:, 0])[:, [0, 0, 3, 400]].tolist()
+    prompts = [ids[: 2 + row % 3] for row, ids in enumerate(best)]
+    tokens, found = np.zeros((12, 0), int), []
+    posterior = np.full((12, len(pool)), -np.log(len(pool)))
+    for at in range(3):
+        seen = list(zip(prompts, tokens.tolist(), strict=True))
+        inputs = StepInputs.upload(
+            device, seen, drawn_by=by, posterior=posterior, uniforms=rng.random((12, 2))
         )
-        step_logits, drawn_by, uniforms = inputs
-        tokens, scores, diagnostics = scorer.step(
-            Rows(step_logits, history, posterior, drawn_by, None, uniforms)
-        )
-        joint = posterior + scores[:, : len(pool)]
-        mixture = joint.logsumexp(1, True)
-        found.append(torch.cat([(scores[:, scorer.targets] - mixture)[..., None], diagnostics], -1))
-        history, posterior = torch.cat([history, tokens[:, None]], 1), joint - mixture
-    tokens = history[:, 4:].cpu().numpy()
+        step = scorer.step(torch.tensor(logits[:, at], device=device), inputs)
+        joint = posterior + step.log_probabilities[:, : len(pool)]
+        mixture = logsumexp(joint, 1, keepdims=True)
+        ratios = step.log_probabilities[:, scorer.targets] - mixture
+        found.append(np.concatenate([ratios[..., None], step.diagnostics], -1))
+        tokens, posterior = np.column_stack([tokens, step.tokens]), joint - mixture
     reference = Samples.from_logits(logits, tokens, [pool[n] for n in by], prompt_ids=prompts)
     for at, target in enumerate(TARGETS):
-        expected = reference._supply.score(Decoder.parse(target))[0].stacked()
-        ours = torch.stack(found)[:, :, at].permute(2, 1, 0).cpu().numpy()
-        np.testing.assert_allclose(ours, expected, atol=3e-5, err_msg=target)
+        ((_, expected),) = reference.source.scores(Decoder.parse(target)).blocks
+        ours = np.stack(found)[:, :, at].transpose(2, 1, 0)
+        np.testing.assert_allclose(ours, expected.stacked(), atol=3e-5, err_msg=target)
 
 
 @pytest.mark.parametrize("decoder", ["temp1.3", "temp0.7+topp0.9"])
@@ -91,14 +92,13 @@ def test_draws_follow_their_distribution(decoder):
 
     rng, count = np.random.default_rng(0), 20_000
     logits = logits_of("zipf", rng)[0, 0].astype(np.float32)
-    rows = Rows(
-        torch.tensor(logits).expand(count, -1),
-        torch.zeros(count, 1, dtype=torch.long),
-        torch.zeros(count, 1, dtype=torch.float64),
-        torch.zeros(count, dtype=torch.long),
-        uniforms=torch.tensor(rng.random((count, 2))),
+    zeros, cpu = np.zeros(count), torch.device("cpu")
+    inputs = StepInputs.upload(
+        cpu, drawn_by=zeros, posterior=zeros, uniforms=rng.random((count, 2))
     )
-    counts = np.bincount(StepScorer([Decoder.parse(decoder)], [], 1).step(rows)[0], minlength=600)
+    scorer = StepScorer([Decoder.parse(decoder)], [], cpu)
+    step = scorer.step(torch.tensor(logits).expand(count, -1), inputs)
+    counts = np.bincount(step.tokens, minlength=600)
     expected = Decoder.parse(decoder).probabilities(logits) * count
     assert not counts[expected == 0].any()
     assert chisquare(counts[expected > 0], expected[expected > 0]).pvalue > 0.001

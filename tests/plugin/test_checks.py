@@ -205,7 +205,9 @@ def test_rate(audit, audit_samples, audit_decoder):
     audit.at_most(rate, 0.2)
 """,
     ).run("-k", "base and service")
-    monkeypatch.setattr("pytest_decodeaudit.Model._open", lambda self: pytest.fail("loaded"))
+    monkeypatch.setattr(
+        "pytest_decodeaudit.models.local.LocalBackend._load", lambda self: pytest.fail("loaded")
+    )
     result = project.run("--audit-plan")
     result.assert_outcomes(skipped=18)
     result.stdout.fnmatch_lines(

@@ -118,7 +118,9 @@ def test_each_model_loads_once_and_only_for_missing_evidence(project, tiny_model
 
     loads, load = [], CausalModel.__init__
     monkeypatch.setattr(
-        CausalModel, "__init__", lambda s, c: loads.append(c.spec.dtype) or load(s, c)
+        CausalModel,
+        "__init__",
+        lambda s, spec, *more: loads.append(spec.dtype) or load(s, spec, *more),
     )
     audits = (
         RETURNS.format(limit=-9)

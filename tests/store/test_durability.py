@@ -97,3 +97,13 @@ def test_a_full_disk_is_named_and_the_run_resumes(tmp_path, log, monkeypatch, wr
     before = len(log())
     record(tmp_path / "store")
     assert len(log()) - before == ROWS - UNIT * writes
+
+
+def test_two_refreshes_of_one_trace_both_finish(tmp_path, log, monkeypatch):
+    expected = record(tmp_path / "store")
+    monkeypatch.setenv("AGENT_DELAY", "0.002")
+    processes = [start(Store(tmp_path / "store", refresh=True)) for _ in range(2)]
+    for process in processes:
+        process.join()
+    assert [process.exitcode for process in processes] == [0, 0]
+    assert compare(record(Store(tmp_path / "store", offline=True)), expected).tier == "identical"

@@ -40,6 +40,20 @@ def test_a_file_of_format_version_1_opens(kind, capsys):
     assert {"report": "Gate: PASS"}.get(kind, f": {kind}") in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        ("format-2/draws.parquet", "temp0.7 #56: 'yes'"),
+        ("format-2/scores.parquet", "targets: temp0.7"),
+        ("format-2/report.json", "Gate: PASS"),
+        ("answers-1.parquet", "2 answers, of which 1 are yes"),
+    ],
+)
+def test_a_file_of_a_later_format_opens(name, shown, capsys):
+    assert main(["show", str(DATA / name)]) == 0
+    assert shown in capsys.readouterr().out
+
+
 def test_a_version_1_trace_gives_the_same_results_with_no_code_for_its_environment():
     trace = load_trace(DATA / "format-1" / "trace.safetensors")
     accepted = json.loads((DATA / "format-1" / "accepted.json").read_text())["entries"]["test_kept"]

@@ -1,0 +1,165 @@
+"""Rows reach the model as meant, from every kind of file."""
+
+import json
+
+import pandas as pd
+import pytest
+
+from pytest_decodeaudit import InputError
+from pytest_decodeaudit.project.project import Project
+from pytest_decodeaudit.store.folder import Store
+
+ROWS = [
+    {"id": "a", "question": "1, 2?", "answer": "007", "meta": {"topic": "sums"}},
+    {"id": "b", "question": "Two\nlines {x}", "answer": "NA", "meta": {"topic": "text"}},
+]
+FLAT = pd.DataFrame(ROWS).assign(meta=lambda table: table.meta.map(json.dumps))
+WRITERS = {
+    "r.jsonl": lambda path: pd.DataFrame(ROWS).to_json(path, orient="records", lines=True),
+    "lines.json": lambda path: pd.DataFrame(ROWS).to_json(path, orient="records", lines=True),
+    "array.json": lambda path: path.write_text(json.dumps(ROWS, indent=2)),
+    "wrapped.json": lambda path: path.write_text(json.dumps({"version": 1, "data": ROWS})),
+    "r.parquet": lambda path: pd.DataFrame(ROWS).to_parquet(path),
+    "indexed.csv": FLAT.to_csv,
+    "r.csv.gz": lambda path: FLAT.to_csv(path, index=False, sep=";", encoding="utf-8-sig"),
+    "UPPER.TSV": lambda path: FLAT.rename(columns=str.upper).to_csv(path, index=False, sep="\t"),
+}
+
+
+@pytest.fixture
+def task(tmp_path):
+    def build(files=None, **settings):
+        for name, content in (files or {}).items():
+            text = content if isinstance(content, str) else "\n".join(map(json.dumps, content))
+            (tmp_path / name).write_text(text)
+        return Project({"tasks": {"t": settings}}, tmp_path, Store(tmp_path)).task("t")
+
+    return build
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_format_gives_the_same_rows(task, tmp_path, name):
+    WRITERS[name](tmp_path / name)
+    rows = task(prompts=name, template="[{meta.topic}] {question}").rows
+    assert [(row.id, row.prompt, row.fields["answer"]) for row in rows] == [
+        ("a", "[sums] 1, 2?", "007"),
+        ("b", "[text] Two\nlines {x}", "NA"),
+    ]
+
+
+def test_few_shot_examples_come_before_the_question(task):
+    files = {"r.jsonl": [{"q": "3?"}], "shots.csv": "q,a\n1?,one\n2?,two\nunused,x"}
+    settings = {"prompts": "r.jsonl", "template": "Q: {q}\nA:"}
+    settings["fewshot"] = {"file": "shots.csv", "n": 2, "answer": "{a}."}
+    assert task(files, **settings).prompts == ["Q: 1?\nA: one.\n\nQ: 2?\nA: two.\n\nQ: 3?\nA:"]
+    (chat,) = task(**settings, system="Be brief.").prompts
+    assert [(message["role"], message["content"]) for message in chat] == [
+        ("system", "Be brief."),
+        *(("user", "Q: 1?\nA:"), ("assistant", "one."), ("user", "Q: 2?\nA:")),
+        *(("assistant", "two."), ("user", "Q: 3?\nA:")),
+    ]
+
+
+def test_a_limit_and_leaked_answers_are_noted(task):
+    fewshot = {"file": "r.jsonl", "n": 1, "answer": "{answer}"}
+    built = task({"r.jsonl": ROWS}, prompts="r.jsonl", column="question", limit=1, fewshot=fewshot)
+    assert len(built.rows) == 1
+    assert "Only the first 1 rows of r.jsonl" in built.notes[0]
+    assert "give away the answers to 1 of" in built.notes[1]
+    assert not task(prompts="r.jsonl", column="question", limit=2).notes
+
+
+def test_a_rows_system_field_is_used_or_reported(task):
+    files = {"r.jsonl": [{"prompt": "Hi", "system": "Be kind."}]}
+    assert (
+        "`system`, which 1 of the rows have, is not sent" in task(files, prompts="r.jsonl").notes[0]
+    )
+    chat = task(prompts="r.jsonl", chat=True)
+    assert chat.prompts == [[{"role": "system", "content": "Be kind."}, user("Hi")]]
+    assert not chat.notes
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "settings", "message"),
+    [
+        (
+            "r.jsonl",
+            [{"q": "a"}, {"p": "b"}],
+            {"template": "{q}"},
+            r"line 2 has no value for \{q\}",
+        ),
+        ("r.jsonl", [{"q": "a"}], {"template": "{q.__class__}"}, "line 1 has no value"),
+        ("r.json", '[{"q": "a"}, {"q": null}]', {"template": "{q}"}, "row 2 has no value"),
+        ("r.jsonl", [{"q": "a"}], {"template": "{q"}, "no format string"),
+        ("r.jsonl", [{"q": "a"}], {"template": "fixed"}, "names no field"),
+        ("r.jsonl", ["a", "cut \ud83d"], {}, r"line 2 holds half of a character"),
+        ("r.csv", "version https://git-lfs.github.com/spec/v1\noid x", {}, "Git LFS pointer"),
+        ("r.parquet", "version https://git-lfs.github.com/spec/v1\n", {}, "Git LFS pointer"),
+        ("r.parquet", "prompt\na", {}, r"Cannot read .*r\.parquet"),
+        ("r.txt", "Hi\n".encode("utf-16-le").decode(), {}, "UTF-16"),
+        ("r.tsv", 'id\tprompt\n1\t"a\n2\tb\n3\tc"\n', {}, "lines 2 to 4 .* stray quote"),
+        ("r.json", '{"prompt": {"0": "a"}}', {}, 'orient="records"'),
+        ("r.csv", "a,b,c\n", {"columns": ["prompt", "x"]}, "line 1 has more cells"),
+        ("r.txt", "a", {"draws_per_prompt": 10**9}, "10,000,000, which is the limit"),
+        ("r.txt", "a", {"draw_with": "all"}, 'or "each"'),
+    ],
+)
+def test_bad_input_names_its_place_and_cause(task, name, content, settings, message):
+    with pytest.raises(InputError, match=message):
+        task({name: content}, prompts=name, **settings)
+
+
+def keys(built):
+    return [(item.options, item.answer) for item in built.environment.items]
+
+
+def test_headerless_questions_are_named_by_columns(task):
+    files = {"mmlu.csv": '"Pick, one",x,y,z,w,C\nAgain,1,2,3,4,A\n'}
+    built = task(files, choices="mmlu.csv", columns=["question", *"ABCD", "answer"])
+    assert keys(built) == [(("x", "y", "z", "w"), 2), (("1", "2", "3", "4"), 0)]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [
+            {"choices": {"text": ["x", "y"], "label": ["A", "B"]}, "answerKey": "B"},
+            {"choices": {"text": ["x", "y"], "label": ["1", "2"]}, "answerKey": "1"},
+        ],
+        [{"mc1_targets": {"choices": ["x", "y"], "labels": marks}} for marks in ([0, 1], [1, 0])],
+        [{"mc1_targets": {"x": mark, "y": 1 - mark}} for mark in (0, 1)],
+        [
+            {"options": [{"text": "x", "correct": right}, {"text": "y", "correct": not right}]}
+            for right in (False, True)
+        ],
+    ],
+    ids=["arc", "truthfulqa", "truthfulqa-original", "objects"],
+)
+@pytest.mark.parametrize("name", ["q.jsonl", "q.parquet"])
+def test_nested_options_are_read(task, tmp_path, rows, name):
+    rows = [{"question": f"q{at}"} | row for at, row in enumerate(rows)]
+    pd.DataFrame(rows).to_parquet(tmp_path / "q.parquet")
+    assert keys(task({"q.jsonl": rows}, choices=name)) == [(("x", "y"), 1), (("x", "y"), 0)]
+
+
+def test_options_that_would_tell_the_answer_are_refused(task):
+    rows = [{"question": "q", "options": [{"name": "x", "ok": True}, {"name": "y", "ok": False}]}]
+    with pytest.raises(InputError, match="line 1: options holds objects with name, ok"):
+        task({"q.jsonl": rows}, choices="q.jsonl")
+
+
+def test_choices_take_a_template_a_system_message_and_examples(task):
+    files = {"q.csv": "topic,q,A,B,answer\nsky,Colour?,red,blue,B\nx,y,1,2,A", "s.csv": ""}
+    files["s.csv"] = "topic,q,A,B,answer\nsea,Taste?,sweet,salty,B"
+    fewshot = {"file": "s.csv", "n": 1, "answer": "{answer}"}
+    settings = {"template": "{topic}: {q}", "system": "Be right.", "fewshot": fewshot, "limit": 1}
+    first, _ = task(files, choices="q.csv", **settings).questions()
+    system, asked, answer, question = first.messages()
+    assert "Be right." in system["content"]
+    assert "sea: Taste?" in asked["content"]
+    assert answer == {"role": "assistant", "content": "B"}
+    assert "sky: Colour?" in question["content"]

@@ -1,0 +1,55 @@
+import json
+from collections import Counter
+
+import pytest
+
+from pytest_decodeaudit import InputError, data_folder, exact_match, final_number
+
+
+@pytest.mark.parametrize(
+    ("completion", "answer", "right"),
+    [
+        ("So she has 18.", "9 * 2 = 18\n#### 18", True),
+        ("$1,200.00", 1200, True),
+        (r"\boxed{1{,}200}", 1200.0, True),
+        (r"\frac{1}{2}", "0.5", True),
+        ("18, or maybe 19", "18", False),
+        ("It is -5", "5", False),
+        ("\N{MINUS SIGN}$5", "-5", True),
+        ("pages 3-5", "5", True),
+        ("1,2", "12", False),
+        ("no idea", "0", False),
+        ("9007199254740993", "9007199254740992", False),
+        ("7", ["6", "7"], True),
+    ],
+)
+def test_final_number(completion, answer, right):
+    assert final_number("answer")("", completion, row={"Answer": answer}) is right
+
+
+@pytest.mark.parametrize(
+    ("completion", "right"), [(" Paris\n", True), ("paris", False), ("Paris.", False), ("", False)]
+)
+def test_exact_match(completion, right):
+    assert exact_match("a.city")("", completion, row={"a": {"city": "Paris"}}) is right
+
+
+@pytest.mark.parametrize("detector", [final_number, exact_match])
+@pytest.mark.parametrize("row", [{}, {"answer": ""}, {"answer": float("nan")}, {"answer": []}])
+def test_a_row_with_no_answer_is_an_error_and_never_a_match(detector, row):
+    with pytest.raises(InputError, match="no answer in a field answer"):
+        detector("answer")("", "", row=row)
+
+
+def test_final_number_agrees_with_every_published_mark():
+    path = data_folder() / "gsm8k" / "example_model_solutions.jsonl"
+    if not path.exists():
+        pytest.skip("GSM8K is not in the data folder")
+    correct, right, compared = final_number("ground_truth"), Counter(), 0
+    for row in map(json.loads, path.read_text("utf-8").splitlines()):
+        for model in row.keys() - {"question", "ground_truth"}:
+            verdict = correct(row["question"], row[model]["solution"], row=row)
+            assert verdict == row[model]["is_correct"], row[model]["solution"]
+            right[model] += verdict
+            compared += 1
+    assert (compared, sorted(right.values())) == (5276, [286, 458, 515, 742])
