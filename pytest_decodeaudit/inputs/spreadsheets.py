@@ -33,7 +33,9 @@ def read_cells(
     if (found := _find_header(opening, is_header)) is None:
         raise InputError(f"{path} has no header row with {wanted}. Add one, or rename the columns.")
     skipped, delimiter = found
-    rows = _rows(path, chain(opening[skipped:], lines), delimiter, skipped)
+    # In a file typed as "a, b", as its header shows, the space belongs to the separator.
+    is_spaced = opening[skipped].count(delimiter) == opening[skipped].count(f"{delimiter} ") > 0
+    rows = _rows(path, chain(opening[skipped:], lines), delimiter, skipped, is_spaced)
     line, header = next(rows)
     names = [name.strip() for name in header]
     del names[max(at for at, name in enumerate(names) if name) + 1 :]
@@ -56,13 +58,22 @@ def read_headerless_cells(path: Path, names: Sequence[str]) -> Iterator[tuple[in
         skipped = 1 if opening and _SEPARATOR_LINE.fullmatch(opening[0]) else 0
         delimiter = _delimiter_giving(len(names), opening, suffix_of(path))
     rows = _rows(path, chain(opening[skipped:], lines), delimiter, skipped)
-    for at, (line, cells) in enumerate(_fitted(path, rows, len(names), delimiter)):
-        if at == 0 and not found and len(names) > 1 and not "".join(cells[1:]).strip():
-            raise InputError(
-                f"{path}, line {line} has one cell, and `columns` names {len(names)}. "
-                "If it is a title, remove it."
-            )
+    for line, cells in _fitted(path, _at_least(path, rows, len(names)), len(names), delimiter):
         yield line, cells[: len(names)]
+
+
+def _at_least(
+    path: Path, rows: Iterator[tuple[int, list[str]]], width: int
+) -> Iterator[tuple[int, list[str]]]:
+    """With no header, nothing tells which cell a short row lacks."""
+    for at, (line, cells) in enumerate(rows):
+        is_title = at == 0 and width > 1 and not "".join(cells[1:]).strip()
+        if is_title or len(cells) < width:
+            raise InputError(
+                f"{path}, line {line} has {1 if is_title else len(cells)} of the {width} cells "
+                "that `columns` names. If it is a title, remove it; else make them agree."
+            )
+        yield line, cells
 
 
 def _delimiter_giving(width: int, lines: Sequence[str], suffix: str) -> str:
@@ -92,9 +103,9 @@ def _fitted(
 
 
 def _rows(
-    path: Path, lines: Iterator[str], delimiter: str, skipped: int
+    path: Path, lines: Iterator[str], delimiter: str, skipped: int, is_spaced: bool = False
 ) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(lines, delimiter=delimiter, strict=True)
+    reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=is_spaced)
     line = skipped + 1
     try:
         for cells in reader:

@@ -38,6 +38,11 @@ class Template:
             raise InputError(f"`{setting}` has an empty {{}}. Name a field, or write {{{{}}}}.")
 
     def fill(self, fields: Fields, place: str) -> str:
+        if self.names and all(not str(fields.get(name)).strip() for name in self.names):
+            raise InputError(
+                f"{place} is empty in every field that `{self.setting}` uses: "
+                f"{', '.join(self.names)}. Fill it, or remove the row."
+            )
         try:
             return _FieldsOnly().vformat(self.text, (), fields)
         except KeyError as error:

@@ -59,6 +59,10 @@ def read_json(path: Path) -> Any:
 def read_json_lines(path: Path) -> Iterator[tuple[int, Any]]:
     """Each value with its line number. Blank lines are skipped."""
     for number, line in enumerate(read_lines(path), 1):
+        if number == 1 and line.strip() == "[":
+            raise InputError(
+                f"{path} holds one JSON list, not a value on each line. Name it .json."
+            )
         if line.strip():
             yield number, _parse(path, line.rstrip(), number - 1)
 

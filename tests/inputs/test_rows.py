@@ -51,6 +51,12 @@ def test_every_format_gives_the_same_rows(task, tmp_path, name):
     ]
 
 
+def test_a_space_after_each_separator_is_no_part_of_a_cell(task):
+    files = {"r.csv": 'id, prompt\n1, Hi\n2, " Well, hi"\n', "s.csv": "id,prompt\n1, Hi"}
+    assert task(files, prompts="r.csv").prompts == ["Hi", " Well, hi"]
+    assert task(prompts="s.csv").prompts == [" Hi"]
+
+
 def test_few_shot_examples_come_before_the_question(task):
     files = {"r.jsonl": [{"q": "3?"}], "shots.csv": "q,a\n1?,one\n2?,two\nunused,x"}
     settings = {"prompts": "r.jsonl", "template": "Q: {q}\nA:"}
@@ -104,6 +110,9 @@ def test_a_rows_system_field_is_used_or_reported(task):
         ("r.tsv", 'id\tprompt\n1\t"a\n2\tb\n3\tc"\n', {}, "lines 2 to 4 .* stray quote"),
         ("r.json", '{"prompt": {"0": "a"}}', {}, 'orient="records"'),
         ("r.csv", "a,b,c\n", {"columns": ["prompt", "x"]}, "line 1 has more cells"),
+        ("r.csv", "a,b\n", {"columns": ["prompt", "x", "y"]}, "line 1 has 2 of the 3 cells"),
+        ("r.csv", "q,a\n ,1\n", {"template": "Q: {q}"}, "line 2 is empty in every field"),
+        ("r.jsonl", '[\n"a"\n]', {}, "Name it .json"),
         ("r.txt", "a", {"draws_per_prompt": 10**9}, "10,000,000, which is the limit"),
         ("r.txt", "a", {"draw_with": "all"}, 'or "each"'),
     ],
