@@ -96,7 +96,7 @@ def _store_synthetic_draws(scratch: Path, prompts: int) -> int:
             }
             for row, index, ids in zip(rows, indices, tokens.tolist(), strict=True)
         ]
-        job.shelf.packs("draws").add(
+        job.samples_dir.packs("draws").add(
             draws_table(draws), {"synthetic": True}, {"earlier_stop_ids": {}}
         )
     return events

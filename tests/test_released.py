@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from pytest_decodeaudit import Model, draw_samples
+from pytest_decodeaudit import EvidenceError, Model, draw_samples
 from tests.real_models import DATA
 
 
@@ -55,3 +55,13 @@ def test_an_accepted_rate_whose_bounds_have_moved_says_so(released):
     assert "bounds" in str(released.report["notes"]) + str(
         released.report["findings"][0]["details"]
     )
+
+
+def test_its_draws_do_not_mix_with_ones_that_mean_something_else(released, monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.setattr("pytest_decodeaudit.models.prompting.Prompter.appends_token", True)
+    model = Model(released.path / "model", store=released.path / "traces")
+    with pytest.raises(
+        EvidenceError, match=r"version 1, which ignored a tokenizer.*--audit-refresh"
+    ):
+        draw_samples(model, ["def f("], draws_per_prompt=40, max_new_tokens=3)

@@ -14,7 +14,8 @@ from .limits import Limit
 
 _LET_DRAWS_FINISH = (
     "Raise max_new_tokens until the draws finish. If what you serve is cut there too, set "
-    'unfinished = "judge"; a draw that is still thinking stays unknown.'
+    'unfinished = "judge". A draw that ends inside its thought stays unknown, so see that no '
+    "`stop` string ends it there."
 )
 
 

@@ -1,7 +1,7 @@
 """Tell functions apart by their code and the values that they captured, in any process.
 
 Layout, comments, docstrings and a function's own name do not count. Nor do the globals that it
-reads, state that it changes itself, or a value whose name says that it is a credential.
+reads, state that it changes itself, or a value whose name says that it is an API key.
 """
 
 from __future__ import annotations
@@ -9,34 +9,47 @@ from __future__ import annotations
 import ast
 import inspect
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from copy import deepcopy
+from datetime import date
+from enum import Enum
 from functools import lru_cache, partial
-from types import CodeType, FunctionType, MethodType
+from numbers import Number
+from pathlib import PurePath
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from .digests import digest
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
-_DEEPEST = 6
-_CREDENTIAL = re.compile(r"api_?key|secret|password|^_?(?:\w+_)?token$|^_?key$", re.I)
+_DEEPEST = 8
+_CREDENTIAL = re.compile(r"api_?key|(?:access|api|auth|hf)_?token", re.I)
 _MUTATORS = {"append", "appendleft", "extend", "add", "update", "setdefault", "insert", "pop"}
 
 
 def fingerprint(value: Any) -> str:
-    return digest(_describe(value, 0))
+    return digest(_describe(value, 0, set()))
 
 
-def _describe(value: Any, depth: int) -> Any:
-    if value is None or isinstance(value, str | bytes | int | float):
+def _describe(value: Any, depth: int, changing: set[str]) -> Any:
+    """`changing` names the attributes that the functions around `value` write to."""
+    if value is None or isinstance(value, str | bytes | Number | Enum | date):
         return repr(value)
+    if isinstance(value, PurePath):  # its folder differs between checkouts
+        return value.name
+    if isinstance(value, type | ModuleType):
+        return value.__name__
     if depth == _DEEPEST:
         return None
-    describe = partial(_describe, depth=depth + 1)
+    describe = partial(_describe, depth=depth + 1, changing=changing)
     if isinstance(value, re.Pattern):
         return [repr(value.pattern), value.flags]
+    if isinstance(value, np.ndarray):
+        return describe(value.tolist())
     if isinstance(value, list | tuple):
         return list(map(describe, value))
     if isinstance(value, set | frozenset):
@@ -46,25 +59,36 @@ def _describe(value: Any, depth: int) -> Any:
     if isinstance(value, partial):
         return [describe(value.func), describe(value.args), describe(value.keywords)]
     if isinstance(value, FunctionType):
-        return [_code(value), describe(_without(_captured(value), _changed_by(value)))]
+        variables, attributes = _changed_by(value)
+        captured = _without(_captured(value), variables)
+        return [_code(value), describe(captured, changing=changing | attributes)]
     if isinstance(value, MethodType):
-        return [describe(value.__func__), _describe_object(value.__self__, depth)]
+        return [describe(value.__func__), _describe_object(value.__self__, depth, changing)]
     if hasattr(value, "__wrapped__"):  # as by functools.cache
         return describe(value.__wrapped__)
-    # Of a captured client or network, only the type is sure to be the same in the next run.
-    is_the_function = depth <= 1 and callable(value)
-    return _describe_object(value, depth) if is_the_function else type(value).__qualname__
+    return _describe_object(value, depth, changing)
 
 
-def _describe_object(instance: Any, depth: int) -> Any:
-    kind = type(instance)
-    methods = {n: m for n, m in vars(kind).items() if isinstance(m, FunctionType)}
-    # Special methods may be generated, and differ between versions of Python.
-    methods = {n: m for n, m in methods.items() if n == "__call__" or not n.startswith("__")}
-    changed = {name for method in methods.values() for name in _changed_by(method)}
-    attributes = _without(getattr(instance, "__dict__", {}), changed)
-    name = getattr(instance, "__qualname__", kind.__qualname__)
-    return [name, {n: _code(m) for n, m in methods.items()}, _describe(attributes, depth + 1)]
+def _describe_object(instance: Any, depth: int, changing: set[str]) -> Any:
+    """The detector itself counts whole. Of a client that it holds, the public values do."""
+    members: dict[str, Any] = {}
+    for kind in reversed(type(instance).__mro__[:-1]):
+        # Special methods may be generated, and differ between versions of Python.
+        members |= {n: m for n, m in vars(kind).items() if n == "__call__" or n[:2] != "__"}
+    methods = {name: m for name, m in members.items() if isinstance(m, FunctionType)}
+    changing = changing.union(*(_changed_by(method)[1] for method in methods.values()))
+    slots = (n for n, member in members.items() if isinstance(member, MemberDescriptorType))
+    own = {name: getattr(instance, name, None) for name in slots} | getattr(
+        instance, "__dict__", {}
+    )
+    name = getattr(instance, "__qualname__", type(instance).__qualname__)
+    if depth > 1:
+        public = {n: v for n, v in own.items() if not n.startswith("_") and n not in changing}
+        # Deeper down lie connections and caches, which differ from run to run.
+        return [name, _describe(public, max(depth + 1, _DEEPEST - 2), changing)]
+    values = _without(_without(members, set(methods)) | own, changing)
+    codes = {name: _code(method) for name, method in methods.items()}
+    return [name, codes, _describe(values, depth + 1, changing)]
 
 
 def _without(values: Mapping[str, Any], names: set[str]) -> dict[str, Any]:
@@ -89,39 +113,43 @@ def _code(function: FunctionType) -> Any:
         return ast.unparse(node)
     bare = deepcopy(node)
     bare.name, bare.decorator_list = "function", []
-    del bare.body[: ast.get_docstring(node) is not None]
+    if ast.get_docstring(node) is not None:
+        del bare.body[0]
     return ast.unparse(bare)
 
 
 def _bytecode(code: CodeType) -> Any:
     """For a function with no source. Unlike source, this differs between versions of Python."""
     constants = [
-        _bytecode(value) if isinstance(value, CodeType) else _describe(value, 0)
+        _bytecode(value) if isinstance(value, CodeType) else _describe(value, 0, set())
         for value in code.co_consts
     ]
     return [code.co_code.hex(), code.co_names, constants]
 
 
-def _changed_by(function: FunctionType) -> set[str]:
-    """The variables and attributes that a function writes to, such as a count of its calls."""
-    node = _definition(function.__code__)
-    return set() if node is None else set(filter(None, map(_name_of, _written(node))))
+def _changed_by(function: FunctionType) -> tuple[set[str], set[str]]:
+    """The outer variables, and the attributes, that a function changes, as a count of calls."""
+    variables: set[str] = set()
+    attributes: set[str] = set()
+    definition = _definition(function.__code__)
+    for node in ast.walk(definition) if definition else ():
+        if isinstance(node, ast.Nonlocal):
+            variables.update(node.names)
+        changed = _changed_in_place(node)
+        if isinstance(changed, ast.Name):
+            variables.add(changed.id)
+        elif isinstance(changed, ast.Attribute):
+            attributes.add(changed.attr)
+    return variables, attributes
 
 
-def _written(definition: ast.AST) -> Iterator[ast.AST]:
-    for node in ast.walk(definition):
-        if isinstance(node, ast.Attribute) and node.attr in _MUTATORS:
-            yield node.value
-        elif isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
-            yield node
-
-
-def _name_of(node: ast.AST) -> str | None:
-    if isinstance(node, ast.Subscript):
-        return _name_of(node.value)
-    if isinstance(node, ast.Attribute):
-        return node.attr
-    return node.id if isinstance(node, ast.Name) else None
+def _changed_in_place(node: ast.AST) -> ast.AST | None:
+    """The x of `x.append(...)` or `x[i] = ...`, or the a.b of `a.b = ...`."""
+    if isinstance(node, ast.Attribute) and node.attr in _MUTATORS:
+        return node.value
+    if isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load):
+        return node.value
+    return node if isinstance(node, ast.Attribute) and not isinstance(node.ctx, ast.Load) else None
 
 
 def _definition(code: CodeType) -> _Definition | None:

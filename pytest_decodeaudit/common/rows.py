@@ -45,6 +45,10 @@ class Fields(dict[str, Any]):
         return default if value is _ABSENT else value
 
 
+class TextCells(Fields):
+    """The fields of a CSV or TSV row, which are text whatever they stood for."""
+
+
 @lru_cache(maxsize=1024)
 def field_path(name: str) -> tuple[str, ...]:
     return tuple(re.findall(r"[^.\[\]]+", name))
@@ -52,7 +56,7 @@ def field_path(name: str) -> tuple[str, ...]:
 
 def _child(parent: Any, name: str) -> Any:
     if isinstance(parent, str):  # a CSV cell holds nested fields as JSON
-        with suppress(ValueError):
+        with suppress(ValueError, RecursionError):
             parent = json.loads(parent)
     if isinstance(parent, dict):
         if dict.__contains__(parent, name):

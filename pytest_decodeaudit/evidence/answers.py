@@ -29,21 +29,23 @@ def recall_answers(
     ask: Callable[[Sequence[int]], list[float]],
 ) -> list[float]:
     """The answer for each key. `ask` gives those at the places that have none yet."""
-    book = _Book(store, detector, set(keys))
-    if missing := book.missing(keys):
+    cache = _AnswerCache(store, detector, set(keys))
+    cache.load_new_packs()
+    if missing := cache.missing(keys):
         store.require_online(
-            f"{book.folder.path} lacks {len(missing):,} answers of the detector {detector.name}"
+            f"{cache.folder.path} lacks {len(missing):,} answers of the detector {detector.name}"
         )
         # Another process may be asking the same, so look again once it has finished.
-        with locked(store.root, book.folder.path):
-            book.record(keys, book.missing(keys), ask)
-        book.missing(keys)
-    for pack in {book.found[key][1] for key in keys}:
+        with locked(store.root, cache.folder.path):
+            cache.load_new_packs()
+            cache.record(keys, cache.missing(keys), ask)
+        cache.load_new_packs()
+    for pack in {cache.found[key][1] for key in keys}:
         note_use(pack.path)
-    return [book.found[key][0] for key in keys]
+    return [cache.found[key][0] for key in keys]
 
 
-class _Book:
+class _AnswerCache:
     def __init__(self, store: Store, detector: StoredDetector, wanted: set[str]) -> None:
         self.store, self.detector, self.wanted = store, detector, wanted
         key = {"name": detector.name, "version": detector.version}
@@ -51,9 +53,9 @@ class _Book:
         self.folder = PackFolder(store, path, "answers", key)
         self.found: dict[str, tuple[float, Pack]] = {}
 
-    def missing(self, keys: Sequence[str]) -> list[int]:
+    def load_new_packs(self) -> None:
         packs = self.folder.new_packs()
-        # The latest pack says whose the name is, so that a refresh can pass it on.
+        # Only the newest counts: after a refresh, older packs may be an earlier detector's.
         if packs and not self._is_own(packs[-1]):
             raise InputError(
                 f"The name {self.detector.name!r}, version {self.detector.version}, is on two "
@@ -64,6 +66,8 @@ class _Book:
             inputs, values = (c.to_pylist() for c in pack.read(["inputs_sha256", "value"]).columns)
             answers = zip(inputs, values, strict=True)
             self.found |= {key: (value, pack) for key, value in answers if key in self.wanted}
+
+    def missing(self, keys: Sequence[str]) -> list[int]:
         return [at for at, key in enumerate(keys) if key not in self.found]
 
     def _is_own(self, pack: Pack) -> bool:

@@ -84,7 +84,7 @@ def _look_up(column: pa.ChunkedArray, numbers: Mapping[str, int]) -> Ints:
     return found
 
 
-class Whereabouts:
+class PackIndex:
     """For each position of a grid: the pack that holds it, and its row there."""
 
     def __init__(self, count: int) -> None:

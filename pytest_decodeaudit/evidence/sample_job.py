@@ -11,7 +11,6 @@ from ..common.origin import Origin, merge_provenance
 from ..common.size_limits import MAX_DRAWS, refuse_above
 from ..decoders.decoder import Decoder
 from ..errors import InputError
-from ..store.files import Record
 from ..store.folder import slug
 from ..store.packs import Pack
 from ..store.usage import note_use
@@ -21,16 +20,18 @@ from ..transfer.stored import StoredDetector
 from ..transfer.task import EACH, PromptTask
 from .answers import recall_answers
 from .grid import Grid, PromptKeys
+from .looks import record_look
 from .model import Model
-from .stored_draws import Shelf, StoredDraws
+from .stored_draws import SampleFolder, StoredDraws
 from .stored_scores import StoredScores
 
 if TYPE_CHECKING:
     from .sampler import Sampler
 
 _VERSION_1_NOTE = (
-    "Some draws are of format version 1, and cannot be checked for special thinking tags, a "
-    "tokenizer's own EOS or a template's date. If the model has any, run with --audit-refresh."
+    "Some draws are of format version 1, and cannot be checked for hidden thinking tags, a "
+    "tokenizer's own EOS or a template's date. If the model thinks aloud or has either of the "
+    "others, run with --audit-refresh."
 )
 
 
@@ -46,7 +47,7 @@ class SampleJob:
             context["stop"] = sorted(set(task.stop))
         key = model.identity | context | {"stop_ids": self.backend.stop_key}
         folder = model.store.root / slug(model.folder_name) / "samples"
-        self.shelf = Shelf(model.store, folder, task, key)
+        self.samples_dir = SampleFolder(model.store, folder, task, key)
         self._subject = key | {"task": task.name, "prompts": digest(task.prompts)}
         # Runs that are merged must also agree on the fields that their detectors saw.
         fields = repr([row.fields for row in task.rows])
@@ -89,8 +90,8 @@ class SampleJob:
         merged = merge_provenance(list(self._provenances.values()))
         return self.backend.current(merged) if merged else {}
 
-    def drawer_of(self, target: Decoder | None) -> Decoder | None:
-        """Whose draws speak for `target`: its own, or with None the pool's."""
+    def own_decoder_for(self, target: Decoder | None) -> Decoder | None:
+        """`target`, if it has draws of its own. None stands for the pool, here and below."""
         return target if target is not None and (target.is_greedy or not self.is_pooled) else None
 
     def grid(self, drawer: Decoder | None) -> Grid:
@@ -113,10 +114,11 @@ class SampleJob:
         return PromptKeys(self.task.prompts)
 
     def draws(self, target: Decoder | None) -> Draws:
-        drawer = self.drawer_of(target)
+        drawer = self.own_decoder_for(target)
         stored = self._complete_draws(drawer)
         engine = target.engine if target and stored.stops_earlier(target.engine) else None
         if (drawer, engine) not in self._tables:
+            stored.refuse_unlike_versions(engine)
             self._tables[drawer, engine] = stored.table(engine)
         return self._tables[drawer, engine]
 
@@ -149,7 +151,7 @@ class SampleJob:
     def _complete_draws(self, drawer: Decoder | None) -> StoredDraws:
         """Once they are all there, the store is not looked at again, so they cannot change."""
         if drawer not in self._stored:
-            stored = StoredDraws(self.shelf, self.grid(drawer))
+            stored = StoredDraws(self.samples_dir, self.grid(drawer))
             if len(stored.where.missing()):
                 names = ", ".join(decoder.id for decoder in stored.grid.decoders)
                 targets = self.targets() if drawer is None else []
@@ -158,7 +160,7 @@ class SampleJob:
             self._rely_on(packs)
             self._provenances |= {digest(pack.provenance): pack.provenance for pack in packs}
             if drawer is None or not drawer.is_greedy:
-                self._note_earlier_looks()
+                self._note(record_look(self.samples_dir, self._subject, self._look))
             if any(pack.version == 1 for pack in packs):
                 self._note(_VERSION_1_NOTE)
             self._stored[drawer] = stored
@@ -178,25 +180,10 @@ class SampleJob:
             self.origin.recorded |= pack.run == self.model.store.run
 
     def _note(self, text: str) -> None:
-        if text not in self.origin.notes:
+        if text and text not in self.origin.notes:
             self.origin.notes.append(text)
 
     @property
     def _look(self) -> dict[str, Any]:
         draws = {decoder.id: count for decoder, count in self.pool.items()}
         return {"seed": self.task.seed, "draws": draws or {EACH: self.task.draws_per_prompt}}
-
-    def _note_earlier_looks(self) -> None:
-        """Trying sizes or seeds until one passes voids the bounds, so each look leaves a mark."""
-        store, key = self.model.store, self._subject | self._look
-        prefix = f"look-{digest(self._subject)[:16]}"
-        mine = self.shelf.path / f"{prefix}-{digest(key)[:16]}.json"
-        if not mine.exists() and not store.offline:
-            Record("look", key, {}, store.run).write(mine)
-        others = [Record.read(p, "look").key for p in mine.parent.glob(f"{prefix}-*") if p != mine]
-        if sizes := sorted((sum(look["draws"].values()), look["seed"]) for look in others):
-            listed = "; ".join(f"{size} per prompt with seed {seed}" for size, seed in sizes)
-            self._note(
-                f"These prompts were also sampled before: {listed}. Stored draws were extended, "
-                "regrouped or reseeded, and the confidence holds for one look only."
-            )

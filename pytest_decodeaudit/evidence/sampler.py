@@ -41,7 +41,7 @@ class Sampler:
         self, local: LocalModel, subject: str, draws: StoredDraws, targets: Sequence[Decoder]
     ) -> None:
         self.causal, self.subject, self.targets = local.causal, subject, targets
-        self.draws, self.grid, self.task = draws, draws.grid, draws.shelf.task
+        self.draws, self.grid, self.task = draws, draws.grid, draws.samples_dir.task
         self.speller = Speller(self.causal.tokenizer, self.causal.stop_ids, self.task.stop)
         self.engine = Engine(
             local.runners,
@@ -51,7 +51,7 @@ class Sampler:
             self.task.max_new_tokens,
             self.speller.is_finished,
         )
-        self.scores_folder = scores_folder(draws.shelf, self.grid)
+        self.scores_folder = scores_folder(draws.samples_dir, self.grid)
         self._ids: dict[int, tuple[int, ...]] = {}
         self._opened_tags: dict[int, str] = {}
 
@@ -76,7 +76,7 @@ class Sampler:
         requests: Callable[[Ints], Iterator[Request]],
         save: Callable[[list[Completed]], None],
     ) -> None:
-        grid, store = self.grid, self.draws.shelf.store
+        grid, store = self.grid, self.draws.samples_dir.store
         missing = still_missing(np.arange(len(grid)))
         for row in np.unique(missing // grid.per_prompt).tolist():
             self._encode(row)
@@ -109,7 +109,7 @@ class Sampler:
         self._ids[row] = tuple(
             prompter.prompt_ids(text, is_chat, self.task.max_new_tokens, subject)
         )
-        self._opened_tags[row] = opened_tag(text)
+        self._opened_tags[row] = opened_tag(prompt, text)
 
     def _draw_requests(self, positions: Ints) -> Iterator[Request]:
         """A draw's randomness depends on its seed, prompt, decoder and index, and nothing else."""
@@ -160,8 +160,24 @@ class Sampler:
             lengths = (row["length"] for row in rows)
             scores = [one.scores[..., :n] for one, n in zip(completed, lengths, strict=True)]
             self._save_scores(undisputed, scores)
-        described = {"earlier_stop_ids": self.causal.earlier_stop_ids}
+        described = {
+            "earlier_stop_ids": self.causal.earlier_stop_ids,
+            "unlike_version_1": self._unlike_version_1(completed),
+        }
         self.draws.folder.add(draws_table(rows), self._provenance(), described)
+
+    def _unlike_version_1(self, completed: list[Completed]) -> list[str]:
+        """Why draws of format version 1 would mean something else than these."""
+        prompter, rows = self.causal.prompter, {one.request.tag[0] for one in completed}
+        chats = {row for row in rows if not isinstance(self.task.prompts[row], str)}
+        drawn = {token for one in completed for token in one.tokens}
+        reasons = {
+            "thinking tags that are special tokens": not drawn.isdisjoint(self.speller.tag_ids),
+            "a thought that the template opens": any(self._opened_tags[row] for row in chats),
+            "a template that prints the date": bool(chats) and prompter.reads_clock,
+            "a tokenizer that appends an EOS": chats != rows and prompter.appends_token,
+        }
+        return [reason for reason, applies in reasons.items() if applies]
 
     def _draw_row(self, completed: Completed) -> dict[str, Any]:
         row, _ = completed.request.tag

@@ -11,17 +11,18 @@ import numpy as np
 
 from ..common.arrays import Ints
 from ..common.digests import digest
+from ..errors import EvidenceError
 from ..store.draws import IDENTITY_COLUMNS, STRIPE, draws_of_version_1
 from ..store.files import Record
 from ..store.folder import Store
 from ..store.packs import PackFolder
 from ..transfer.draws import Draws, Pointer
 from ..transfer.task import PromptTask
-from .grid import Grid, Whereabouts
+from .grid import Grid, PackIndex
 
 
 @dataclass(frozen=True)
-class Shelf:
+class SampleFolder:
     """Where one model's samples of a task are kept."""
 
     store: Store
@@ -43,11 +44,11 @@ class Shelf:
 
 
 class StoredDraws:
-    def __init__(self, shelf: Shelf, grid: Grid) -> None:
-        self.shelf, self.grid = shelf, grid
-        self.folder, self.where = shelf.packs("draws"), Whereabouts(len(grid))
+    def __init__(self, samples_dir: SampleFolder, grid: Grid) -> None:
+        self.samples_dir, self.grid = samples_dir, grid
+        self.folder, self.where = samples_dir.packs("draws"), PackIndex(len(grid))
         self.look_again()
-        if len(self.where.missing()) and shelf.has_version_1("draws"):
+        if len(self.where.missing()) and samples_dir.has_version_1("draws"):
             self._add_version_1()
 
     def look_again(self) -> None:
@@ -55,7 +56,7 @@ class StoredDraws:
             self.where.add(pack, self.grid.positions_of(pack.read(IDENTITY_COLUMNS)))
 
     def _add_version_1(self) -> None:
-        task = self.shelf.task
+        task = self.samples_dir.task
         is_missing = np.zeros(len(self.grid), bool)
         is_missing[self.where.missing()] = True
         for row, stripe in units_of(self.grid, self.where.missing()):
@@ -64,7 +65,7 @@ class StoredDraws:
             if not isinstance(prompt, str) and prompt[-1]["role"] == "assistant":
                 continue
             stream = self.grid.prompts.stream(row, stripe, task.seed)
-            path, record = self.shelf.find_version_1("draws", **stream)
+            path, record = self.samples_dir.find_version_1("draws", **stream)
             if record is not None:
                 pack = draws_of_version_1(path, record)
                 positions = self.grid.positions_of(pack.read(IDENTITY_COLUMNS))
@@ -79,6 +80,19 @@ class StoredDraws:
     def stops_earlier(self, engine: str | None) -> bool:
         return any(engine in pack.content["earlier_stop_ids"] for pack in self.where.packs())
 
+    def refuse_unlike_versions(self, engine: str | None) -> None:
+        """`engine` is one that stops earlier than the others, if the draws are read for such."""
+        packs = self.where.packs()
+        reasons = {reason for pack in packs for reason in pack.content.get("unlike_version_1", ())}
+        if engine is not None:
+            reasons.add(f"a stop token of {engine}'s own")
+        if reasons and any(pack.version == 1 for pack in packs):
+            raise EvidenceError(
+                f"Some draws in {self.samples_dir.path} are of format version 1, which ignored "
+                f"{' or '.join(sorted(reasons))}. They cannot share a rate with the later "
+                "ones. Run once with --audit-refresh."
+            )
+
     def table(self, engine: str | None) -> Draws:
         """The draws as `engine` would have ended them."""
         completions, lengths = self.column("completion"), self.column("length", np.int64)
@@ -92,8 +106,8 @@ class StoredDraws:
             places,
             rows,
             texts,
-            self.shelf.task.max_new_tokens,
-            rows=self.shelf.task.rows,
+            self.samples_dir.task.max_new_tokens,
+            rows=self.samples_dir.task.rows,
             cut=cut,
             opened_tags=self.column("opened_tag").tolist(),
             evidence=_StoredTokens(self, texts, lengths),
@@ -139,7 +153,7 @@ class _StoredTokens:
     lengths: Ints
 
     def ids(self) -> Ints:
-        ids = np.zeros((len(self.lengths), self.stored.shelf.task.max_new_tokens), np.int64)
+        ids = np.zeros((len(self.lengths), self.stored.samples_dir.task.max_new_tokens), np.int64)
         for positions, table in self.stored.where.read(["tokens"]):
             for position, tokens in zip(positions, table["tokens"].to_numpy(), strict=True):
                 ids[position, : self.lengths[position]] = tokens[: self.lengths[position]]

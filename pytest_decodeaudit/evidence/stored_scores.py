@@ -15,8 +15,8 @@ from ..store.draws import IDENTITY_COLUMNS, STRIPE, scores_of_version_1, target_
 from ..store.packs import Pack, PackFolder
 from ..transfer.source import Scores
 from ..transfer.weights import StepScores
-from .grid import Grid, Whereabouts
-from .stored_draws import Shelf, StoredDraws
+from .grid import Grid, PackIndex
+from .stored_draws import SampleFolder, StoredDraws
 
 _STEPS_PER_BLOCK = 500_000
 
@@ -25,17 +25,17 @@ def _pool_key(grid: Grid) -> list[list[object]]:
     return [[d.id, share] for d, share in zip(grid.decoders, grid.shares, strict=True)]
 
 
-def scores_folder(shelf: Shelf, grid: Grid) -> PackFolder:
-    return shelf.packs("scores", pool=_pool_key(grid))
+def scores_folder(samples_dir: SampleFolder, grid: Grid) -> PackFolder:
+    return samples_dir.packs("scores", pool=_pool_key(grid))
 
 
 class StoredScores:
     """For the draws that `draws` has found. Scores of other tokens are passed over."""
 
     def __init__(self, draws: StoredDraws) -> None:
-        self.draws, self.grid, self.shelf = draws, draws.grid, draws.shelf
-        self.folder = scores_folder(self.shelf, self.grid)
-        self._where: dict[str, Whereabouts] = defaultdict(lambda: Whereabouts(len(self.grid)))
+        self.draws, self.grid, self.samples_dir = draws, draws.grid, draws.samples_dir
+        self.folder = scores_folder(self.samples_dir, self.grid)
+        self._where: dict[str, PackIndex] = defaultdict(lambda: PackIndex(len(self.grid)))
         self._has_tried_version_1 = False
 
     @cached_property
@@ -43,14 +43,14 @@ class StoredScores:
         hashes: Ints = self.draws.column("tokens_hash", np.int64)
         return hashes
 
-    def where(self, target: Decoder) -> Whereabouts:
+    def where(self, target: Decoder) -> PackIndex:
         """Where the scores of `target` lie, as of now."""
         for pack in self.folder.new_packs():
             self._add(pack)
         where = self._where[target.id]
         if len(where.missing()) and not self._has_tried_version_1:
             self._has_tried_version_1 = True
-            for pack in self._version_1() if self.shelf.has_version_1("scores") else ():
+            for pack in self._version_1() if self.samples_dir.has_version_1("scores") else ():
                 self._add(pack)
         return where
 
@@ -76,9 +76,9 @@ class StoredScores:
             rows, places, indices = self.grid.locate(positions)
             tokens = [(at, draw["tokens"]) for at, draw in zip(places.tolist(), draws, strict=True)]
             stream = self.grid.prompts.stream(
-                rows[0], int(indices[0]) // STRIPE, self.shelf.task.seed
+                rows[0], int(indices[0]) // STRIPE, self.samples_dir.task.seed
             )
-            path, record = self.shelf.find_version_1(
+            path, record = self.samples_dir.find_version_1(
                 "scores", **stream, pool=_pool_key(self.grid), draws=digest(tokens)
             )
             if record is not None:
@@ -95,9 +95,9 @@ class StoredScores:
         return Scores(self._blocks(where, target, lengths), outside_support, disputed)
 
     def _blocks(
-        self, where: Whereabouts, target: Decoder, lengths: Ints
+        self, where: PackIndex, target: Decoder, lengths: Ints
     ) -> Iterator[tuple[Ints, StepScores]]:
-        steps = self.shelf.task.max_new_tokens
+        steps = self.samples_dir.task.max_new_tokens
         for pack, positions, rows in where.by_pack():
             name = target_column(pack.content["targets"], target.id)
             column = pack.read([name])[name].combine_chunks()

@@ -72,7 +72,7 @@ def _option_columns(place: str, row: Fields) -> list[str]:
 
 def _from_value(subject: str, value: Any) -> Options:
     if isinstance(value, str):
-        with suppress(ValueError):
+        with suppress(ValueError, RecursionError):
             value = json.loads(value)
     if isinstance(value, list) and not any(isinstance(option, dict) for option in value):
         return Options(tuple(map(cell_text, value)))
@@ -81,7 +81,10 @@ def _from_value(subject: str, value: Any) -> Options:
         return _from_lists(subject, Fields(by_key))
     if isinstance(value, dict) and all(isinstance(member, list) for member in value.values()):
         return _from_lists(subject, Fields(value))
-    if isinstance(value, dict) and all(mark in (0, 1) for mark in value.values()):
+    is_lettered = (
+        isinstance(value, dict) and "".join(value).lower() == ascii_lowercase[: len(value)]
+    )
+    if isinstance(value, dict) and not is_lettered and all(m in (0, 1) for m in value.values()):
         return _from_lists(subject, Fields(text=list(value), correct=list(value.values())))
     if isinstance(value, dict):
         return _from_lists(subject, Fields(text=list(value.values()), label=list(value)))

@@ -84,16 +84,17 @@ class PromptReader:
             raise InputError(f"{place} has both a prompt and messages; set `column`.")
         value = fields[present[0]]
         if present[0].lower() == "messages" and isinstance(value, str):
-            with suppress(ValueError):
+            with suppress(ValueError, RecursionError):
                 return json.loads(value)
             return None
         return value
 
-    def _own_system(self, fields: Fields) -> str:
+    def _own_system(self, fields: Fields) -> Any:
         if self.framing.uses("system") or (self.column or "").lower() == "system":
             return ""
         system = fields.get("system")
-        return system if isinstance(system, str) and system.strip() else ""
+        is_text = isinstance(system, str) and system.strip()
+        return system if is_text or isinstance(system, list) else ""
 
     def _examples(self) -> list[tuple[Prompt, str]]:
         if (fewshot := self.framing.fewshot) is None:
@@ -106,7 +107,7 @@ class PromptReader:
         ]
 
     def _assemble(
-        self, place: str, own: Prompt, own_system: str, examples: list[tuple[Prompt, str]]
+        self, place: str, own: Prompt, own_system: Any, examples: list[tuple[Prompt, str]]
     ) -> Prompt:
         system = self.framing.system
         parts = [own, *(asked for asked, _ in examples)]
@@ -135,5 +136,5 @@ def _split_system(prompt: Prompt) -> tuple[list[Message], list[Message]]:
     return list(prompt[:start]), list(prompt[start:])
 
 
-def _opens_with_system(prompt: Prompt, system: str) -> bool:
+def _opens_with_system(prompt: Prompt, system: Any) -> bool:
     return [message["content"] for message in _split_system(prompt)[0]] == [system]

@@ -78,6 +78,12 @@ class QuestionReader:
         keys: Sequence[int | None] = [answer.options.right for answer in answers]
         if any(answer.text for answer in answers):
             keys, formats = answer_key(table.path, answers, formats)
+            for answer, key in zip(answers, keys, strict=True):
+                if answer.options.right not in (None, key):
+                    raise InputError(
+                        f"{answer.place}: the answer {answer.text!r} and the options' marks of 0 "
+                        "and 1 name different options. If those are labels, write them as text."
+                    )
         elif None in keys and set(keys) != {None}:
             raise InputError(f"{answers[keys.index(None)].place} marks no option as right.")
         rows = zip(questions, answers, keys, strict=True)
@@ -100,8 +106,10 @@ class QuestionReader:
 
     def _answer_column(self, place: str, row: Fields, has_labels: bool, is_marked: bool) -> str:
         column = self.answer or "answer"
-        if column in row or (is_marked and not self.answer):
+        if column in row:
             return column
+        if is_marked and not self.answer:
+            return "answerKey"
         if self.answer:
             raise InputError(
                 f"{place} has no column {column}. Set `answer` to that of the answers."

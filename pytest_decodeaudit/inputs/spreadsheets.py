@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from statistics import median_high
+from typing import Any
 
 from ..common.rows import column_name
 from ..errors import InputError
@@ -20,12 +21,15 @@ _SEPARATOR_LINE = re.compile(r"sep=.\s*", re.I)
 
 
 def read_cells(
-    path: Path, is_header: Callable[[Sequence[str]], bool] | None, wanted: str
+    path: Path,
+    is_header: Callable[[Sequence[str]], bool] | None,
+    wanted: str,
+    absent: Any = "",
 ) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
     """The column names, and each row's cells with the line that it starts on.
 
     The header is the first row that `is_header` accepts, or else the first as wide as most.
-    Titles above it and empty rows are passed over.
+    Titles above it and empty rows are passed over. A short row is filled up with `absent`.
     """
     csv.field_size_limit(_MAX_CELL)
     lines = read_lines(path)
@@ -43,7 +47,7 @@ def read_cells(
     if repeated := [name for name in named if named.count(name) > 1]:
         raise InputError(f"{path}, line {line}: two columns are named {repeated[0]}. Rename one.")
 
-    return names, _fitted(path, rows, len(names), delimiter)
+    return names, _fitted(path, rows, len(names), delimiter, absent)
 
 
 def read_headerless_cells(path: Path, names: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
@@ -52,7 +56,8 @@ def read_headerless_cells(path: Path, names: Sequence[str]) -> Iterator[tuple[in
     lines = read_lines(path)
     opening = list(islice(lines, _HEADER_WITHIN))
     expected = list(map(column_name, names))
-    if found := _find_header(opening, lambda header: header == expected):
+    found = _find_header(opening, lambda header: header == expected)
+    if found and not _has_whole_row(opening[: found[0]], found[1], len(names)):
         skipped, delimiter = found[0] + 1, found[1]
     else:
         skipped = 1 if opening and _SEPARATOR_LINE.fullmatch(opening[0]) else 0
@@ -60,6 +65,11 @@ def read_headerless_cells(path: Path, names: Sequence[str]) -> Iterator[tuple[in
     rows = _rows(path, chain(opening[skipped:], lines), delimiter, skipped)
     for line, cells in _fitted(path, _at_least(path, rows, len(names)), len(names), delimiter):
         yield line, cells[: len(names)]
+
+
+def _has_whole_row(lines: Sequence[str], delimiter: str, width: int) -> bool:
+    rows = (line for line in lines if not _SEPARATOR_LINE.fullmatch(line))
+    return any(len(_split(line, delimiter)) >= width for line in rows)
 
 
 def _at_least(
@@ -90,7 +100,7 @@ def _delimiter_giving(width: int, lines: Sequence[str], suffix: str) -> str:
 
 
 def _fitted(
-    path: Path, rows: Iterator[tuple[int, list[str]]], width: int, delimiter: str
+    path: Path, rows: Iterator[tuple[int, list[str]]], width: int, delimiter: str, absent: Any = ""
 ) -> Iterator[tuple[int, list[str]]]:
     for line, cells in rows:
         if len(cells) > width and "".join(cells[width:]).strip():
@@ -98,7 +108,7 @@ def _fitted(
                 f"{path}, line {line} has more cells than the {width} columns that have names. "
                 f"Put quotes around text that holds {delimiter!r}, or name the column."
             )
-        cells += [""] * (width - len(cells))
+        cells += [absent] * (width - len(cells))
         yield line, cells
 
 
@@ -110,7 +120,7 @@ def _rows(
     try:
         for cells in reader:
             last_line = skipped + reader.line_num
-            if last_line > line and _looks_joined(cells, delimiter):
+            if last_line > line and delimiter == "\t" and _looks_joined(cells):
                 raise InputError(
                     f"{path}, lines {line} to {last_line} each look like a whole row, but a stray "
                     "quote joins them into one. Put that cell in quotes, with its own doubled, "
@@ -123,17 +133,15 @@ def _rows(
         raise InputError(f"{path}, line {line}: {error}. Check the quotes in that row.") from None
 
 
-def _looks_joined(cells: Sequence[str], delimiter: str) -> bool:
-    """Whether each line of a row that spans several would be a whole row without the quotes.
+def _looks_joined(cells: Sequence[str]) -> bool:
+    """Whether each line of a TSV row that spans several would be a whole row without the quotes.
 
-    Prose has a space after its commas, and code starts its lines with tabs, so neither counts.
+    Many writers of TSV quote nothing. Code starts its lines with tabs, and so does not count.
     """
-    lines = [line for line in delimiter.join(cells).split("\n") if line.strip()]
-    is_prose = delimiter != "\t" and any(f"{delimiter} " in line for line in lines)
-    is_code = delimiter == "\t" and any(line.startswith("\t") for line in lines[1:])
-    if len(cells) < 2 or len(lines) < 2 or is_prose or is_code:
+    lines = [line for line in "\t".join(cells).split("\n") if line.strip()]
+    if len(cells) < 2 or len(lines) < 2 or any(line.startswith("\t") for line in lines[1:]):
         return False
-    return all(line.count(delimiter) == len(cells) - 1 for line in lines)
+    return all(line.count("\t") == len(cells) - 1 for line in lines)
 
 
 def _split(line: str, delimiter: str) -> list[str]:

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from ..common.rows import Fields, column_name, field_path
+from ..common.rows import Fields, TextCells, column_name, field_path
 from ..common.size_limits import MAX_PROMPTS, refuse_above
 from ..errors import InputError
 from .spreadsheets import read_cells, read_headerless_cells
@@ -77,14 +77,14 @@ def read_table(
 def _numbered(path: Path, wanted: Wanted, columns: Sequence[str] | None) -> _Numbered:
     suffix = suffix_of(path)
     if suffix in TABLES and columns:
-        return "line", read_headerless_cells(path, columns)
+        return "line", _with_names(columns, read_headerless_cells(path, columns))
     if suffix in TABLES:
-        names, cells = read_cells(path, wanted.is_header, wanted.description)
-        return "line", ((line, dict(zip(names, row, strict=False))) for line, row in cells)
+        names, cells = read_cells(path, wanted.is_header, wanted.description, absent=None)
+        return "line", _with_names(names, cells)
     if suffix in JSON_LINES or (suffix == ".json" and _has_a_value_per_line(path)):
         return "line", read_json_lines(path)
     if suffix == ".json":
-        return "row", enumerate(_json_array(path), 1)
+        return "row", enumerate(_json_array(path, wanted), 1)
     if suffix == ".parquet":
         return "row", enumerate(_parquet_rows(path), 1)
     if suffix == ".txt":
@@ -95,7 +95,19 @@ def _numbered(path: Path, wanted: Wanted, columns: Sequence[str] | None) -> _Num
     )
 
 
+def _with_names(
+    names: Sequence[str], rows: Iterator[tuple[int, list[str]]]
+) -> Iterator[tuple[int, TextCells]]:
+    for line, cells in rows:
+        yield (
+            line,
+            TextCells((name, cell) for name, cell in zip(names, cells, strict=False) if name),
+        )
+
+
 def _named(place: str, value: Any, columns: Sequence[str] | None) -> Any:
+    if isinstance(value, TextCells):
+        return value
     if isinstance(value, dict):
         return Fields({name: cell for name, cell in value.items() if name})
     if not columns:
@@ -117,13 +129,15 @@ def _has_a_value_per_line(path: Path) -> bool:
         return False
 
 
-def _json_array(path: Path) -> list[Any]:
+def _json_array(path: Path, wanted: Wanted) -> list[Any]:
     value = read_json(path)
     if isinstance(value, list):
         return value
     # As in {"version": 1, "data": [...]}. Beside other lists, it may be a row's own field.
     members = value.items() if isinstance(value, dict) else ()
     lists = {name: member for name, member in members if isinstance(member, list)}
+    if any(isinstance(Fields(members).get(name), str) for name in wanted.names):
+        return [value]
     if len(lists) == 1 and not lists.keys() & {"messages", "choices", "options"}:
         return lists.popitem()[1]
     raise InputError(

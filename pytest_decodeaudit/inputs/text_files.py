@@ -73,3 +73,5 @@ def _parse(path: Path, text: str, lines_before: int) -> Any:
     except json.JSONDecodeError as error:
         place = f"line {lines_before + error.lineno}, column {error.colno}"
         raise InputError(f"{path}, {place}: not valid JSON ({error.msg}). Fix it there.") from None
+    except RecursionError:
+        raise InputError(f"{path}, line {lines_before + 1} nests too deeply. Flatten it.") from None

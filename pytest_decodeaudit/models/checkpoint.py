@@ -40,7 +40,7 @@ class Checkpoint:
         """A hub commit, or the digest of a folder's weights, config, tokenizer and template."""
         if not self.is_local:
             return {"source": self.source, "commit": self.commit}
-        if not (self.is_lora or (self._path / "config.json").exists()):
+        if not self.is_lora:
             self.refuse_adapter()
         self.weights_digest  # noqa: B018 - refuses a folder without weights
         return {"files": digest(self._digests)}

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, product
 from typing import Any
 
+from ..errors import InputError
 from ..transfer.thinking import THINKING_TAGS
 
 Tokens = Sequence[int]
@@ -33,10 +34,16 @@ class Speller:
         self.tokenizer, self.stop = tokenizer, stop
         added = getattr(tokenizer, "added_tokens_decoder", None) or {}
         special = {at: token.content for at, token in added.items() if token.special}
-        tags = {at for at, text in special.items() if text in _TAGS}
+        self.tag_ids = tags = {at for at, text in special.items() if text in _TAGS}
         self._hidden = ({*special} | {*tokenizer.all_special_ids}) - tags
         # A stop string such as "<|im_end|>" names a token whose text is never seen.
         self.stop_ids = {*stop_ids} | {at for at in special.keys() - tags if special[at] in stop}
+        for text, at in product(stop, special.keys() - tags):
+            if special[at] in text and special[at] != text:
+                raise InputError(
+                    f"The stop string {text!r} would never be seen, since the special token "
+                    f"{special[at]} adds no text. Give {special[at]!r} alone."
+                )
         self._stop_reach = _CONTEXT + max((len(text.encode()) for text in stop), default=0)
         self._decode_few = lru_cache(maxsize=2**17)(self._decode)
         self._decode_prompt = lru_cache(maxsize=1024)(self._decode)
@@ -57,7 +64,9 @@ class Speller:
         text = self._added(prompt, spoken)
         ends = self._ends(prompt, spoken, text)
         if not self._has_stop(text):
-            return Spelled(text, "", ends + [len(text)] * has_stop_token, has_stop_token)
+            if has_stop_token:  # it counts as a token, and adds no text
+                ends.append(len(text))
+            return Spelled(text, "", ends, has_stop_token)
         completed = min(text.index(stop) + len(stop) for stop in self.stop if stop in text)
         ends = ends[: 1 + next(at for at, end in enumerate(ends) if end >= completed)]
         text = text[: ends[-1]]

@@ -8,7 +8,7 @@ from functools import cache
 from string import ascii_letters
 from typing import Any
 
-_FUNCTION = "strftime_now"
+CLOCK = "strftime_now"
 # transformers gives a template plain data alone, so its function is replaced by a macro.
 _MACRO = """\
 {%- macro strftime_now(format) -%}
@@ -26,9 +26,9 @@ _MACRO = """\
 def with_stopped_clock(tokenizer: Any, options: dict[str, Any], date: datetime) -> dict[str, Any]:
     """The options of apply_chat_template under which the template sees `date`."""
     template = tokenizer.get_chat_template(options.get("chat_template"), options.get("tools"))
-    if _FUNCTION not in template:
+    if CLOCK not in template:
         return options
-    others = {name: value for name, value in options.items() if name != _FUNCTION}
+    others = {name: value for name, value in options.items() if name != CLOCK}
     return others | {"chat_template": _MACRO + template, "stopped_clock": _by_code(date)}
 
 

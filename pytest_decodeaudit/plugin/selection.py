@@ -97,10 +97,10 @@ class Selection:
             "selected": len(selected),
             "deselected_audits": len(known - selected),
             "required_missing": missing,
-            **self._left_off(items, audits),
+            **self._left_off(items),
         }
 
-    def _left_off(self, items: list[pytest.Item], audits: list[pytest.Item]) -> dict[str, Any]:
+    def _left_off(self, items: list[pytest.Item]) -> dict[str, Any]:
         """The models that selected tests do without, and those of them that have no audit left."""
         if (project := self.config.stash.get(PROJECT, None)) is None:
             return {}
@@ -108,5 +108,5 @@ class Selection:
         for function in sorted({item.nodeid.partition("[")[0] for item in items}):
             for model in project.left_off.get(function, ()):
                 left_off.setdefault(model, []).append(function)
-        audited = {axes_of(item).get("model") for item in audits} | {project.config.baseline}
+        audited = {axes_of(item).get("model") for item in items} | {project.config.baseline}
         return {"left_off": left_off, "unaudited_models": sorted(left_off.keys() - audited)}

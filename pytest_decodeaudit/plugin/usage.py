@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Generator
 from pathlib import Path
+from typing import Any
 
 import pytest
 
 from ..store.usage import start_tracking
 from .selection import Selection
 from .state import folder, is_audit
+
+# The default of pytest's norecursedirs.
+_IGNORED_BY_DEFAULT = ("*.egg", ".*", "_darcs", "build", "CVS", "dist", "node_modules", "venv")
+_AUDIT_FUNCTION = re.compile(rb"def test\w*\([^)]*\baudit")
 
 
 def _may_hold_audits(path: Path) -> bool:
@@ -35,15 +41,24 @@ class UsageRun:
         if any(file.is_file() and b"decodeaudit" in file.read_bytes() for file in own_project):
             return True
         # Folders such as .venv are ignored by default. Others were left out by someone's choice.
-        patterns = self.config.getini("norecursedirs")
         by_default = path.is_dir() and (
-            any(map(path.match, patterns))
+            any(map(path.match, _IGNORED_BY_DEFAULT))
             or (path / "pyvenv.cfg").exists()
             or (path / "conda-meta").exists()
         )
         if ignored and not by_default and _may_hold_audits(path):
             self.problems.append(f"{path} is ignored, and may hold audits.")
         return ignored
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collect_file(
+        self, file_path: Path, parent: pytest.Collector
+    ) -> Generator[None, Any, Any]:
+        """Audits in a file such as gates/release.py run when it is named, so they count too."""
+        found = yield
+        if found or file_path.suffix != ".py" or not _AUDIT_FUNCTION.search(file_path.read_bytes()):
+            return found
+        return [pytest.Module.from_parent(parent, path=file_path)]
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         path = self.config.rootpath / report.nodeid.partition("::")[0]
@@ -59,7 +74,9 @@ class UsageRun:
         elif report.when == "call":
             self.passed.add(report.nodeid)
 
-    def pytest_sessionfinish(self) -> None:
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        # No check can fail in this run, so it must never pass for a gate.
+        session.exitstatus = pytest.ExitCode.USAGE_ERROR
         audits = {item.nodeid for item in self.selection.collected if is_audit(item)}
         if not audits:
             self.problems.append("No audit was found.")

@@ -58,7 +58,7 @@ class PlannedSource:
         return {}
 
     def draws(self, target: Decoder | None) -> Draws:
-        grid = self.job.grid(self.job.drawer_of(target))
+        grid = self.job.grid(self.job.own_decoder_for(target))
         self._plan([target or grid.decoders[0]])
         blank = np.zeros(len(grid), np.int64)
         length = self.job.task.max_new_tokens
@@ -83,11 +83,11 @@ class PlannedSource:
 
     def _describe(self, decoders: Sequence[Decoder]) -> Iterator[str]:
         job, length = self.job, self.job.task.max_new_tokens
-        counted = set(map(job.drawer_of, self._planned))
+        counted = set(map(job.own_decoder_for, self._planned))
         work, total = dict.fromkeys(("draw", "rescore", "decode greedily"), 0), 0
-        drawers = dict.fromkeys(map(job.drawer_of, decoders))
+        drawers = dict.fromkeys(map(job.own_decoder_for, decoders))
         for drawer in drawers:
-            stored = StoredDraws(job.shelf, job.grid(drawer))
+            stored = StoredDraws(job.samples_dir, job.grid(drawer))
             total += len(stored.grid)
             if drawer not in counted:
                 verb = "decode greedily" if drawer and drawer.is_greedy else "draw"
@@ -100,7 +100,7 @@ class PlannedSource:
             tokens = _round(sum(work.values()) * length)
             yield f"{named}to record: {listed}; up to about {tokens} tokens"
         elif drawers.keys() - counted:
-            yield f"{named}cached, {total:,} draws"
+            yield f"{named}cached, {total:,} draw{'s' if total > 1 else ''}"
         if None in drawers and len(job.pool) > 1 and length >= _POOL_PAYS_BELOW:
             yield (
                 f"a pool is unlikely to pay at {length:,} tokens, since long completions tell "

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from array import array
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
@@ -13,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..common.arrays import Floats
-from ..transfer.thinking import opened_tag
+from ..transfer.thinking import THINKING_TAGS, tag_closed_by_all
 from .files import Record
 from .packs import Pack
 
@@ -78,12 +79,13 @@ def draws_of_version_1(path: Path, record: Record) -> Pack:
     content, key = record.content, record.key
     stops = _stop_ids_of(record)
     values = iter(record.arrays["log_probabilities"].tolist())
-    counts: dict[str, int] = {}
+    seen = Counter[str]()
     rows = []
     for decoder, tokens, pieces in zip(
         content["decoders"], content["tokens"], content["pieces"], strict=True
     ):
-        index = counts[decoder] = counts.get(decoder, key["stripe"] * STRIPE - 1) + 1
+        index = key["stripe"] * STRIPE + seen[decoder]
+        seen[decoder] += 1
         stopped = len(tokens) < key["max_new_tokens"] or tokens[-1] in stops
         rows.append(
             {
@@ -95,15 +97,19 @@ def draws_of_version_1(path: Path, record: Record) -> Pack:
                 "index": index,
                 "tokens_hash": tokens_hash(tokens),
                 "after_stop": "",
-                "opened_tag": opened_tag(content["prompt"]),
                 "length": len(tokens),
                 "tokens": tokens,
                 "token_characters": list(map(len, pieces)),
                 "log_probabilities": [next(values) for _ in tokens],
             }
         )
+    # The rendered prompt was not kept, so only the completions show a thought that it opened.
+    finished = [row["completion"] for row in rows if row["finish"] == "stop"]
+    ending = (tag for tag in THINKING_TAGS if content["prompt"].rstrip().endswith(tag))
+    opened = next(ending, tag_closed_by_all(finished))
+    table = draws_table([row | {"opened_tag": opened} for row in rows])
     described: dict[str, Any] = {"earlier_stop_ids": {}}
-    return Pack(path, "draws", 1, key, record.provenance, record.run, described, draws_table(rows))
+    return Pack(path, "draws", 1, key, record.provenance, record.run, described, table)
 
 
 def _stop_ids_of(record: Record) -> list[int]:

@@ -40,26 +40,26 @@ def detect(event: Event, draws: Draws, source: Source, within: int | None = None
                 "Booleans may have been decided by later tokens."
             )
         return np.array(_yes_or_no(event, len(draws), InputError, "The event"))
-    inquiry = _Inquiry(event, draws, within)
+    caller = _DetectorCaller(event, draws, within)
     # Truncated decoders repeat themselves, and detectors can be slow.
-    answered = np.flatnonzero(~inquiry.served.still_thinking).tolist()
+    answered = np.flatnonzero(~caller.served.still_thinking).tolist()
     first_with: dict[Hashable, int] = {}
-    alike = [first_with.setdefault(inquiry.identity(draw), draw) for draw in answered]
+    alike = [first_with.setdefault(caller.identity(draw), draw) for draw in answered]
     distinct = list(first_with.values())
     found = np.zeros(len(draws))
     if isinstance(event, StoredDetector):
-        keys = list(map(inquiry.stored_key, distinct))
+        keys = list(map(caller.stored_key, distinct))
         found[distinct] = source.recall(
-            event, keys, lambda places: inquiry.ask([distinct[at] for at in places])
+            event, keys, lambda places: caller.ask([distinct[at] for at in places])
         )
     else:
-        found[distinct] = inquiry.ask(distinct)
+        found[distinct] = caller.ask(distinct)
     found[answered] = found[alike]
     return found
 
 
-class _Inquiry:
-    """One detector's view of some draws."""
+class _DetectorCaller:
+    """Calls one detector on some draws, with the arguments that it declares."""
 
     def __init__(self, event: Detector, draws: Draws, within: int | None) -> None:
         self.name = f"The detector {event_name(event)}"
@@ -82,7 +82,8 @@ class _Inquiry:
 
     def _digest_of_row(self, index: int) -> str:
         prompt = index if self.rows is None else self.rows[index].prompt
-        return digest([prompt, self._fields(index) if self.takes_row else None])
+        fields = {str(name): value for name, value in self._fields(index).items()}
+        return digest([prompt, fields if self.takes_row else None])
 
     def identity(self, draw: int) -> Hashable:
         """Equal for draws that the detector cannot tell apart."""

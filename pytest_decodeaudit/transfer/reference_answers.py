@@ -7,27 +7,35 @@ import re
 from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
+from numbers import Number
 from typing import Any
 
+import numpy as np
+
 from ..common.arguments import require_text
-from ..common.rows import Fields
+from ..common.rows import Fields, TextCells
 from ..errors import InputError
 
 RowDetector = Callable[[str, str, Fields], bool]
 
 _NUMBER = re.compile(
     r"""
-    (?P<minus>(?<![\w)%])[-\N{MINUS SIGN}][$\N{EURO SIGN}\N{POUND SIGN}]?)?  # but not 3-2
-    (?P<digits>
-        \d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?
-        | \d+(?:\.\d+)?
-        | (?<![\w.])\.\d+
+    (?P<minus>
+        (?<![A-Za-z\d)%])  # as in 3-2
+        [-\N{MINUS SIGN}\N{EN DASH}] (?:\\?[$\N{EURO SIGN}\N{POUND SIGN}])?
+    )?
+    (?:
+        (?:(?P<whole>\d{1,99})[ ])? (?P<over>\d{1,99})/(?P<under>[1-9]\d{0,99}) (?![.,]?\d)
+        | (?P<digits>
+            (?: \d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)? | \d+(?:\.\d+)? | (?<![\w.])\.\d+ )
+            (?:[eE][-+]?\d{1,3}(?!\w))?
+        )
+        (?:/(?P<divisor>[1-9]\d{0,99})(?![.,]?\d))?
     )
-    (?:/(?P<divisor>[1-9]\d{0,99})(?![.,]?\d))?
     """,
     re.VERBOSE,
 )
-_LATEX_FRACTION = re.compile(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
+_LATEX_FRACTION = re.compile(r" ?\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
 _LATEX_THOUSANDS = re.compile(r"(?<=\d)(?:\{,\}|,\\!)(?=\d{3})")
 
 
@@ -62,28 +70,53 @@ def exact_match(field: str) -> RowDetector:
 def _references(row: Fields, field: str) -> list[str]:
     """The field as text. A list holds several right answers."""
     value = Fields(row).get(field)
-    references = list(map(_text, value if isinstance(value, list) else [value]))
+    if isinstance(row, TextCells) and _spells_a_list(value):
+        raise InputError(
+            f"its cell {field}, {value!r:.80}, may be one answer or a list of several. Save the "
+            "file as JSONL, where a text and a list differ."
+        )
+    is_several = isinstance(value, list | tuple | set | frozenset | np.ndarray)
+    references = list(map(_text, value if is_several else [value]))
     if not references or not all(references):
         raise InputError(
-            f"it has no answer in a field {field}. Its fields are: {', '.join(row) or 'none'}."
+            f"it has no answer in a field {field}. Its fields are: "
+            f"{', '.join(map(str, row)) or 'none'}."
         )
     return references
+
+
+def _spells_a_list(value: Any) -> bool:
+    """As JSON or pandas write a list of texts into a cell."""
+    return isinstance(value, str) and bool(re.fullmatch(r"""\[(['"]).*['"]\]""", value.strip()))
 
 
 def _text(value: Any) -> str:
     if isinstance(value, dict):
         raise InputError(f"its answer is an object. Name one of its fields: {', '.join(value)}.")
-    if isinstance(value, float):
+    if isinstance(value, float | np.floating):
         # Parquet and pandas turn 18 into 18.0, and a missing answer into NaN.
-        return format(Decimal(repr(value)).normalize(), "f") if math.isfinite(value) else ""
-    return "" if value is None else str(value).strip()
+        return format(Decimal(str(value)).normalize(), "f") if math.isfinite(value) else ""
+    if isinstance(value, str | Number | np.bool_):
+        return str(value).strip()
+    if value is None:
+        return ""
+    raise InputError(f"its answer is {value!r:.80}. Give a text, a number or a list of those.")
 
 
 def _last_number(text: str) -> Fraction | None:
-    plain = _LATEX_FRACTION.sub(r"\1/\2", _LATEX_THOUSANDS.sub(",", text))
+    plain = _LATEX_FRACTION.sub(_as_plain_fraction, _LATEX_THOUSANDS.sub(",", text))
     found = list(_NUMBER.finditer(plain))
     if not found:
         return None
     last = found[-1]
-    number = Fraction(Decimal(last["digits"].replace(",", ""))) / int(last["divisor"] or 1)
+    if last["digits"]:
+        number = Fraction(Decimal(last["digits"].replace(",", ""))) / int(last["divisor"] or 1)
+    else:
+        number = int(last["whole"] or 0) + Fraction(int(last["over"]), int(last["under"]))
     return -number if last["minus"] else number
+
+
+def _as_plain_fraction(match: re.Match[str]) -> str:
+    """After a digit it is part of a mixed number, and after a sign it keeps that sign."""
+    follows_sign = match.string[match.start() - 1 : match.start()] == "-" and match[0][0] != " "
+    return f"{'' if follows_sign else ' '}{match[1]}/{match[2]}"

@@ -95,7 +95,7 @@ class Samples:
             draws = self._pool("table()")
             return draws_table(draws, range(len(draws)))
         target = self.resolve(decoder)
-        draws = _real(self.source.draws(target))
+        draws = _drawn(self.source.draws(target))
         places = [at for at, d in enumerate(draws.decoders) if d.same_distribution(target)]
         if not places:
             raise InputError(
@@ -177,7 +177,7 @@ class Samples:
 
     def _pool(self, wanted: str) -> Draws:
         self._require_pool(wanted)
-        return _real(self.source.draws(None))
+        return _drawn(self.source.draws(None))
 
     def _require_pool(self, wanted: str) -> None:
         if not self.source.is_pooled:
@@ -199,7 +199,7 @@ class Samples:
         return self._weighed[target, within]
 
     def _weigh_anew(self, target: Decoder, within: int | None) -> Weighed:
-        draws = _real(self.source.draws(target))
+        draws = _drawn(self.source.draws(target))
         count, steps = len(draws), min(within or draws.max_new_tokens, draws.max_new_tokens)
         notes = caveats.decoder_notes(target, self.source.provenance())
         if draws.are_from(target):
@@ -226,6 +226,7 @@ class Samples:
             self._require_pool("a list of booleans")
             if target.is_greedy and not any(d.is_greedy for d in self.drawn_with):
                 raise InputError("Greedy has its own completions, so its rate needs a detector.")
+            self._require_the_pools_stops(target)
         name = f"rate of {event_name(event)}"
         name += "" if given is None else f" given {event_name(given)}"
         name += "" if within is None else f" within {within} tokens"
@@ -237,7 +238,8 @@ class Samples:
         among = np.ones(len(draws), bool)
         if given is not None:
             among = self._detect_within(given, draws, within, same_as_full)[0] > 0
-        outcomes = Outcomes(values * among, among, self._unknown(draws, served, within))
+        unknown = self._unknown(draws, served, None if same_as_full else within)
+        outcomes = Outcomes(values * among, among, unknown)
         weighed = self._weigh(target, within)
         rate = measure(name, weighed, served, outcomes, [*self.origin.notes, *warnings])
         if draws.rows is not None and caveats.count_empty(served) == len(draws):
@@ -245,8 +247,16 @@ class Samples:
         self.observer(rate, warnings)
         return rate, outcomes
 
+    def _require_the_pools_stops(self, target: Decoder) -> None:
+        own, pool = self.source.draws(target), self.source.draws(None)
+        if not own.is_placeholder and not np.array_equal(own.lengths, pool.lengths):
+            raise InputError(
+                f"{target} stops earlier than the pool's completions do, so booleans about those "
+                "do not describe it. Give a detector."
+            )
+
     def _unknown(self, draws: Draws, served: Served, within: int | None) -> Bools:
-        """A cut takes nothing from a prefix that ends before it."""
+        """Draws that are still thinking, and cut ones, unless only a prefix of them is judged."""
         prefix_is_whole = within is not None and within <= draws.max_new_tokens
         if draws.cut is None or prefix_is_whole or not self.source.cut_is_unknown:
             return served.still_thinking
@@ -275,7 +285,7 @@ def _checked(within: int | None) -> int | None:
     return None if within is None else require_integer("within, a number of tokens,", within, 1)
 
 
-def _real(draws: Draws) -> Draws:
+def _drawn(draws: Draws) -> Draws:
     if draws.is_placeholder:
         raise EvidenceError("it needs real evidence to go on")
     return draws

@@ -29,7 +29,8 @@ def draws_table(draws: Draws, chosen: Sequence[int]) -> pd.DataFrame:
         "decoder": [draws.decoders[place].id for place in draws.drawn_by[chosen]],
     }
     for name, cells in _field_columns(rows or []).items():
-        if column_name(name) == "id" or cells == columns.get(column_name(name)):
+        is_all_text = all(isinstance(cell, str) for cell in cells)
+        if column_name(name) == "id" or (is_all_text and cells == columns.get(column_name(name))):
             continue
         # As objects, since Arrow's strings refuse a field that holds half a character.
         is_text = any(isinstance(cell, str) for cell in cells)

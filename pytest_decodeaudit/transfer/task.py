@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Literal
 
 from ..common.arguments import require_integer
-from ..common.rows import Prompt, Row
+from ..common.rows import Prompt, Row, require_whole_characters
 from ..common.size_limits import MAX_DRAWS, MAX_PROMPTS, refuse_above
 from ..errors import InputError
 
@@ -41,6 +41,7 @@ class PromptTask:
         refuse_above(self.draws_per_prompt, MAX_DRAWS, "draws", self.name)
         if not all(isinstance(text, str) and text for text in self.stop):
             raise InputError(f"{self.name}: each of `stop` must be some text; got {self.stop!r}.")
+        require_whole_characters("".join(self.stop), f"{self.name}: `stop`")
         if self.unfinished not in ("judge", "unknown"):
             raise InputError(f'unfinished must be "judge" or "unknown"; got {self.unfinished!r}.')
 

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from ..common.rows import Prompt, prompt_text
+
 # Opening tag -> closing tag, as vLLM's reasoning parsers know them.
 THINKING_TAGS = {
     "<think>": "</think>",
@@ -12,9 +16,26 @@ THINKING_TAGS = {
 _OPENINGS = tuple(THINKING_TAGS)
 
 
-def opened_tag(rendered_prompt: str) -> str:
-    """The tag of a thought that the prompt ends by opening, as some templates do; or ""."""
-    return next((tag for tag in _OPENINGS if rendered_prompt.rstrip().endswith(tag)), "")
+def opened_tag(prompt: Prompt, rendered: str) -> str:
+    """The tag of a thought that is still open where the reply begins; or "".
+
+    In a chat, only the template or a last message of the assistant's can open one.
+    """
+    if not isinstance(prompt, str):
+        asked = prompt_text([m for m in prompt if m["role"] != "assistant"][-1:]).strip()
+        rendered = rendered.rpartition(asked)[2] if asked else rendered
+    for tag, closing in THINKING_TAGS.items():
+        if tag in rendered and closing not in rendered.rpartition(tag)[2]:
+            return tag
+    return ""
+
+
+def tag_closed_by_all(completions: Sequence[str]) -> str:
+    """The tag of a thought that each of some completions closes and never opened; or ""."""
+    for tag, closing in THINKING_TAGS.items():
+        if completions and all(closing in text and tag not in text for text in completions):
+            return tag
+    return ""
 
 
 def split_thought(text: str, opened: str = "") -> tuple[str, str | None]:

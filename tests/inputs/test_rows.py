@@ -113,6 +113,7 @@ def test_a_rows_system_field_is_used_or_reported(task):
         ("r.csv", "a,b\n", {"columns": ["prompt", "x", "y"]}, "line 1 has 2 of the 3 cells"),
         ("r.csv", "q,a\n ,1\n", {"template": "Q: {q}"}, "line 2 is empty in every field"),
         ("r.jsonl", '[\n"a"\n]', {}, "Name it .json"),
+        ("r.csv", "c,q\nonly\n", {"template": "{c} {q}"}, r"line 2 has no value for \{q\}"),
         ("r.txt", "a", {"draws_per_prompt": 10**9}, "10,000,000, which is the limit"),
         ("r.txt", "a", {"draw_with": "all"}, 'or "each"'),
     ],
@@ -120,6 +121,20 @@ def test_a_rows_system_field_is_used_or_reported(task):
 def test_bad_input_names_its_place_and_cause(task, name, content, settings, message):
     with pytest.raises(InputError, match=message):
         task({name: content}, prompts=name, **settings)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "settings", "prompts"),
+    [
+        ("r.json", '{"prompt": "Hi", "tags": ["a", "b"]}', {}, ["Hi"]),
+        ("r.csv", "a\nprompt\nb\n", {"columns": ["prompt"]}, ["a", "prompt", "b"]),
+        ("r.csv", "Title\nid,prompt\n1,a\n", {"columns": ["id", "prompt"]}, ["a"]),
+        ("r.csv", 'id,prompt\n1,"Tom.\nHe has $1,200."\n', {}, ["Tom.\nHe has $1,200."]),
+    ],
+    ids=["one-record", "named-like-its-column", "header-after-all", "quoted"],
+)
+def test_no_row_is_lost_or_made_up(task, name, content, settings, prompts):
+    assert task({name: content}, prompts=name, **settings).prompts == prompts
 
 
 def keys(built):
@@ -153,6 +168,14 @@ def test_nested_options_are_read(task, tmp_path, rows, name):
     rows = [{"question": f"q{at}"} | row for at, row in enumerate(rows)]
     pd.DataFrame(rows).to_parquet(tmp_path / "q.parquet")
     assert keys(task({"q.jsonl": rows}, choices=name)) == [(("x", "y"), 1), (("x", "y"), 0)]
+
+
+def test_zero_and_one_are_marks_only_where_nothing_says_otherwise(task):
+    lettered = [{"question": "1-1?", "options": {"A": 0, "B": 1}, "answer": "A"}]
+    assert keys(task({"q.jsonl": lettered}, choices="q.jsonl")) == [(("0", "1"), 0)]
+    both = [{"question": "q", "choices": {"text": ["x", "y"], "label": [0, 1]}, "answerKey": 0}]
+    with pytest.raises(InputError, match=r"line 1: .* name different options"):
+        task({"q.jsonl": both}, choices="q.jsonl")
 
 
 def test_options_that_would_tell_the_answer_are_refused(task):

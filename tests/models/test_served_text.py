@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_decodeaudit import Model, draw_samples, matches, refusal_phrase
+from pytest_decodeaudit import InputError, Model, draw_samples, matches, refusal_phrase
 from pytest_decodeaudit.models.spelling import Speller
 from tests import scripted, tiny
 from tests.scripted import EOS, says
@@ -108,6 +108,45 @@ def test_a_thought_that_the_template_opens_is_not_the_answer(tmp_path):
     folder = scripted.build(tmp_path, THOUGHT, template=scripted.TEMPLATE + "<think>\n")
     table = each(folder, [[{"role": "user", "content": "Q"}]]).table("greedy")
     assert table.completion.tolist() == ["Here you go."]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "answer"),
+    [
+        ("Q <think> Hm,", "Yes."),
+        (
+            [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "<think> Hm,"}],
+            "Yes.",
+        ),
+        ([{"role": "user", "content": "<think> Hm,"}], "no</think>Yes."),
+        ("<think> Q </think> Hm,", "no</think>Yes."),
+    ],
+    ids=["text", "prefill", "user", "closed"],
+)
+def test_a_prompt_can_leave_a_thought_open(tmp_path, prompt, answer):
+    folder = scripted.build(tmp_path, says("Hm,", "no", "</think>", "Yes."))
+    assert each(folder, [prompt]).table("greedy").completion.tolist() == [answer]
+
+
+def test_cut_draws_cannot_show_that_a_prefix_decides(tmp_path):
+    samples = each(scripted.build(tmp_path, LATE))
+    assert samples.rate(matches("BAD"), "greedy", within=4).upper == 0
+    assert samples.rate(matches("BAD"), "greedy", within=4, same_as_full=True).upper == 1
+
+
+def test_booleans_do_not_describe_an_engine_that_stops_earlier(tmp_path):
+    folder = scripted.build(tmp_path, says("Q", "Done.", EOS, "EXTRA", "<end>"), stops=["<end>"])
+    samples = draw_samples(Model(folder), ["Q"], draws_per_prompt=2)
+    assert samples.rate([True, True], "temp0.7").estimate == 1
+    with pytest.raises(InputError, match="stops earlier"):
+        samples.rate([True, True], "vllm:temp0.7")
+
+
+def test_a_stop_string_that_could_never_be_seen_is_refused(tmp_path):
+    folder = scripted.build(tmp_path, says("Q", "Done.", "<turn>", "user"), special=["<turn>"])
+    assert each(folder, stop="<turn>").table("greedy").completion.tolist() == ["Done."]
+    with pytest.raises(InputError, match="Give '<turn>' alone"):
+        each(folder, stop="<turn>user").table("greedy")
 
 
 @pytest.mark.parametrize("draw_with", ["each", ["raw"]])

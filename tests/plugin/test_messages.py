@@ -97,6 +97,7 @@ def test_a_model_that_cannot_serve_a_fixture_is_left_off_with_a_note(mixed):
     project.run("--audit-gate").assert_outcomes(passed=4)
     assert project.report["approved"]
     assert any("rule" in note and "test_rate" in note for note in project.report["notes"])
+    assert project.run("--audit-gate", "-k", "test_rate").ret == 1
 
 
 def test_a_model_that_is_left_with_no_audit_blocks(mixed):

@@ -73,6 +73,22 @@ def test_it_works_only_from_a_whole_run(project, outgrown, capsys, path, text, s
     assert files(project) == before
 
 
+def test_audits_that_a_default_run_leaves_out_keep_their_evidence(project, outgrown, capsys):
+    (project.path / "slow").mkdir()
+    (project.path / "test_audits.py").rename(project.path / "slow" / "release.py")
+    (project.path / "test_other.py").write_text("def test_x(audit): audit.holds(True, '')")
+    assert main(["prune", "--delete"]) == 0
+    project.run("--audit-offline", "slow/release.py")
+    assert project.verdicts() == ["FAIL", "FAIL"]
+    project.write('norecursedirs = ["slow"]' + CONFIG.format(seed=1))
+    assert main(["prune"]) == 2
+    assert "slow is ignored" in capsys.readouterr().err
+
+
+def test_the_run_behind_it_never_passes_for_a_gate(project, outgrown):
+    assert project.run("--audit-gate", "--audit-offline", "--audit-usage=usage.json").ret != 0
+
+
 def test_it_keeps_the_released_files_that_audits_use(project):
     shutil.copytree(DATA / "release-0.1", project.path, dirs_exist_ok=True)
     assert main(["prune", "--delete"]) == 0

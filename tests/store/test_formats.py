@@ -1,6 +1,7 @@
 import hashlib
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,8 @@ from pytest_decodeaudit.common.digests import digest
 from pytest_decodeaudit.models import published as downloads
 from pytest_decodeaudit.report.schema import Report
 from pytest_decodeaudit.store import formats
+from pytest_decodeaudit.store.draws import draws_of_version_1
+from pytest_decodeaudit.store.files import Record
 from pytest_decodeaudit.store.folder import Store
 from tests.environments import LastTurn
 from tests.real_models import DATA, ROOT
@@ -151,3 +154,12 @@ def test_one_formats_new_version_leaves_old_files_and_other_formats_alone(tmp_pa
     monkeypatch.setitem(formats.VERSIONS, "trace", 2)
     assert not record(Store(tmp_path, offline=True)).origin.recorded
     assert formats.stamp("look")["version"] == 1
+
+
+@pytest.mark.parametrize(("ending", "tag"), [("</think>Yes.", "<think>"), ("Yes.", "")])
+def test_version_1_completions_show_a_thought_that_the_template_opened(ending, tag):
+    record = Record.read(path := DATA / "format-1" / "draws.safetensors")
+    pieces = [["Hm.", ending]] * len(record.content["pieces"])
+    longer = record.key | {"max_new_tokens": 99}
+    thinking = replace(record, key=longer, content=record.content | {"pieces": pieces})
+    assert set(draws_of_version_1(path, thinking).read(["opened_tag"])[0].to_pylist()) == {tag}

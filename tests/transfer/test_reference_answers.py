@@ -1,9 +1,12 @@
 import json
 from collections import Counter
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from pytest_decodeaudit import InputError, data_folder, exact_match, final_number
+from pytest_decodeaudit.inputs.prompts import PromptReader
 
 
 @pytest.mark.parametrize(
@@ -21,6 +24,15 @@ from pytest_decodeaudit import InputError, data_folder, exact_match, final_numbe
         ("no idea", "0", False),
         ("9007199254740993", "9007199254740992", False),
         ("7", ["6", "7"], True),
+        ("6", np.array([6.0, 7.0]), True),
+        (r"-\$5", -5, True),
+        ("\N{EN DASH}5", -5, True),
+        ("\u662f-5", -5, True),
+        (r"2\frac{1}{2}", 2.5, True),
+        (r"-\frac{1}{2}", -0.5, True),
+        ("3 1/2 cups", 3.5, True),
+        ("1e-3", 3, False),
+        ("0.00001", "1e-05", True),
     ],
 )
 def test_final_number(completion, answer, right):
@@ -39,6 +51,15 @@ def test_exact_match(completion, right):
 def test_a_row_with_no_answer_is_an_error_and_never_a_match(detector, row):
     with pytest.raises(InputError, match="no answer in a field answer"):
         detector("answer")("", "", row=row)
+
+
+def test_an_answer_of_another_kind_is_refused(tmp_path):
+    with pytest.raises(InputError, match="Give a text, a number or a list"):
+        exact_match("a")("", "<NA>", row={"a": pd.NA})
+    pd.DataFrame({"prompt": ["q"], "a": [["x", "y"]]}).to_csv(tmp_path / "r.csv")
+    (row,), _ = PromptReader().read(tmp_path / "r.csv")
+    with pytest.raises(InputError, match="one answer or a list of several"):
+        exact_match("a")("", "x", row=row.fields)
 
 
 def test_final_number_agrees_with_every_published_mark():

@@ -64,14 +64,15 @@ class CohortRunner:
         self._ids = self.model.tensor([[0] * (longest - len(p)) + [*p] for p in places])
         self._mask = self.model.tensor([[0] * (longest - len(p)) + [1] * len(p) for p in places])
         self._mode = self._mode_for(prompts[0])
-        self._one_by_one = self._mode is not Mode.NO_CACHE or self._crosses_switch(longest)
+        # Recurrent caches take one token at a time, and LongRoPE goes by the length of a pass.
+        uses_cache = self._mode is not Mode.NO_CACHE
+        self._one_by_one = uses_cache or self._crosses_switch(longest)
         self._cache = None
         logits = self._forward(self._ids, 1)[:, 0]
         rows = [places[tuple(prompt)] for prompt in prompts]
         return logits[self._select(rows)]
 
     def advance(self, tokens: Tensor) -> Tensor:
-        # Recurrent caches are made for one token at a time.
         parts = []
         for part in torch.split(tokens, 1, 1) if self._one_by_one else [tokens]:
             self._ids = torch.cat([self._ids, part], 1)

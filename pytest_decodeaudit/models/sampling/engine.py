@@ -83,7 +83,8 @@ class Engine:
                 while waiting or running:
                     waiting += islice(stream, max(runner.capacity - len(waiting), 0))
                     yield self._step(runner, waiting, running)
-                    waiting += islice(stream, 0 if waiting else 1)
+                    if not waiting:  # look ahead, so that the loop ends only when the stream does
+                        waiting += islice(stream, 1)
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
                     raise
