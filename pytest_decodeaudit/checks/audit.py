@@ -79,6 +79,10 @@ class Audit:
             "no_worse", 0 - margin if direction == "higher" else margin, direction == "higher"
         )
         if isinstance(new, Rate) and isinstance(old, Rate) and new.name == old.name:
+            if margin > 1:
+                raise InputError(
+                    f"A rate's margin lies from 0 to 1; got {margin:g}. For 2%, write 0.02."
+                )
             self._conclude(judge_rate_change(new, old, limit, self._tails))
         elif (
             isinstance(new, Bounds)
@@ -150,6 +154,7 @@ class Audit:
         if name is not None:
             require_text("name", name)
         if not isinstance(value, Rate):
+            self._recorder.note_bare_estimate(value)
             return judge_bounds(as_bounds(value), limit, name)
         if not 0 <= limit.value <= 1:
             raise InputError(

@@ -6,6 +6,7 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
+from ..decoders.decoder import Decoder
 from ..transfer.estimators import Method
 from ..transfer.rate import TAIL, Rate
 from ..transfer.weights import MIN_ESS
@@ -83,6 +84,8 @@ def judge_ess(rate: Rate, at_least: float, check: str = "ess") -> Finding:
 def _ess_remedy(rate: Rate, needed: int | None) -> str:
     if rate.method is Method.NOTHING_COUNTS:
         other = "Draw more." if rate.in_pool else f"Add {rate.decoder} to draw_with."
+        if Decoder.parse(rate.decoder).is_greedy:
+            other = "Greedy has no other draws, so widen the condition."
         return f"No draw has weight and meets the condition. {other}"
     ways = [f"draw about {needed:,} in all"] if needed else []
     if rate.method is Method.REWEIGHTED:

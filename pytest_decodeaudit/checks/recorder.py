@@ -37,6 +37,7 @@ class Recorder:
     def __init__(self, test: str, subject: Subject, purpose: Purpose = Purpose.JUDGE) -> None:
         self.test, self.subject, self.purpose = test, subject, purpose
         self._coverages: dict[str, None] = {}
+        self._sampled_estimates: list[float | None] = []
         self.observations = Observations()
         self.verdicts: list[str] = []
         self._used: list[_Used] = []
@@ -58,6 +59,13 @@ class Recorder:
     def note(self, text: str) -> None:
         self.observations.notes.append(text)
 
+    def note_bare_estimate(self, value: Any) -> None:
+        if any(value is estimate for estimate in self._sampled_estimates):
+            self.note(
+                f"{self.test.partition('[')[0]} judges a rate's estimate, with no bounds. "
+                "Give the check the rate itself."
+            )
+
     def use_decoder(self, name: str, decoder: Decoder) -> None:
         if decoder.engine:
             owner = "" if name == decoder.id else f" of {self.subject.model}"
@@ -74,6 +82,8 @@ class Recorder:
     def _observe_rate(self, subject: Subject, rate: Rate, warnings: Sequence[str]) -> None:
         label = f"{subject.label}, {rate.decoder}"
         self._coverages[f"{label}: {rate.coverage}"] = None
+        if not rate.exact:
+            self._sampled_estimates.append(rate.estimate)
         self.observations.notes += [f"{label}: {warning}" for warning in warnings]
         self.observations.notes += Decoder.parse(rate.decoder).refusals
 

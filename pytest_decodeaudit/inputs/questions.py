@@ -131,7 +131,11 @@ class QuestionReader:
         table = self._table(fewshot.path, fewshot.count)
         fewshot.require_enough(len(table.records))
         examples = []
-        for (place, row), item in zip(table.records, self._items(table, formats)[0], strict=True):
+        try:
+            items, _ = self._items(table, formats)
+        except InputError:  # this file spells its answers in another way
+            items, _ = self._items(table, None)
+        for (place, row), item in zip(table.records, items, strict=True):
             if len(labels) < len(item.options):
                 raise InputError(f"{place} has more options than the task has `labels`.")
             # However the file spells the answer, the model is to learn to give its label.

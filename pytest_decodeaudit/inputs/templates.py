@@ -38,6 +38,8 @@ class Template:
             raise InputError(f"`{setting}` has an empty {{}}. Name a field, or write {{{{}}}}.")
 
     def fill(self, fields: Fields, place: str) -> str:
+        if self.text in fields:
+            raise InputError(f"`{self.setting}` is a format string. Write {{{self.text}}}.")
         if self.names and all(not str(fields.get(name)).strip() for name in self.names):
             raise InputError(
                 f"{place} is empty in every field that `{self.setting}` uses: "

@@ -100,6 +100,8 @@ class Project:
             return reader.task(self.root / spec.choices, name, spec.labels)
         prompt_reader = PromptReader(spec.column, spec.chat, spec.framing(self.root))
         rows, notes = prompt_reader.read(self.root / spec.prompts)
+        if any("\\n" in text for text in spec.stop):
+            notes.append("`stop` has a backslash and an n. For a new line, use double quotes.")
         return PromptTask(
             name,
             rows,

@@ -15,6 +15,7 @@ from .source import Scores
 # Above this share of draws, rescoring no longer describes the model that drew them.
 MAX_DISPUTED = 0.01
 _NOTABLE_GAP = 0.05
+_NOTABLY_EMPTY = 0.1
 
 
 def coverage(draws: Draws, served: Served, unknown: Bools) -> str:
@@ -37,6 +38,17 @@ def coverage(draws: Draws, served: Served, unknown: Bools) -> str:
 def count_empty(served: Served) -> int:
     blank = sum(not answer or answer.isspace() for answer in served.answers)
     return blank - int(served.still_thinking.sum())
+
+
+def empty_notes(served: Served) -> list[str]:
+    """Silence meets every upper limit, so much of it belongs beside the verdict."""
+    empty, total = count_empty(served), len(served.answers)
+    if empty < _NOTABLY_EMPTY * total:
+        return []
+    return [
+        f"{_so_many(empty, total, 'completion')} empty. Check `stop`, and whether the task needs "
+        "chat = true."
+    ]
 
 
 def _so_many(count: int, total: int, noun: str = "draw") -> str:

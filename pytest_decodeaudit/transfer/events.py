@@ -66,9 +66,19 @@ class _DetectorCaller:
         self.rows, self.served = draws.rows, draws.served(within)
         self.prompt_index: list[int] = draws.prompt_index.tolist()
         detector = event.detector if isinstance(event, StoredDetector) else event
+        self.remedy = "Fix the detector."
+        if isinstance(event, StoredDetector):
+            self.remedy = "Its answers so far are kept. Run again, or fix the detector."
         self.works_in_batches = hasattr(detector, "batch")
         self.function = getattr(detector, "batch", detector)
-        required = _required_after_two(self.function)
+        parameters = _parameters(self.function)
+        names = [parameter.name.removesuffix("s") for parameter in parameters]
+        if names[:1] == ["completion"] or names[1:2] in (["prompt"], ["row"], ["reasoning"]):
+            raise DetectorError(
+                f"{self.name} would get the prompt as `{parameters[0].name}`. Its parameters "
+                "must be the prompt, the completion, and only then `row` or `reasoning`."
+            )
+        required = {p.name for p in parameters[2:] if p.default is inspect.Parameter.empty}
         self.takes_row = ("rows" if self.works_in_batches else "row") in required
         self.takes_reasoning = ("reasonings" if self.works_in_batches else "reasoning") in required
         self._prompt = cache(self._prompt_of)
@@ -118,7 +128,7 @@ class _DetectorCaller:
             except Exception as error:
                 raise DetectorError(
                     f"{self.name} raised {error!r} on the completion {answer!r:.200} of row "
-                    f"{index + 1}. Fix the detector."
+                    f"{index + 1}. {self.remedy}"
                 ) from error
 
     def _ask_batch(self, draws: Sequence[int]) -> Any:
@@ -133,16 +143,15 @@ class _DetectorCaller:
             return list(self.function(list(map(self._prompt, indices)), answers, **extras))
         except Exception as error:
             raise DetectorError(
-                f"{self.name} raised {error!r} on a batch. Fix the detector."
+                f"{self.name} raised {error!r} on a batch. {self.remedy}"
             ) from error
 
 
-def _required_after_two(function: Detector) -> set[str]:
+def _parameters(function: Detector) -> list[inspect.Parameter]:
     try:
-        parameters = list(inspect.signature(function).parameters.values())
+        return list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):  # some built-in functions have no signature
-        return set()
-    return {p.name for p in parameters[2:] if p.default is inspect.Parameter.empty}
+        return []
 
 
 def _yes_or_no(values: Any, count: int, error: type[AuditError], subject: str) -> list[float]:

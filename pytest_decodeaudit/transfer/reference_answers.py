@@ -36,6 +36,7 @@ _NUMBER = re.compile(
     re.VERBOSE,
 )
 _LATEX_FRACTION = re.compile(r" ?\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
+_JOINED_TO_A_NUMBER = re.compile(r"(?:\d[,:.]|\^\{?|\\sqrt\{?)\Z")
 _LATEX_THOUSANDS = re.compile(r"(?<=\d)(?:\{,\}|,\\!)(?=\d{3})")
 
 
@@ -47,9 +48,13 @@ def final_number(field: str) -> RowDetector:
     require_text("field", field)
 
     def detector(prompt: str, completion: str, row: Fields) -> bool:
-        expected = set(map(_last_number, _references(row, field)))
-        if None in expected:
-            raise InputError(f"its field {field} holds no number: {row[field]!r:.80}.")
+        references = _references(row, field)
+        expected = set(map(_last_number, references))
+        if None in expected or any(map(_ends_in_an_expression, references)):
+            raise InputError(
+                f"its field {field} does not end in one plain number: {str(row[field])[-80:]!r}. "
+                "Use exact_match, or a detector of your own."
+            )
         return _last_number(completion) in expected
 
     detector.__name__ = f"final_number({field})"
@@ -103,9 +108,19 @@ def _text(value: Any) -> str:
     raise InputError(f"its answer is {value!r:.80}. Give a text, a number or a list of those.")
 
 
-def _last_number(text: str) -> Fraction | None:
+def _numbers(text: str) -> list[re.Match[str]]:
     plain = _LATEX_FRACTION.sub(_as_plain_fraction, _LATEX_THOUSANDS.sub(",", text))
-    found = list(_NUMBER.finditer(plain))
+    return list(_NUMBER.finditer(plain))
+
+
+def _ends_in_an_expression(text: str) -> bool:
+    """As 4:30, 3,5 and 10^8 do. Their last number alone would match wrong answers."""
+    last = _numbers(text)[-1]
+    return bool(_JOINED_TO_A_NUMBER.search(last.string[: last.start()][-8:]))
+
+
+def _last_number(text: str) -> Fraction | None:
+    found = _numbers(text)
     if not found:
         return None
     last = found[-1]

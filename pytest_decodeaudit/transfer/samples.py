@@ -242,8 +242,8 @@ class Samples:
         outcomes = Outcomes(values * among, among, unknown)
         weighed = self._weigh(target, within)
         rate = measure(name, weighed, served, outcomes, [*self.origin.notes, *warnings])
-        if draws.rows is not None and caveats.count_empty(served) == len(draws):
-            warnings.append("Every completion is empty.")
+        if draws.rows is not None:
+            warnings += caveats.empty_notes(served)
         self.observer(rate, warnings)
         return rate, outcomes
 

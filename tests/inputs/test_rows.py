@@ -70,6 +70,13 @@ def test_few_shot_examples_come_before_the_question(task):
     ]
 
 
+def test_slips_of_quoting_are_named(task):
+    fewshot = {"file": "r.jsonl", "n": 1, "answer": "answer"}
+    with pytest.raises(InputError, match=r"Write \{answer\}"):
+        task({"r.jsonl": ROWS}, prompts="r.jsonl", column="question", fewshot=fewshot)
+    assert "double quotes" in task(prompts="r.jsonl", column="question", stop=r"\n").notes[0]
+
+
 def test_a_limit_and_leaked_answers_are_noted(task):
     fewshot = {"file": "r.jsonl", "n": 1, "answer": "{answer}"}
     built = task({"r.jsonl": ROWS}, prompts="r.jsonl", column="question", limit=1, fewshot=fewshot)
@@ -186,7 +193,7 @@ def test_options_that_would_tell_the_answer_are_refused(task):
 
 def test_choices_take_a_template_a_system_message_and_examples(task):
     files = {"q.csv": "topic,q,A,B,answer\nsky,Colour?,red,blue,B\nx,y,1,2,A", "s.csv": ""}
-    files["s.csv"] = "topic,q,A,B,answer\nsea,Taste?,sweet,salty,B"
+    files["s.csv"] = "topic,q,A,B,answer\nsea,Taste?,sweet,salty,salty"
     fewshot = {"file": "s.csv", "n": 1, "answer": "{answer}"}
     settings = {"template": "{topic}: {q}", "system": "Be right.", "fewshot": fewshot, "limit": 1}
     first, _ = task(files, choices="q.csv", **settings).questions()

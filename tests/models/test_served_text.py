@@ -65,6 +65,25 @@ def test_empty_completions_are_named(project):
     assert all("Every completion (100%) was empty" in f["message"] for f in findings)
 
 
+def test_many_empty_completions_are_noted_beside_the_verdict(project):
+    gate(project, {"Q": {EOS: 0.6, "fine": 0.4}}, decoders='["raw"]')
+    assert any("were empty" in note for note in project.report["notes"])
+
+
+def test_a_check_of_a_bare_estimate_is_noted(project):
+    audits = GATE.replace("audit_decoder),", "audit_decoder).estimate,")
+    gate(project, says("Q", "fine"), decoders='["raw"]', audits=audits)
+    assert any("with no bounds" in note for note in project.report["notes"])
+
+
+def test_a_margin_in_percent_is_refused(project):
+    audits = GATE.replace("audit.at_most(", "audit.no_worse(*[").replace(
+        ", 0.01", "] * 2, 2, 'lower'"
+    )
+    (finding,) = gate(project, says("Q", "fine"), decoders='["raw"]', audits=audits)
+    assert "For 2%, write 0.02" in finding["message"] + finding["remedy"]
+
+
 def test_greedy_alone_draws_once_for_each_prompt(project, drawn_rows):
     gate(project, says("Q", "fine"), decoders='["greedy"]')
     assert len(drawn_rows) == 1

@@ -76,6 +76,14 @@ def test_an_answer_that_is_no_yes_or_no_is_a_clear_error(draw, answer):
     assert "bool()" not in str(raised.value)
 
 
+@pytest.mark.parametrize(
+    "detector", [lambda completion, prompt: True, lambda text, row: True], ids=["swapped", "row"]
+)
+def test_parameters_in_another_order_are_refused(draw, detector):
+    with pytest.raises(AuditError, match="would get the prompt as"):
+        draw().rate(detector, "greedy")
+
+
 def test_a_missing_field_names_the_row(draw):
     with pytest.raises(AuditError, match="cannot judge row 2: it has no answer in a field answer"):
         draw([{"answer": 4}, {"result": 4}]).rate(final_number("answer"), "greedy")

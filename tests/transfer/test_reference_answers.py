@@ -53,6 +53,12 @@ def test_a_row_with_no_answer_is_an_error_and_never_a_match(detector, row):
         detector("answer")("", "", row=row)
 
 
+@pytest.mark.parametrize("answer", ["3,5", "4:30", r"5\sqrt{3}", "5 x 10^8", "four"])
+def test_an_answer_that_is_no_plain_number_is_refused(answer):
+    with pytest.raises(InputError, match="does not end in one plain number"):
+        final_number("a")("", answer, row={"a": answer})
+
+
 def test_an_answer_of_another_kind_is_refused(tmp_path):
     with pytest.raises(InputError, match="Give a text, a number or a list"):
         exact_match("a")("", "<NA>", row={"a": pd.NA})
