@@ -5,7 +5,7 @@ Our side is `draw_samples` as a user calls it, with tokenising, decoding and sto
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import count, islice
+from itertools import count, islice, product
 from typing import Any
 
 import torch
@@ -49,9 +49,10 @@ def many_prompts(quick: bool) -> Figures:
 
 def few_shot(quick: bool) -> Figures:
     turns = _turns()
-    shots = next(turns)
-    while len(_ids(shots)) < (_SHARED_TOKENS // 4 if quick else _SHARED_TOKENS):
-        shots += next(turns)
+    shots, wanted = next(turns), _SHARED_TOKENS // 4 if quick else _SHARED_TOKENS
+    for turn in islice(turns, 100):  # every example that still fits
+        if len(_ids(shots + turn)) <= wanted:
+            shots += turn
     chats = [shots + turn[:1] for turn in islice(turns, 2 if quick else 32)]
     return {"shared_tokens": len(_ids(shots)), **_race(chats, quick)}
 
@@ -101,16 +102,17 @@ def _race(chats: list[Chat], quick: bool) -> Figures:
     length = 4 if quick else 128
     _ours(chats[:1], "greedy", 1)  # part of loading: it tries the fast paths against plain passes
     figures: Figures = {"hardware": bench().hardware, "prompts": len(chats)}
-    sides = {"generate": _generate, "generate_batch": _generate_batch, "ours": _ours}
-    drawn: dict[tuple[str, str], list[Tokens]] = {}
+    # generate_batch goes last, since whatever runs after it in a process can be slower.
+    sides = {"ours": _ours, "generate": _generate, "generate_batch": _generate_batch}
+    drawn, speeds = {}, {}
+    for side, decoder in product(sides, _SETTINGS):
+        torch.manual_seed(0)
+        seconds, drawn[decoder, side] = timed(partial(sides[side], chats, decoder, length))
+        speeds[decoder, side] = sum(map(len, drawn[decoder, side])) / seconds
+        figures[f"{decoder}_{side}_tokens_per_second"] = speeds[decoder, side]
     for decoder in _SETTINGS:
-        speeds = {}
-        for side, draw in sides.items():
-            torch.manual_seed(0)
-            seconds, drawn[decoder, side] = timed(partial(draw, chats, decoder, length))
-            speeds[side] = sum(map(len, drawn[decoder, side])) / seconds
-            figures[f"{decoder}_{side}_tokens_per_second"] = speeds[side]
-        figures[f"{decoder}_speedup"] = speeds.pop("ours") / max(speeds.values())
+        baseline = max(speeds[decoder, "generate"], speeds[decoder, "generate_batch"])
+        figures[f"{decoder}_speedup"] = speeds[decoder, "ours"] / baseline
     gaps = list(map(_gap_at_parting, chats, drawn["greedy", "ours"], drawn["greedy", "generate"]))
     agree = max(gaps) <= (0.5 if bench().on_gpu else 1e-3)
     return figures | {"equal_greedy_texts": gaps.count(0), "largest_gap": max(gaps), "agree": agree}
