@@ -33,9 +33,8 @@ def test_the_page_in_a_browser_shows_hostile_text_as_text(project, tiny_model, m
     if not (browser_path := shutil.which("chromium")):
         pytest.skip("needs chromium")
     completion = "<b id=injected>{{ 7*7 }}</b>"
-    pieces = "pytest_decodeaudit.models.causal.CausalModel.pieces"
     monkeypatch.setattr(
-        pieces, lambda self, prompt, tokens: [completion, *[""] * (len(tokens) - 1)]
+        "pytest_decodeaudit.models.spelling.Speller._added", lambda *arguments: completion
     )
     (project.path / "prompts.txt").write_text(HOSTILE)
     project.write(tiny_config(tiny_model, draws=400), EVERYTHING).run(
