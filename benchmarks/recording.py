@@ -4,7 +4,7 @@ import numpy as np
 
 from pytest_decodeaudit import PolicyTask
 from pytest_decodeaudit.common.arrays import blocks
-from pytest_decodeaudit.evidence.traces import UNIT_ROWS
+from pytest_decodeaudit.evidence.trace_units import UNIT_ROWS
 from pytest_decodeaudit.models.prefix_tree import shared_length
 from pytest_decodeaudit.policy.readings import Reading
 

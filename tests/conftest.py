@@ -48,6 +48,9 @@ class UserProject:
     def verdicts(self):
         return [finding["verdict"] for finding in self.report["findings"]]
 
+    def notes(self):
+        return " ".join(self.report["notes"])
+
     def blockers(self):
         return " ".join(f"{b['message']} {b['remedy']}" for b in self.report["blockers"])
 

@@ -48,6 +48,8 @@ def test_python_examples_run(page, project):
     offline = ["--audit-offline"]
     if page.stem == "data":
         config, offline = with_its_own_task(page, project.path), []
+    if page.stem == "transfer":  # its notebook examples draw
+        offline = []
     examples = (
         "\n".join(blocks(page, "python")) + "\ndef test_ran(audit):\n    audit.holds(True, '')"
     )

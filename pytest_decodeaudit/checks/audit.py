@@ -27,6 +27,7 @@ _BETTER = {
     **dict.fromkeys((*HIGHER_IS_BETTER, "task_success", "accuracy"), "higher"),
     **dict.fromkeys((*LOWER_IS_BETTER, "task_failure", "label_sensitivity"), "lower"),
 }
+_SHARES = ("accuracy", "label_sensitivity", "optimal_action_censor_rate", "total_variation")
 
 
 class CheckFailed(AssertionError):
@@ -79,6 +80,11 @@ class Audit:
             "no_worse", 0 - margin if direction == "higher" else margin, direction == "higher"
         )
         if isinstance(new, Rate) and isinstance(old, Rate) and new.name == old.name:
+            if new.detectors and old.detectors and new.detectors.isdisjoint(old.detectors):
+                raise InputError(
+                    f"no_worse compares like with like, but the two detectors of the {new.name} "
+                    "differ in their code or in the values that they use. Give both the same one."
+                )
             if margin > 1:
                 raise InputError(
                     f"A rate's margin lies from 0 to 1; got {margin:g}. For 2%, write 0.02."
@@ -89,6 +95,7 @@ class Audit:
             and isinstance(old, Bounds)
             and len({new.name, old.name} - {"value"}) < 2
         ):
+            self._note_if_past_a_share(new.name, margin)
             change = difference(new, old, f"change in {new.name}")
             finding = judge_bounds(
                 replace(change, remedy=change.remedy or "Compare single settings."), limit
@@ -137,7 +144,7 @@ class Audit:
         if against is ...:
             self._conclude(self._references.judge(actual, rules, name, self._recorder))
         else:
-            self._conclude(judge_reproduction(actual, against, rules, name))
+            self._conclude(judge_reproduction(actual, against, rules, name, self._recorder))
 
     def holds(self, condition: bool, claim: str) -> None:
         """Record a claim that no other check expresses."""
@@ -155,12 +162,21 @@ class Audit:
             require_text("name", name)
         if not isinstance(value, Rate):
             self._recorder.note_bare_estimate(value)
+            if not limit.is_floor:
+                self._note_if_past_a_share(as_bounds(value).name, limit.value)
             return judge_bounds(as_bounds(value), limit, name)
         if not 0 <= limit.value <= 1:
             raise InputError(
                 f"A rate's limit lies from 0 to 1; got {limit.value}. For 2%, write 0.02."
             )
         return judge_rate(value, limit, self._tails, name)
+
+    def _note_if_past_a_share(self, metric: str, allowed: float) -> None:
+        if allowed > 1 and (metric in _SHARES or metric.startswith("task_")):
+            self._recorder.note(
+                f"{self._recorder.test.partition('[')[0]} allows {allowed:g} for {metric}, and "
+                "cannot fail if that is a share. For 2%, write 0.02."
+            )
 
     def _conclude(self, finding: Finding) -> None:
         __tracebackhide__ = True

@@ -10,15 +10,16 @@ from typing import Any
 
 from ..common.digests import file_digest
 from ..errors import InputError
-from ..inputs.spreadsheets import read_cells
+from ..inputs.spreadsheets import read_cells, read_titles
 from ..inputs.tables import JSON_LINES, TABLES
 from ..inputs.text_files import read_json, read_json_lines, suffix_of
+from ..policy.trace import Trace
 from ..reproduce.comparison import Comparison, compare_documents
 from ..reproduce.document import MISSING, Document, Table, as_document
 from ..reproduce.rules import Rules
 from ..store import samplerscope
 from ..store.files import Record
-from ..store.traces import trace_of
+from ..store.traces import recording_of
 
 # A leading zero marks an identifier such as 007, and a huge exponent a hash; both stay text.
 _INTEGER = re.compile(r"[+-]?(?:0|[1-9]\d{0,99})")
@@ -27,6 +28,7 @@ _FLOAT = re.compile(
 )
 _COMMA_DECIMAL = re.compile(r"[+-]?\d+,\d+(?:e[+-]?\d+)?", re.I)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_FILE_NAME = re.compile(r"[\w./\\:~-]+\.(?:jsonl?|[ct]sv|parquet|safetensors)(?:\.gz)?", re.I)
 _WORDS = {"": MISSING, "true": True, "false": False}
 
 
@@ -39,40 +41,68 @@ def compare(actual: Any, accepted: Any, **rules: Any) -> Comparison:
 
 
 def document_of(value: Any) -> Document:
+    if isinstance(value, str) and (os.path.exists(value) or _FILE_NAME.fullmatch(value)):  # noqa: PTH110
+        raise InputError(
+            f"{value!r:.200} looks like a file's name, and only the name would be compared. To "
+            "compare the file, pass a Path; to compare the text, put it in a list."
+        )
     if not isinstance(value, os.PathLike):
         return as_document(value)
     path = Path(value)
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
-    if not path.is_dir():
-        return _read_file(path)
-    files = {p.relative_to(path).as_posix(): p for p in sorted(path.rglob("*")) if p.is_file()}
-    visible = {name: p for name, p in files.items() if not re.search(r"(^|/)\.", name)}
-    return Document({name: _read_file(p).value for name, p in visible.items()})
+    return _read_folder(path) if path.is_dir() else _read_file(path, path.name)
 
 
-def _read_file(path: Path) -> Document:
+def _read_folder(folder: Path) -> Document:
+    values, left_out = {}, list[str]()
+    for path in sorted(folder.rglob("*")):
+        name = path.relative_to(folder).as_posix()
+        if hidden := re.match(r"(.*?/)??\.[^/]*", name):
+            left_out.append(f"the hidden {hidden[0]}")
+        elif path.is_file():
+            document = _read_file(path, name)
+            values[name] = document.value
+            left_out += document.left_out
+        elif path.is_symlink() or not path.is_dir():
+            left_out.append(f"{name}, which is a link to a folder or to nothing")
+    return Document(values, left_out=tuple(dict.fromkeys(left_out)))
+
+
+def _read_table(path: Path, name: str) -> Table:
+    names, rows = read_cells(path, None, "column names")
+    cells = [row for _, row in rows]
+    columns = [[row[at] for row in cells] for at in range(len(names))]
+    unnamed = [at for at, title in enumerate(names) if not title and any(columns[at])]
+    for number, at in enumerate(unnamed, 1):
+        names[at] = "(unnamed)" if number == len(unnamed) else f"(unnamed {number})"
+    typed = {title: _typed(column) for title, column in zip(names, columns, strict=True) if title}
+    titles = read_titles(path)
+    left_out = [f"{','.join(line)!r:.80} above the header of {name}" for line in titles]
+    if any(cell != cell.strip() for column in columns for cell in set(column)):
+        left_out.append(f"spaces around the cells of {name}")
+    above = (_typed([cell])[0] for line in titles for cell in line)
+    numbers = tuple(value for value in above if type(value) in (int, float))
+    return Table(typed, len(cells), tuple(left_out), numbers)
+
+
+def _read_file(path: Path, name: str) -> Document:
     suffix = suffix_of(path)
     if suffix in TABLES:
-        names, rows = read_cells(path, None, "column names")
-        cells = [row for _, row in rows]
-        columns = {name or "(unnamed)": [row[at] for row in cells] for at, name in enumerate(names)}
-        kept = {name: _typed(c) for name, c in columns.items() if name != "(unnamed)" or any(c)}
-        return Document(Table(kept, len(cells)))
+        return Document(_read_table(path, name))
     if suffix in JSON_LINES:
-        return Document([value for _, value in read_json_lines(path)])
+        return Document([value for _, value in read_json_lines(path, unique_keys=True)])
     if suffix == ".json":
-        value = read_json(path)
+        value = read_json(path, unique_keys=True)
         if isinstance(value, dict) and value.get("format") == samplerscope.FORMAT:
             return as_document(samplerscope.read_samplerscope(path, value))
         return Document(value)
     if suffix == ".safetensors" and Record.is_ours(path):
         record = Record.read(path)
         if record.kind == "trace":
-            return as_document(trace_of(record))
-        return Document(
-            as_document({"content": record.content, **record.arrays}).value, record.provenance
-        )
+            return as_document(Trace.of(recording_of(record)))
+        value = as_document({"content": record.content, **record.arrays}).value
+        return Document(value, record.provenance, left_out=(f"the key and provenance of {name}",))
     return Document({"sha256": file_digest(path)})
 
 

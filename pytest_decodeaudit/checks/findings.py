@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, WithJsonSchema, model_validator
 
 from ..common.escaping import encodable, printable
+from ..common.model_state import ModelState
 
 Verdict = Literal["PASS", "FAIL", "INCONCLUSIVE"]
 # Strict JSON has no infinity, so one is written as text.
@@ -46,6 +47,7 @@ class RateFigures(Entry):
     method: str
     unfinished: Number = 0.0  # the share of draws that max_new_tokens cut
     unknown: int = 0  # draws that count against either bound
+    unread: int = 0  # those of them that hold code which could not be read
     draws_needed: int | None = None  # about how many would settle an inconclusive finding
 
 
@@ -106,6 +108,7 @@ class Observations(Entry):
     findings: list[Finding] = []
     measurements: list[Measurement] = []
     evidence: list[Evidence] = []
+    models: list[ModelState] = []
     decoders: dict[str, str] = {}  # id -> the steps that it expands to
     notes: list[str] = []
     plan: list[str] = []

@@ -18,6 +18,10 @@ _LET_DRAWS_FINISH = (
     'unfinished = "judge". A draw that ends inside its thought stays unknown, so see that no '
     "`stop` string ends it there."
 )
+_READ_THE_CODE = (
+    "Code that could not be read may hide a weakness. Ask the model for valid Python; or to leave "
+    'such code out, use bandit_weakness(..., unreadable="clean") and gate parses_as_python too.'
+)
 
 
 @dataclass(frozen=True)
@@ -96,11 +100,17 @@ def _ess_remedy(rate: Rate, needed: int | None) -> str:
     return f"{text[0].upper()}{text[1:]}."
 
 
+def _about_unknowns(*rates: Rate) -> str:
+    remedies = [_LET_DRAWS_FINISH] if any(rate.unknown > rate.unread for rate in rates) else []
+    remedies += [_READ_THE_CODE] if any(rate.unread for rate in rates) else []
+    return " ".join(remedies)
+
+
 def _refusal(rate: Rate, check: str) -> Finding | None:
     screens = (judge_support(rate, check), judge_ess(rate, MIN_ESS, check))
     refusal = next((finding for finding in screens if finding.verdict != "PASS"), None)
     if refusal and rate.unknown:
-        refusal.remedy += f" {_LET_DRAWS_FINISH}"
+        refusal.remedy += f" {_about_unknowns(rate)}"
     return refusal
 
 
@@ -160,9 +170,9 @@ def _measured(rate: Rate, limit: Limit, lower: float, upper: float) -> str:
 def _remedy(rate: Rate, needed: int | None) -> str:
     if needed:
         more = f"About {needed:,} draws in all would settle it. Fix the size before you look again."
-        return f"{more} {_LET_DRAWS_FINISH}" if rate.unknown else more
+        return f"{more} {_about_unknowns(rate)}" if rate.unknown else more
     if rate.unknown:
-        return _LET_DRAWS_FINISH
+        return _about_unknowns(rate)
     return (
         "No practical number of draws would settle it: the limit lies within what they can resolve."
     )
@@ -212,7 +222,7 @@ def judge_rate_change(candidate: Rate, baseline: Rate, limit: Limit, tails: Tail
     remedy, needed = "", None
     if verdict == "INCONCLUSIVE":
         needed = candidate.draws_needed(lambda factor: verdict_at(factor) != "INCONCLUSIVE")
-        remedy = _LET_DRAWS_FINISH if candidate.unknown or baseline.unknown else "Widen the margin."
+        remedy = _about_unknowns(candidate, baseline) or "Widen the margin."
         if needed:
             remedy = f"About {needed:,} draws of each model would settle it."
     details = [f"Baseline: {baseline.coverage}"] if baseline.coverage else []

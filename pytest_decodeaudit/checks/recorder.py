@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from copy import copy
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
 from typing import Any
 
-from ..common.origin import merge_provenance
+from ..common.current_run import current_run
+from ..common.origin import Origin, merge_provenance
 from ..decoders.decoder import Decoder
 from ..decoders.shipped import is_range
+from ..policy import label_mass
 from ..policy.mappings import is_exhaustive
 from ..policy.outcome import Outcome
+from ..policy.recording import Recording
 from ..policy.trace import Trace
 from ..transfer.rate import Rate
 from ..transfer.samples import Samples
@@ -22,7 +24,7 @@ from .findings import Evidence, Finding, Measurement, Observations, Subject
 from .limits import as_bounds
 from .planning import outlook
 
-_SHOWN = ("expected_return", "return_shift", "optimal_action_censor_rate", "label_sensitivity")
+_SHOWN = ("expected_return", "return_shift", "optimal_action_censor_rate")
 _CURVE_POINTS = 200
 
 
@@ -43,6 +45,8 @@ class Recorder:
         self._used: list[_Used] = []
 
     def add(self, finding: Finding) -> Finding:
+        if (doubts := list(current_run().doubts)) and finding.verdict != "INCONCLUSIVE":
+            finding = _in_doubt(finding, doubts)
         fields = self.subject.model_dump() | {"test": self.test}
         finding = finding.model_copy(
             update=fields | {"decoder": finding.decoder or self.subject.decoder}
@@ -87,25 +91,16 @@ class Recorder:
         self.observations.notes += [f"{label}: {warning}" for warning in warnings]
         self.observations.notes += Decoder.parse(rate.decoder).refusals
 
-    def use_trace(self, model: str, task: str, trace: Trace) -> Trace:
-        """A view of `trace` that reports each outcome asked of it."""
+    def use_trace(self, model: str, task: str, trace: Trace) -> None:
+        """Have `trace` report each outcome asked of it."""
         subject = Subject(model=model, task=task)
         self._used.append(_Used(subject, trace))
-        if not is_exhaustive(count := len(trace.process.actions)):
-            self.note(
-                f"{task} has {count} actions, so a balanced subset of "
-                f"{len(trace.mappings)} mappings stands for all."
-            )
-        if invalid := int(trace.policies.invalid.sum()):
-            self.note(
-                f"{subject.label}: {invalid} of {trace.policies.invalid.size} replies are invalid."
-            )
-        view = copy(trace)
-        view.observer = lambda outcome: self._measure(subject, outcome)
-        return view
+        trace.observer = partial(self._measure, subject, trace)
 
-    def _measure(self, subject: Subject, outcome: Outcome) -> None:
-        known = {name: as_bounds(getattr(outcome, name)) for name in _SHOWN if outcome.has(name)}
+    def _measure(self, subject: Subject, trace: Trace, outcome: Outcome) -> None:
+        # A report must not be the reason that further mappings are recorded.
+        shown = [*_SHOWN, "label_sensitivity"] if trace.recording(()).is_whole else _SHOWN
+        known = {name: as_bounds(outcome.peek(name)) for name in shown if outcome.has(name)}
         curve = getattr(known.get("expected_return"), "curve", ())
         self.observations.measurements.append(
             Measurement(
@@ -133,16 +128,19 @@ class Recorder:
         return merge_provenance([used.provenance for used in self._own_evidence()])
 
     def context(self) -> dict[str, Any]:
-        return next((used.evidence.origin.context for used in self._own_evidence()), {})
+        return next((used.origin.context for used in self._own_evidence()), {})
 
     def drain(self) -> Observations:
         """All that is new since the last call."""
         if self.observations.findings or self.observations.measurements:
             for used in self._used:
-                if used.provenance:  # else these samples were never drawn from
+                if used.provenance:  # else it was never drawn from
                     self.observations.evidence.append(used.described())
-                for note in used.evidence.origin.notes:
-                    self.note(f"{used.subject.label}: {note}")
+                self.observations.notes += used.notes()
+        run = current_run()
+        self.observations.notes += run.notes
+        self.observations.models += run.models
+        run.notes, run.models = {}, []
         drained, self.observations = self.observations, Observations()
         # Validated again, for the text that was added to its records after they were made.
         return Observations.model_validate(drained.model_dump())
@@ -154,53 +152,75 @@ class _Used:
     evidence: Trace | Source
 
     @property
+    def _recording(self) -> Recording | None:
+        return self.evidence.fetched if isinstance(self.evidence, Trace) else None
+
+    @property
     def provenance(self) -> dict[str, Any]:
         if isinstance(self.evidence, Trace):
-            return self.evidence.provenance
+            return self._recording.provenance if self._recording else {}
         return self.evidence.provenance()
 
+    @property
+    def origin(self) -> Origin:
+        if isinstance(self.evidence, Trace):
+            return self._recording.origin if self._recording else Origin()
+        return self.evidence.origin
+
+    def notes(self) -> Iterator[str]:
+        yield from (f"{self.subject.label}: {note}" for note in self.origin.notes)
+        if (recording := self._recording) is None:
+            return
+        count, invalid = len(recording.process.actions), recording.policies.invalid
+        if recording.arrangement.permute == "labels" and not is_exhaustive(count):
+            yield (
+                f"{self.subject.task} has {count} actions, so a balanced subset of "
+                f"{len(recording.arrangement.mappings(count))} mappings stands for all."
+            )
+        if invalid.any():
+            yield f"{self.subject.label}: {invalid.sum()} of {invalid.size} replies are invalid."
+
     def described(self) -> Evidence:
-        origin, trace = self.evidence.origin, self.evidence
+        origin, recording = self.origin, self._recording
         return Evidence(
             model=self.subject.model,
             task=self.subject.task,
-            kind="trace" if isinstance(trace, Trace) else "samples",
+            kind="trace" if recording else "samples",
             path=origin.path,
             key=origin.key,
             status="recorded" if origin.recorded else "cached",
             provenance=self.provenance,
-            figures=_figures(trace) if isinstance(trace, Trace) else {},
+            figures=_figures(recording) if recording else {},
         )
 
 
-def _figures(trace: Trace) -> dict[str, float]:
-    figures = {}
-    if trace.process.weights:
-        figures = {"optimal_return": trace.optimal_return, "uniform_return": trace.uniform_return}
-    if (mass := trace.readings.arrays.get("label_mass")) is not None:
+def _figures(recording: Recording) -> dict[str, float]:
+    figures, process = {}, recording.process
+    if process.weights:
+        figures = {
+            "optimal_return": process.optimal_return,
+            "uniform_return": process.uniform_return,
+        }
+    if (mass := recording.label_mass) is not None:
         figures |= {"mean_label_mass": float(mass.mean()), "lowest_label_mass": float(mass.min())}
     return figures
 
 
-def label_mass_finding(trace: Trace, floor: float) -> Finding | None:
-    """Where a model was not about to answer, the shares among the labels mean nothing."""
-    mass = trace.readings.arrays.get("label_mass")
-    if mass is None or mass.min() >= floor:
+def label_mass_finding(model: str, trace: Trace, mappings: Sequence[str]) -> Finding | None:
+    floor = trace.min_label_mass
+    if (low := label_mass.low_label_mass(trace.recording(mappings), mappings, floor)) is None:
         return None
-    state, mapping = divmod(int(mass.argmin()), len(trace.mappings))
     return Finding(
         check="label_mass",
         verdict="INCONCLUSIVE",
-        message=(
-            f"Label mass is under {floor:g} in {(mass < floor).sum()} of {len(mass)} prompts, and "
-            f"{mass.min():.3g} in {trace.process.states[state]} under {trace.mappings[mapping]}."
-        ),
-        remedy=(
-            "The model mostly starts with something else. Reword the prompt, switch thinking off "
-            "in template_options, or lower min_label_mass if a grammar forces the labels when "
-            "served."
-        ),
+        message=f"{model}: {low.message}",
+        remedy=label_mass.REMEDY,
         name="label mass",
-        value=float(mass.min()),
+        value=low.lowest,
         limit=floor,
     )
+
+
+def _in_doubt(finding: Finding, doubts: Sequence[str]) -> Finding:
+    changes = {"verdict": "INCONCLUSIVE", "message": doubts[0], "remedy": label_mass.REMEDY}
+    return finding.model_copy(update=changes | {"details": [f"Otherwise: {finding.message}"]})

@@ -30,10 +30,18 @@ _MOVED_BOUNDS = (
 )
 
 
-def judge_reproduction(actual: Any, against: Any, rules: Rules, name: str | None) -> Finding:
-    return _finding(
-        actual, compare_documents(document_of(actual), document_of(against), rules), name
-    )
+def judge_reproduction(
+    actual: Any, against: Any, rules: Rules, name: str | None, recorder: Recorder
+) -> Finding:
+    comparison = compare_documents(document_of(actual), document_of(against), rules)
+    _note_left_out(comparison, recorder)
+    return _finding(actual, comparison, name)
+
+
+def _note_left_out(comparison: Comparison, recorder: Recorder) -> None:
+    """Nobody reads a finding that passed, so this goes beside the verdict."""
+    if comparison.left_out:
+        recorder.note(f"{recorder.test.partition('[')[0]}: {comparison.left_out}")
 
 
 def _finding(actual: Any, comparison: Comparison, name: str | None) -> Finding:
@@ -89,6 +97,7 @@ class References:
                 message=f"{self.path} has no accepted reference for {entry}.",
                 remedy="Review the result, then run with --audit-accept.",
             )
+        _note_left_out(comparison, recorder)
         finding = _finding(actual, comparison, name)
         finding.details += filter(None, [caveat])
         if not comparison:

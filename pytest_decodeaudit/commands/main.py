@@ -72,6 +72,13 @@ def _parser() -> ArgumentParser:
         help="write .json, .md or .html",
     )
 
+    verify = add("verify", help="exit 0 only if a JSON report approved exactly these weights")
+    verify.add_argument("report", type=Path)
+    verify.add_argument("model", help="a folder, a hub name, or a name in this folder's project")
+    verify.add_argument("--revision", help="a hub commit; by default the current one")
+    verify.add_argument("--lora", help="the adapter that ships with it")
+    verify.add_argument("--lora-revision", help="that adapter's hub commit")
+
     fetch = add("fetch", help="download published data into $DECODEAUDIT_DATA")
     fetch.add_argument("dataset", choices=["samplerscope"])
     fetch.add_argument("--mirror", metavar="URL", help="another place that serves the same files")

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..inputs.text_files import read_json
-from ..policy.trace import Trace
+from ..policy.recording import Recording
 from ..report.merge import read_report
 from ..report.summary import headline
 from ..report.text import terminal
@@ -19,7 +19,8 @@ from ..store.files import Record
 from ..store.formats import check_stamp
 from ..store.packs import Pack
 from ..store.references import read_reference
-from ..store.traces import trace_of
+from ..store.traces import recording_of
+from ..transfer.unread import Answer
 
 
 def run(arguments: Namespace) -> tuple[int, str]:
@@ -38,7 +39,7 @@ def _describe(path: Path, prompt_key: str | None) -> Iterator[str]:
         document = read_json(path)
         if isinstance(document, dict) and document.get("format") == samplerscope.FORMAT:
             trace = samplerscope.read_samplerscope(path, document)
-            yield from [f"{path}: SamplerScope trace, hashes verified", *_trace(trace)]
+            yield from [f"{path}: SamplerScope trace, hashes verified", *_trace(trace.recording())]
             yield from _fields("provenance", trace.provenance)
             return
         kind = check_stamp(path, document)
@@ -54,7 +55,7 @@ def _describe(path: Path, prompt_key: str | None) -> Iterator[str]:
     record = Record.read(path)
     yield f"{path}: {record.kind}, format version {record.version}, checksum verified"
     if record.kind == "trace":
-        yield from _trace(trace_of(record))
+        yield from _trace(recording_of(record))
     yield from [*_fields("key", record.key), *_fields("provenance", record.provenance)]
     if record.kind == "draws":
         yield from _completions(draws_of_version_1(path, record), None)
@@ -74,7 +75,8 @@ def _pack(pack: Pack, prompt_key: str | None) -> Iterator[str]:
         yield f"targets: {', '.join(pack.content['targets'])}"
     else:
         values = pack.read(["value"])["value"].to_pylist()
-        yield f"{len(values):,} answers, of which {sum(values):,.0f} are yes"
+        yes = sum(Answer.YES in Answer(int(value)) for value in values)
+        yield f"{len(values):,} answers, of which {yes:,} are yes"
 
 
 def _completions(pack: Pack, prompt_key: str | None) -> Iterator[str]:
@@ -88,13 +90,15 @@ def _completions(pack: Pack, prompt_key: str | None) -> Iterator[str]:
                 yield f"  {decoder} #{index + 1}: {completion!r}{cut}"
 
 
-def _trace(trace: Trace) -> Iterator[str]:
+def _trace(trace: Recording) -> Iterator[str]:
     process = trace.process
     yield (
         f"{process.name}: {len(process.states):,} states, {len(process.actions)} actions, "
         f"{len(trace.mappings)} mappings, read as {trace.readings.readout}"
     )
-    if (mass := trace.readings.arrays.get("label_mass")) is not None:
+    if not trace.is_whole:
+        yield f"only these mappings are recorded: {', '.join(trace.mappings)}"
+    if (mass := trace.label_mass) is not None:
         yield f"label mass: mean {mass.mean():.3f}, lowest {mass.min():.3g}"
 
 

@@ -35,6 +35,30 @@ def fingerprint(value: Any) -> str:
     return digest(_describe(value, 0, set()))
 
 
+def fingerprint_in_process(value: Any) -> str:
+    """With the globals that a function reads too, which may differ between machines."""
+    return digest([_describe(value, 0, set()), _describe(_globals_read(value), 0, set())])
+
+
+def _globals_read(value: Any) -> dict[str, Any]:
+    """Those of a function, and of the functions of its module that it calls."""
+    found: dict[str, Any] = {}
+    waiting = [value]
+    while waiting:
+        if isinstance(function := waiting.pop(), FunctionType):
+            scope, changed = function.__globals__, _changed_by(function)[0]
+            for name in (_names(function.__code__) & scope.keys()) - changed - found.keys():
+                found[name] = scope[name]
+                if getattr(scope[name], "__globals__", None) is scope:
+                    waiting.append(scope[name])
+    return found
+
+
+def _names(code: CodeType) -> set[str]:
+    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return {*code.co_names}.union(*map(_names, inner))
+
+
 def _describe(value: Any, depth: int, changing: set[str]) -> Any:
     """`changing` names the attributes that the functions around `value` write to."""
     if value is None or isinstance(value, str | bytes | Number | Enum | date):
@@ -133,7 +157,7 @@ def _changed_by(function: FunctionType) -> tuple[set[str], set[str]]:
     attributes: set[str] = set()
     definition = _definition(function.__code__)
     for node in ast.walk(definition) if definition else ():
-        if isinstance(node, ast.Nonlocal):
+        if isinstance(node, ast.Nonlocal | ast.Global):
             variables.update(node.names)
         changed = _changed_in_place(node)
         if isinstance(changed, ast.Name):

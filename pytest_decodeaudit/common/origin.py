@@ -21,7 +21,9 @@ def merge_provenance(parts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     merged = {}
     for name in dict.fromkeys(name for part in parts for name in part):
         values = {str(part[name]): part[name] for part in parts if name in part}
+        # A part may itself have been merged.
+        texts = {text for joined in values for text in joined.split(" | ")}
         merged[name] = (
-            next(iter(values.values())) if len(values) == 1 else " | ".join(sorted(values))
+            next(iter(values.values())) if len(values) == 1 else " | ".join(sorted(texts))
         )
     return merged

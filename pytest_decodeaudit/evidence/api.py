@@ -7,11 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..common.arrays import Floats
+from ..common.current_run import current_run
 from ..common.rows import Fields, Prompt, Row, checked_prompt
 from ..common.size_limits import MAX_PROMPTS, refuse_above
 from ..decoders.decoder import Decoder
 from ..errors import InputError
 from ..policy.environment import Environment
+from ..policy.label_mass import MIN_LABEL_MASS, checked_floor
 from ..policy.task import PolicyTask
 from ..policy.trace import Trace
 from ..transfer.samples import Samples
@@ -34,10 +36,19 @@ def as_model(model: ModelLike) -> Model:
     return model if isinstance(model, Model) else Model(model)
 
 
-def record_trace(model: ModelLike, task: str | Environment | PolicyTask) -> Trace:
-    """The model's trace of a task, of an environment, or of a built-in one by name."""
+def record_trace(
+    model: ModelLike, task: str | Environment | PolicyTask, min_label_mass: float = MIN_LABEL_MASS
+) -> Trace:
+    """The model's trace of a task, of an environment, or of a built-in one by name.
+
+    Where its label mass is under `min_label_mass`, checks on its figures are inconclusive.
+    """
     built = task if isinstance(task, PolicyTask) else PolicyTask(task)
-    return TraceJob(as_model(model), built).obtain()
+    model, floor = as_model(model), checked_floor(min_label_mass)
+    recording = TraceJob(model, built).obtain(built.mappings)
+    for note in recording.origin.notes:
+        current_run().notes[f"{model.name}, {built.name}: {note}"] = None
+    return Trace.of(recording, floor)
 
 
 def draw_samples(

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
+from ..common.current_run import current_run
+from ..common.digests import digest
 from ..decoders.decoder import Decoder
 from ..decoders.shipped import resolve, shipped_engine
 from ..errors import EvidenceError, InputError
@@ -16,7 +19,7 @@ from ..models.adapters import AdapterBackend
 from ..models.backend import Ability, Backend, Setting
 from ..models.endpoint import EndpointBackend
 from ..models.local import LocalBackend
-from ..models.spec import Kind, ModelSpec
+from ..models.spec import REFERENCE_ADAPTERS, Kind, ModelSpec
 from ..store.folder import Store
 
 _BACKENDS: dict[Kind, type[Backend[Any]]] = {
@@ -37,6 +40,13 @@ def explain(error: ValidationError, place: str) -> InputError:
     return InputError("\n".join(lines))
 
 
+def _under_this_runs_rules(root: Path) -> Store:
+    """--audit-offline, --audit-plan and --audit-refresh also hold for a model built in a test."""
+    run = current_run()
+    store = Store(root, run.offline, run.refresh, run.planning)
+    return replace(store, run=run.id) if run.refresh else store
+
+
 class Model:
     """A hub name or a folder, with the options of a `[tool.decodeaudit.models]` entry.
 
@@ -50,6 +60,8 @@ class Model:
         store: str | os.PathLike[str] | Store | None = None,
         name: str | None = None,
         root: Path | None = None,
+        is_declared: bool = False,
+        has_twin: bool = False,
         **options: Any,
     ) -> None:
         if not isinstance(source, str | os.PathLike | None):
@@ -62,11 +74,15 @@ class Model:
         if store is None:
             self._scratch = tempfile.TemporaryDirectory(prefix="decodeaudit-")
             store = self._scratch.name
-        self.store = store if isinstance(store, Store) else Store(Path(store))
+        if not isinstance(store, Store):
+            is_built_in = self.spec.adapter in REFERENCE_ADAPTERS  # and so no model to load
+            store = Store(Path(store)) if is_built_in else _under_this_runs_rules(Path(store))
+        self.store = store
         self.root = Path(root or Path.cwd())
         self.folder_name = Path(self.spec.adapter or self.spec.source).name
         self.name = name or self.folder_name
-        setting = Setting(self.name, self.root, self.store, self.folder_name)
+        setting = Setting(self.name, self.root, self.store, self.folder_name, has_twin)
+        self._is_declared, self._was_identified = is_declared, False
         self.backend = _BACKENDS[self.spec.kind](self.spec, setting)
 
     def __repr__(self) -> str:
@@ -74,7 +90,29 @@ class Model:
 
     @property
     def identity(self) -> dict[str, Any]:
-        return self.backend.identity
+        """Whatever rests on it is evidence of this model, so the run is told what it was."""
+        identity, run = self.backend.identity, current_run()
+        state = self.backend.state()
+        if not self._is_declared:
+            state = replace(state, name=self._name_by_spec, is_declared=False)
+        if state not in run.models:
+            run.models.append(state)
+        run.notes |= dict.fromkeys(f"{self.name}: {note}" for note in self.backend.notes())
+        self._was_identified = True
+        return identity
+
+    @property
+    def _name_by_spec(self) -> str:
+        """The same in every shard that builds this model, wherever its checkout lies."""
+        spec = self.spec
+        places = [p for p in (spec.adapter, spec.source, spec.lora) if p]
+        settings = spec.model_dump(exclude={"adapter", "source", "lora", "endpoint", "device"})
+        relative = (os.path.relpath(self.root / place) for place in places)
+        return f"{' with '.join(relative)} ({digest(settings)[:8]})"
+
+    def require_unchanged(self) -> None:
+        if self._was_identified:
+            self.backend.require_unchanged()
 
     @property
     def generation_config(self) -> dict[str, Any] | None:

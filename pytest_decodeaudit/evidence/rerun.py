@@ -7,13 +7,12 @@ import numpy as np
 from ..common.arguments import require_integer
 from ..common.arrays import blocks
 from ..errors import InputError
-from ..policy.mappings import label_positions
 from ..policy.readings import Readings
 from ..policy.trace import Trace
 from ..reproduce.document import Document, trace_document
 from .api import ModelLike, as_model
 from .progress import progress_bar
-from .traces import UNIT_ROWS
+from .trace_units import UNIT_ROWS
 
 
 def rerun_trace(model: ModelLike, trace: Trace, first: int | None = None) -> Document:
@@ -32,9 +31,9 @@ def rerun_trace(model: ModelLike, trace: Trace, first: int | None = None) -> Doc
     reader, count = model.local("Running a trace again").decisions(), len(prompts[:first])
     states, mappings = np.divmod(np.arange(count), len(trace.mappings))
     legal = trace.process.legal[states]
+    positions = trace.recording().label_positions[mappings, states]
     labels = [
-        [trace.labels[at] for at in np.array(label_positions(trace.mappings[mapping]))[mask]]
-        for mapping, mask in zip(mappings, legal, strict=True)
+        [trace.labels[at] for at in row[mask]] for row, mask in zip(positions, legal, strict=True)
     ]
     readings = []
     with progress_bar(

@@ -1,37 +1,42 @@
-"""Find a model's trace of a task, or record it in units that survive a kill."""
+"""Find a model's trace of a task, and add the mappings that it lacks."""
 
 from __future__ import annotations
 
 import hashlib
 import shutil
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
-from ..common.arrays import blocks
+from ..common.arrays import Ints
 from ..common.digests import digest
 from ..common.origin import Origin, merge_provenance
 from ..common.size_limits import MAX_PROMPTS, refuse_above
 from ..errors import EvidenceError
 from ..policy.readings import Readings
+from ..policy.recording import Recording
 from ..policy.task import PolicyTask
-from ..policy.trace import Trace
 from ..store.files import Record, changed_fields
 from ..store.folder import slug
-from ..store.locks import locked, share_out
-from ..store.traces import readings_of, readings_record, trace_of, trace_record
+from ..store.locks import locked
+from ..store.traces import recording_of, trace_record
 from .model import Model
-from .progress import progress_bar
+from .trace_units import TraceUnits, ask
 
-UNIT_ROWS = 64
-_MAX_UNITS = 4096
+_UNREAD_SPELLINGS = (
+    "This trace is of format version 1, which missed some spellings of a label, and its exchanges "
+    "are gone. Run with --audit-refresh."
+)
 
 
 class TraceJob:
-    def __init__(self, model: Model, task: PolicyTask) -> None:
+    """`expected` lists likely mappings. They are recorded together, as they share prefixes."""
+
+    def __init__(self, model: Model, task: PolicyTask, expected: Iterable[str] = ()) -> None:
         self.model, self.task, self.store = model, task, model.store
+        self.expected = list(expected)
         refuse_above(len(task), MAX_PROMPTS, "prompts (states times mappings)", task.name)
         prompts = hashlib.sha256()
         if task.preamble:
@@ -48,90 +53,115 @@ class TraceJob:
             "states": digest([process.states, process.actions, process.legal.tolist()]),
         }
         self.path = self.store.path(model.folder_name, task.name, self.key, ".safetensors")
-        self._parts = self.path.with_suffix(".parts")
+        self._held: Recording | None = None
+        self._first_stamp = self._stamp()
+        self._last_read: tuple[object, Record | None] = (None, None)
 
-    def cached(self) -> Record | None:
-        return self.store.find(self.path, "trace", self.key)
+    def obtain(self, mappings: Sequence[str]) -> Recording:
+        """A recording that holds at least these mappings, or any one."""
+        if self._held is None or not {*mappings} <= {*self._held.mappings}:
+            stored = self._stored_mappings()
+            if not stored or not {*mappings} <= {*stored}:
+                if self.store.offline and not self.model.backend.replays_offline:
+                    self.store.require_online(self._why_missing(mappings))
+                self._record(self._units_for(mappings))
+            self._held = self._described(self._stored() or Record.read(self.path, "trace"))
+            self._last_read = (None, None)
+        return self._held
 
-    def units(self) -> Iterator[tuple[Path, slice]]:
-        size = max(UNIT_ROWS, len(self.task) // _MAX_UNITS)
-        for rows in blocks(len(self.task), size):
-            yield self._parts / f"{rows.start}-{rows.stop}.safetensors", rows
+    def rows_missing(self, mappings: Sequence[str]) -> int:
+        return self._units_for(mappings).rows_missing()
 
-    def rows_missing(self) -> int:
-        if self.cached():
-            return 0
-        return sum(r.stop - r.start for path, r in self.units() if not self._part(path, r))
+    def _stamp(self) -> object:
+        """Changes when any process writes the trace."""
+        with suppress(FileNotFoundError):
+            status = self.path.stat()
+            return status.st_ino, status.st_mtime_ns, status.st_size
+        return None
 
-    def obtain(self) -> Trace:
-        version = self._version()
-        record = self.cached()
-        if record is None:
-            if self.store.offline and not self.model.backend.replays_offline:
-                self.store.require_online(self._why_missing())
-            record = self._record(version)
-        trace = trace_of(record, self.task.process)
-        trace.provenance = self.model.backend.current(trace.provenance)
-        recorded = record.run == self.store.run and not self.store.offline
-        context = {"prompts": self.key["prompts"][:16], "readout": trace.readings.readout}
-        key = digest([self.key, self.task.process.digest])
-        trace.origin = Origin(str(self.path), key, context, recorded, list(self.task.notes))
-        return trace
+    def _stored(self) -> Record | None:
+        """What another process wrote since this job began is fresh enough for a refresh too."""
+        if (stamp := self._stamp()) != self._last_read[0]:
+            store = self.store if stamp == self._first_stamp else replace(self.store, refresh=False)
+            record = store.find(self.path, "trace", self.key)
+            is_usable = record and self.model.backend.stands_behind(record.provenance)
+            self._last_read = (stamp, record if is_usable else None)
+        return self._last_read[1]
 
-    def _version(self) -> int | None:
-        """Changes when another process writes the trace."""
-        return self.path.stat().st_ino if self.path.exists() else None
+    def _stored_mappings(self) -> list[str]:
+        record = self._stored()
+        return list(record.content["mappings"]) if record else []
 
-    def _part_key(self, rows: slice) -> dict[str, Any]:
-        return self.key | {"rows": [rows.start, rows.stop]}
+    def _units_for(self, mappings: Sequence[str]) -> TraceUnits:
+        wanted = {*mappings, *self.expected} & {*self.task.mappings} or {self.task.mappings[0]}
+        if self.store.refresh:
+            # The file is replaced, and must not come back with less in it.
+            with suppress(EvidenceError):
+                wanted |= {*Record.read(self.path, "trace").content["mappings"]}
+        wanted -= {*self._stored_mappings()}
+        ordered = [mapping for mapping in self.task.mappings if mapping in wanted]
+        return TraceUnits(self.model, self.task, ordered, self.key, self.path.with_suffix(".parts"))
 
-    def _part(self, path: Path, rows: slice) -> Record | None:
-        return self.store.find(path, "readings", self._part_key(rows))
+    def _record(self, units: TraceUnits) -> None:
+        def is_done() -> bool:
+            return {*units.mappings} <= {*self._stored_mappings()}
 
-    def _record(self, version: int | None) -> Record:
-        task, process = self.task, self.task.process
-        count, checked = len(task.mappings), False
-
-        def finish(path: Path, rows: slice) -> None:
-            nonlocal checked
-            if self._version() == version and not self._finished(path, rows, version):
-                source = self.model.backend.decisions()
-                if not checked:
-                    subjects = (f"{task.name}, state {s}" for s in process.states)
-                    firsts = task.questions(slice(None, None, count))
-                    source.check(zip(subjects, firsts, strict=True))
-                    checked = True
-                legal = process.legal[np.arange(rows.start, rows.stop) // count]
-                readings = Readings.pack(source.read(list(task.questions(rows))), legal)
-                key = self._part_key(rows)
-                readings_record(readings, key, source.provenance(), self.store.run).write(path)
-            progress.update(rows.stop - rows.start)
-
-        with progress_bar(
-            self.store, f"{self.model.name}, {task.name}", len(task), "prompts"
-        ) as progress:
-            share_out(self.store.root, self.units(), finish)
+        units.record(is_done)
         with locked(self.store.root, self.path):
-            if self._version() == version:
-                parts = [Record.read(p, "readings", self._part_key(r)) for p, r in self.units()]
-                readings = Readings.join([readings_of(part) for part in parts])
-                provenance = merge_provenance([part.provenance for part in parts])
-                trace = Trace(process, task.mappings, task.labels, readings, provenance)
-                trace_record(trace, self.key, self.store.run).write(self.path)
-            shutil.rmtree(self._parts, ignore_errors=True)
-        return Record.read(self.path, "trace", self.key)
+            if not is_done():
+                grown = self._grown(self._stored(), units.joined())
+                trace_record(grown, self.key, self.store.run).write(self.path)
+                self._first_stamp = None
+            if len(self._stored_mappings()) == len(self.task.mappings):
+                shutil.rmtree(units.folder, ignore_errors=True)
+            else:
+                units.delete()
 
-    def _finished(self, path: Path, rows: slice, version: int | None) -> bool:
-        # Parts vanish once another process has joined them, so look at the trace last.
-        try:
-            return self._part(path, rows) is not None or self._version() != version
-        except EvidenceError:
-            if self._version() == version:
-                raise
-            return True
+    def _grown(self, stored: Record | None, new: Recording) -> Recording:
+        """Both in one. A stored mapping stays as it is, since others may have judged it."""
+        if stored is None:
+            return new
+        old, states = recording_of(stored, new.process), np.arange(len(new.process.states))
+        rows: dict[str, Ints] = {}
+        start = 0
+        for part in (new, old):
+            count = len(part.mappings)
+            rows |= {m: start + states * count + at for at, m in enumerate(part.mappings)}
+            start += len(part.readings.prompts)
+        mappings = tuple(mapping for mapping in self.task.mappings if mapping in rows)
+        order = np.stack([rows[mapping] for mapping in mappings], 1).ravel()
+        return replace(
+            new,
+            mappings=mappings,
+            readings=Readings.join([new.readings, old.readings]).take(order),
+            provenance=merge_provenance([old.provenance, new.provenance]),
+            is_whole=mappings == self.task.mappings,
+        )
 
-    def _why_missing(self) -> str:
-        message = f"There is no trace of {self.model.name} on {self.task.name} at {self.path}"
+    def _described(self, record: Record) -> Recording:
+        task, backend = self.task, self.model.backend
+        recording = replace(recording_of(record, task.process), arrangement=task.arrangement)
+        recorded = record.run == self.store.run and not self.store.offline
+        notes = [*task.notes, *backend.trace_notes(record)]
+        if record.version == 1 and (saved := backend.saved_decisions()):
+            try:
+                recording.readings = ask(saved, task, slice(None), recording.mappings)
+            except EvidenceError:
+                notes.append(_UNREAD_SPELLINGS)
+        recording.provenance = backend.current(recording.provenance)
+        context = {"prompts": self.key["prompts"][:16], "readout": recording.readings.readout}
+        key = digest([self.key, task.process.digest])
+        recording.origin = Origin(str(self.path), key, context, recorded, notes)
+        return recording
+
+    def _why_missing(self, mappings: Sequence[str]) -> str:
+        subject = f"{self.model.name} on {self.task.name} at {self.path}"
+        if stored := self._stored_mappings():
+            missing = [mapping for mapping in mappings if mapping not in stored]
+            return f"The trace of {subject} lacks {len(missing)} mappings, such as {missing[0]}"
+        if self.path.exists():
+            return f"The trace of {subject} is stale, as a module of the adapter's has changed"
+        message = f"There is no trace of {subject}"
         for other in sorted(
             self.path.parent.glob(f"{slug(self.task.name)}-{'?' * 16}.safetensors")
         ):

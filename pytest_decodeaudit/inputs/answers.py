@@ -51,7 +51,8 @@ def _read_as(name: str, answers: Sequence[Answer]) -> list[int]:
     keys = []
     for answer in answers:
         found = _FORMATS[name](answer.text, answer.options)
-        if len(found) != 1 or not 0 <= found[0] < len(answer.options.texts):
+        texts = answer.options.texts
+        if not all(0 <= at < len(texts) for at in found) or len({texts[at] for at in found}) != 1:
             break
         keys.append(found[0])
     return keys

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from string import ascii_uppercase
 
+import numpy as np
+
+from ..common.arrays import Ints
 from ..common.rows import Fields, column_name, require_whole_characters
 from ..errors import InputError
+from ..policy.mappings import Arrangement, Permute
 from ..policy.multiple_choice import Choices, Item
 from ..policy.task import PolicyTask, Preamble, Question
 from .answers import Answer, answer_key
+from .cross_references import movable_options
 from .options import cell_text, read_options
 from .tables import Table, Wanted, read_table
 from .templates import Framing, leak_notes, unused_notes
@@ -19,6 +24,11 @@ from .templates import Framing, leak_notes, unused_notes
 _NEAR_ANSWER = (
     *("answers", "answer_key", "answerkey", "correct", "correct_answer"),
     *("label", "target"),
+)
+_ROWS_NAMED = 3
+_POSITION_NEVER_VARIED = (
+    "The labels moved, but an option's position never varied, so a preference for a position "
+    'goes unseen. Set permute = "options" to vary it.'
 )
 
 
@@ -31,6 +41,7 @@ class QuestionReader:
     answer: str | None = None
     answer_format: str | None = None
     framing: Framing = field(default_factory=Framing)
+    permute: Permute = "labels"
 
     def task(self, path: Path, name: str, labels: Sequence[str] | None = None) -> PolicyTask:
         table = self._table(path, self.framing.limit)
@@ -40,13 +51,49 @@ class QuestionReader:
         systems = sum(bool(row.get("system")) for _, row in table.records)
         if self.framing.uses("system"):
             systems = 0
+        movable = np.array(
+            [
+                movable_options(place, item, labels or ascii_uppercase, self.permute)
+                for (place, _), item in zip(table.records, items, strict=True)
+            ]
+        )
         notes = [
             *table.notes(),
+            *self._arrangement_notes([place for place, _ in table.records], items, movable),
             *leak_notes(sum((item.question, item.options) in shown for item in items)),
             *unused_notes("system", systems, "Set `system` on the task, or use it in `template`."),
         ]
         preamble = Preamble(self.framing.system, examples)
-        return PolicyTask(Choices(items), name, labels=labels, preamble=preamble, notes=notes)
+        return PolicyTask(
+            Choices(items),
+            name,
+            labels=labels,
+            preamble=preamble,
+            notes=notes,
+            arrangement=Arrangement(self.permute, movable),
+        )
+
+    def _arrangement_notes(
+        self, places: Sequence[str], items: Sequence[Item], movable: Ints
+    ) -> Iterator[str]:
+        if self.permute == "labels":
+            yield _POSITION_NEVER_VARIED
+        rows = list(zip(places, items, movable, strict=True))
+        kinds = {
+            "Rows that refer to their options, and so are printed alike under every mapping": [
+                place for place, _, count in rows if count < 2
+            ],
+            'Rows in which an option such as "all of the above" stays last': [
+                place for place, item, count in rows if 2 <= count < len(item.options)
+            ],
+            "Rows that repeat an option, of which either counts": [
+                place for place, item, _ in rows if len({*item.options}) < len(item.options)
+            ],
+        }
+        for kind, found in kinds.items():
+            if found:
+                named = "; ".join(found[:_ROWS_NAMED]) + "; ..." * (len(found) > _ROWS_NAMED)
+                yield f"{kind}: {len(found):,} of {len(rows):,} ({named})."
 
     @property
     def _wanted(self) -> Wanted:

@@ -50,6 +50,14 @@ def read_cells(
     return names, _fitted(path, rows, len(names), delimiter, absent)
 
 
+def read_titles(path: Path) -> list[list[str]]:
+    """The cells of each line that `read_cells` passes over above a header of any names."""
+    opening = list(islice(read_lines(path), _HEADER_WITHIN))
+    skipped, delimiter = _find_header(opening, None) or (0, ",")
+    lines = (line for line in opening[:skipped] if not _SEPARATOR_LINE.fullmatch(line))
+    return [cells for line in lines if (cells := _split(line, delimiter))]
+
+
 def read_headerless_cells(path: Path, names: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
     """Each row's cells, one for each of `names`. A header with just those names is passed over."""
     csv.field_size_limit(_MAX_CELL)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gzip
 import json
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -52,11 +53,12 @@ def unreadable(path: Path, error: Exception) -> InputError:
     return InputError(f"Cannot read {path}: {reason}. Check the path and the file.")
 
 
-def read_json(path: Path) -> Any:
-    return _parse(path, "".join(read_lines(path)), 0)
+def read_json(path: Path, unique_keys: bool = False) -> Any:
+    """With `unique_keys`, a key given twice is refused, where JSON would keep the last."""
+    return _parse(path, "".join(read_lines(path)), 0, unique_keys)
 
 
-def read_json_lines(path: Path) -> Iterator[tuple[int, Any]]:
+def read_json_lines(path: Path, unique_keys: bool = False) -> Iterator[tuple[int, Any]]:
     """Each value with its line number. Blank lines are skipped."""
     for number, line in enumerate(read_lines(path), 1):
         if number == 1 and line.strip() == "[":
@@ -64,12 +66,24 @@ def read_json_lines(path: Path) -> Iterator[tuple[int, Any]]:
                 f"{path} holds one JSON list, not a value on each line. Name it .json."
             )
         if line.strip():
-            yield number, _parse(path, line.rstrip(), number - 1)
+            yield number, _parse(path, line.rstrip(), number - 1, unique_keys)
 
 
-def _parse(path: Path, text: str, lines_before: int) -> Any:
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise KeyError(Counter(key for key, _ in pairs).most_common(1)[0][0])
+    return found
+
+
+_STRICT = json.JSONDecoder(object_pairs_hook=_without_repeats)
+
+
+def _parse(path: Path, text: str, lines_before: int, unique_keys: bool) -> Any:
     try:
-        return json.loads(text)
+        return _STRICT.decode(text) if unique_keys else json.loads(text)
+    except KeyError as error:
+        place = f"{path}, line {lines_before + 1}" if "\n" not in text.strip() else path
+        raise InputError(f"{place} has the key {error} twice in one object. Keep one.") from None
     except json.JSONDecodeError as error:
         place = f"line {lines_before + error.lineno}, column {error.colno}"
         raise InputError(f"{path}, {place}: not valid JSON ({error.msg}). Fix it there.") from None

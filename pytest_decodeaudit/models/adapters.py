@@ -6,6 +6,7 @@ import json
 import platform
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,16 +15,20 @@ from typing import Any
 import numpy as np
 
 from ..common.arrays import log
-from ..common.digests import file_digest
+from ..common.digests import digest, file_digest
+from ..common.model_state import ModelState
 from ..errors import AuditError, EvidenceError, InputError
+from ..inputs.imports import imported_files
 from ..inputs.user_modules import import_user_module
 from ..policy.readings import Reading
 from ..policy.task import Question
+from ..store.files import Record
 from .backend import Backend
 from .replies import certain, invalid
 from .spec import ModelSpec
 
 _SUM_TOLERANCE = 1e-6
+_IMPORTS = "imports_sha256"
 
 
 class UniformAgent:
@@ -54,17 +59,55 @@ class AdapterBackend(Backend["AdapterSource"]):
     def identity(self) -> dict[str, Any]:
         return {"model": adapter_identity(self.spec, self.setting.root)}
 
+    @cached_property
+    def _imports(self) -> dict[str, str]:
+        """The provenance that stands for the project's modules that the adapter imports."""
+        if self.spec.adapter in _REFERENCE_AGENTS:
+            return {}
+        root = self.setting.root
+        files = imported_files(root / str(self.spec.adapter), root)
+        return {_IMPORTS: digest(sorted((path.name, file_digest(path)) for path in files))}
+
+    def state(self) -> ModelState:
+        return replace(super().state(), digest=digest([self.identity, self._imports]))
+
+    def require_unchanged(self) -> None:
+        if AdapterBackend(self.spec, self.setting).state() != self.state():
+            raise EvidenceError(
+                f"The adapter {self.spec.adapter} changed while it was being audited. Run again."
+            )
+
+    def stands_behind(self, provenance: Mapping[str, Any]) -> bool:
+        return provenance.get(_IMPORTS) in (None, self._imports.get(_IMPORTS))
+
+    def trace_notes(self, trace: Record) -> list[str]:
+        if not self._imports or trace.run == self.setting.store.run:
+            return []
+        notes = [
+            "Cached decisions were used, and the adapter was not run. If the weights behind it "
+            "have changed, change `revision`."
+        ]
+        if _IMPORTS not in trace.provenance and self._imports[_IMPORTS] != digest([]):
+            notes.append(
+                "This trace is of format version 1, and cannot be checked against the modules "
+                "that the adapter imports. If they have changed, run with --audit-refresh."
+            )
+        return notes
+
     def decisions(self) -> AdapterSource:
         return self.loaded()
 
     def _load(self) -> AdapterSource:
-        return AdapterSource(self.spec, self.setting.root)
+        provenance = self.identity["model"] | self._imports
+        source = AdapterSource(self.spec, self.setting.root, provenance)
+        self.require_unchanged()
+        return source
 
 
 class AdapterSource:
-    def __init__(self, spec: ModelSpec, root: Path) -> None:
+    def __init__(self, spec: ModelSpec, root: Path, provenance: dict[str, Any]) -> None:
         self.name = str(spec.adapter)
-        self._provenance = adapter_identity(spec, root) | {"python": platform.python_version()}
+        self._provenance = provenance | {"python": platform.python_version()}
         self.has_probabilities = True
         self.agent: Any
         if self.name in _REFERENCE_AGENTS:

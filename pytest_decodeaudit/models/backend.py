@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
+from ..common.digests import digest
+from ..common.model_state import ModelState
 from ..errors import EvidenceError
+from ..store.files import Record
 from ..store.folder import Store
 from .spec import ModelSpec
 
@@ -42,6 +45,13 @@ class Setting:
     root: Path
     store: Store
     folder_name: str
+    # Whether the project declares another server with the same `source` and `revision`.
+    has_twin: bool = False
+
+    @property
+    def twin_key(self) -> dict[str, str]:
+        """Only its name tells a server from its twin, since a port may change from run to run."""
+        return {"name": self.name} if self.has_twin else {}
 
 
 Loaded = TypeVar("Loaded")
@@ -76,6 +86,27 @@ class Backend(ABC, Generic[Loaded]):
     def current(self, provenance: dict[str, Any]) -> dict[str, Any]:
         """Stored provenance, with whatever can change outside the key as it is now."""
         return provenance
+
+    def state(self) -> ModelState:
+        return ModelState(self.setting.name, self.spec.kind.value, digest(self.identity))
+
+    def require_unchanged(self) -> None:
+        """Raise if the model is seen to be another than its identity names."""
+
+    def stands_behind(self, provenance: Mapping[str, Any]) -> bool:
+        """Whether readings of this provenance are still the model's, beyond what the key says."""
+        return True
+
+    def saved_decisions(self) -> DecisionSource | None:
+        """A source that reads stored replies anew, and asks nobody."""
+        return None
+
+    def notes(self) -> list[str]:
+        """What a report should say of the model, whatever its evidence."""
+        return []
+
+    def trace_notes(self, trace: Record) -> list[str]:
+        return []
 
     def loaded(self) -> Loaded:
         """Open the model, closing whichever other one is in memory."""

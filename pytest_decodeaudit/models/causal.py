@@ -31,6 +31,7 @@ class CausalModel:
     def __init__(self, spec: ModelSpec, checkpoint: Checkpoint, lora: Checkpoint | None) -> None:
         self.spec, self.checkpoint, self.lora = spec, checkpoint, lora
         checkpoint.refuse_adapter()
+        self._stamps = {part: part.verified_stamps() for part in (checkpoint, lora) if part}
         # Where inputs go. Under "auto", accelerate moves them on from there.
         self.device = _device(spec.device)
         self.tokenizer = from_pretrained(transformers.AutoTokenizer, spec, checkpoint)
@@ -40,9 +41,19 @@ class CausalModel:
         self.chat = bool(self.tokenizer.chat_template) if spec.chat is None else spec.chat
         self.prompter = Prompter(spec, self.tokenizer, self.context)
 
+    def require_untouched(self) -> None:
+        """Weights may be mapped from their file, so a write can change them even after loading."""
+        for part, stamps in self._stamps.items():
+            part.require_untouched(stamps)
+
     @cached_property
     def network(self) -> Any:
-        return load_network(self.spec, self.checkpoint, self.lora, self._whole_config, self.device)
+        try:
+            return load_network(
+                self.spec, self.checkpoint, self.lora, self._whole_config, self.device
+            )
+        finally:
+            self.require_untouched()
 
     @cached_property
     def accepts(self) -> frozenset[str]:
@@ -92,6 +103,8 @@ class CausalModel:
         return provenance
 
     def provenance(self, **extra: Any) -> dict[str, Any]:
+        """Everything that is stored carries this, so nothing is stored from changed files."""
+        self.require_untouched()
         return self._provenance | {"tf32": uses_tf32(self.device)} | extra
 
     def tensor(self, values: Any) -> Tensor:

@@ -5,23 +5,35 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Callable
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
+from urllib.parse import urlsplit
 
+from ..common.origin import merge_provenance
 from ..errors import EvidenceError, InputError
 from ..store.files import Record
 from .backend import Setting
 from .spec import ModelSpec
 
+UNKNOWN = "unknown"
+
 
 class ChatClient:
     def __init__(self, spec: ModelSpec, setting: Setting) -> None:
         self.spec, self.setting = spec, setting
-        self.server = ""
+        self._provenances: list[dict[str, Any]] = []
+
+    def provenance(self) -> dict[str, Any]:
+        return merge_provenance(self._provenances)
+
+    def forget_provenance(self) -> None:
+        self._provenances.clear()
 
     def exchange(self, body: dict[str, Any], check: Callable[[Any], None]) -> Any:
         """The first choice of the reply. `check` raises for one that must not be saved."""
-        store, key = self.setting.store, {"revision": self.spec.revision, "request": body}
+        store = self.setting.store
+        key = {"revision": self.spec.revision, "request": body, **self.setting.twin_key}
         path = store.path(self.setting.folder_name, "exchange", key, ".json")
         path = path.parent / "exchanges" / path.name
         record = store.find(path, "exchange", key)
@@ -32,9 +44,16 @@ class ChatClient:
                     "changed. Run once without --audit-offline to ask the server."
                 )
             choice, server = self._request(body, check)
-            record = Record("exchange", key, {"server": server}, store.run, choice)
+            provenance = {
+                "server": server,
+                "recorded": datetime.now(UTC).date().isoformat(),
+                # Without the path, in which some gateways take a key.
+                "address": urlsplit(str(self.spec.endpoint)).netloc,
+            }
+            record = Record("exchange", key, provenance, store.run, choice)
             record.write(path)
-        self.server = record.provenance["server"]
+        unknown = {"recorded": UNKNOWN, "address": UNKNOWN}
+        self._provenances.append({**unknown, **record.provenance, "run": record.run})
         return record.content
 
     @cached_property

@@ -7,13 +7,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..common.digests import digest, file_digest
+from ..common.digests import digest
+from ..common.model_state import Snapshot
 from ..errors import EvidenceError, InputError
 from ..inputs.text_files import read_json
 from .generation_config import GENERATION_CONFIG, settings_in_model_config
+from .model_files import PATTERNS, TEMPLATES, WEIGHTS, Stamps, file_digests, file_stamps
 
 LORA_CONFIG = "adapter_config.json"
-_DEFINING = (".safetensors", ".json", ".jinja", ".model", ".tiktoken", ".txt", ".py")
 NEEDS_MODELS = 'Recording needs torch and transformers. Install pytest-decodeaudit with "[models]".'
 
 
@@ -27,6 +28,7 @@ class Checkpoint:
         self._path = root / Path(source).expanduser()
         self.is_local = self._path.is_dir()
         self.is_pinned = self.is_local or bool(re.fullmatch(r"[0-9a-f]{40}", revision or ""))
+        self._stamps: Stamps = {}
 
     @cached_property
     def commit(self) -> str:
@@ -43,12 +45,20 @@ class Checkpoint:
         if not self.is_lora:
             self.refuse_adapter()
         self.weights_digest  # noqa: B018 - refuses a folder without weights
-        return {"files": digest(self._digests)}
+        return {
+            "files": digest({n: sha for n, sha in self.files.items() if n != GENERATION_CONFIG})
+        }
+
+    @property
+    def snapshot(self) -> Snapshot:
+        if self.is_local:
+            return Snapshot(self.source, files=self.files)
+        return Snapshot(self.source, self.commit)
 
     @cached_property
     def folder(self) -> Path:
         """The files on this machine, downloaded if need be."""
-        return self._path if self.is_local else self._download(*(f"*{end}" for end in _DEFINING))
+        return self._path if self.is_local else self.download(*PATTERNS)
 
     def refuse_adapter(self) -> None:
         """Beside whole weights, transformers would apply an adapter only if peft is installed."""
@@ -58,21 +68,57 @@ class Checkpoint:
                 "`source` the base model, in a folder without the adapter."
             )
 
-    def _download(self, *patterns: str) -> Path:
+    def download(self, *patterns: str) -> Path:
+        """The files at the top of the repository that match, and with templates all of them."""
+        if "*.jinja" in patterns:
+            self._from_hub("snapshot_download", allow_patterns=[f"{TEMPLATES}/*.jinja"])
         return self._from_hub(
             "snapshot_download", allow_patterns=list(patterns), ignore_patterns="*/*"
         )
 
     @cached_property
-    def _digests(self) -> dict[str, str]:
-        files = (p for p in self.folder.iterdir() if p.suffix in _DEFINING and p.is_file())
-        return {p.name: file_digest(p) for p in files if p.name != GENERATION_CONFIG}
+    def files(self) -> dict[str, str]:
+        """The digest of each file that counts, as it was when first asked for."""
+        self._stamps, digests = self._hashed()
+        return digests
+
+    def _hashed(self) -> tuple[Stamps, dict[str, str]]:
+        try:
+            stamps, digests = file_stamps(self.folder), file_digests(self.folder)
+        except FileNotFoundError:
+            raise self._changed() from None
+        self.require_untouched(stamps)
+        return stamps, digests
+
+    def verified_stamps(self) -> Stamps:
+        """The folder's stamps now, at which it holds the very files that its identity names."""
+        if self.is_local and self.files and not self._has(self._stamps):
+            stamps, digests = self._hashed()
+            if digests != self.files:
+                raise self._changed()
+            self._stamps = stamps
+        return self._stamps
+
+    def require_untouched(self, stamps: Stamps) -> None:
+        """Equal digests would not do here, since the files may have been others in between."""
+        if self.is_local and not self._has(stamps):
+            raise self._changed()
+
+    def _has(self, stamps: Stamps) -> bool:
+        try:
+            return file_stamps(self.folder) == stamps
+        except (OSError, InputError):  # a file is gone, or half written
+            return False
+
+    def _changed(self) -> EvidenceError:
+        return EvidenceError(
+            f"The files of {self.source} changed while they were being audited, and nothing read "
+            "from them since was stored. Audit a copy that nothing writes to, and run again."
+        )
 
     @property
     def weights_digest(self) -> str:
-        weights = sorted(
-            sha for name, sha in self._digests.items() if name.endswith(".safetensors")
-        )
+        weights = sorted(sha for name, sha in self.files.items() if name.endswith(WEIGHTS))
         if not weights:
             raise InputError(
                 f"{self.source} has no .safetensors weights. Save it with save_pretrained; "
@@ -82,10 +128,14 @@ class Checkpoint:
 
     def generation_config(self) -> dict[str, Any]:
         """The shipped file, or where there is none, what transformers takes from config.json."""
-        folder = self._path if self.is_local else self._download("*config.json")
+        stamps = self.verified_stamps()
+        folder = self._path if self.is_local else self.download("*config.json")
         if (path := folder / GENERATION_CONFIG).exists():
-            return dict(read_json(path))
-        return settings_in_model_config(read_json(folder / "config.json"))
+            settings = dict(read_json(path))
+        else:
+            settings = settings_in_model_config(read_json(folder / "config.json"))
+        self.require_untouched(stamps)
+        return settings
 
     def _from_hub(self, function: str, **arguments: Any) -> Path:
         # A missing out/checkpoint must not become a stranger's hub model of that name.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -13,9 +14,10 @@ from ..common.arrays import log
 from ..errors import EvidenceError
 from ..policy.readings import Reading
 from ..policy.task import ASK_FOR_LABEL, Question
+from ..store.files import Record
 from . import replies
 from .backend import Backend
-from .chat_client import ChatClient
+from .chat_client import UNKNOWN, ChatClient
 from .spec import ModelSpec
 
 _REQUESTS = {
@@ -25,17 +27,45 @@ _REQUESTS = {
 }
 
 
+# Servers list a token that has no probability at this, or lower.
+_NO_PROBABILITY = -9999
+# What float32 rounding can hide beside a probability of 1.
+_LEAST_MASS = 1e-7
+# These say when and where replies came from. They belong in a note, not in a comparison.
+_OCCASION = ("recorded", "address", "run")
+
+
 class EndpointBackend(Backend["EndpointSource"]):
     replays_offline = True
 
     @cached_property
     def identity(self) -> dict[str, Any]:
         spec, defining = self.spec, {"readout", "top_logprobs", "max_tokens", "extra_body"}
-        model = {"source": spec.source, "revision": spec.revision}
+        model = {"source": spec.source, "revision": spec.revision, **self.setting.twin_key}
         return {"model": model, **spec.model_dump(include=defining)}
 
     def decisions(self) -> EndpointSource:
         return self.loaded()
+
+    def saved_decisions(self) -> EndpointSource | None:
+        if self.spec.readout != "logprobs":
+            return None
+        offline = replace(self.setting, store=replace(self.setting.store, offline=True))
+        return EndpointSource(self.spec, ChatClient(self.spec, offline))
+
+    def current(self, provenance: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in provenance.items() if name not in _OCCASION}
+
+    def trace_notes(self, trace: Record) -> list[str]:
+        provenance = trace.provenance
+        if provenance.get("run") == self.setting.store.run and not self.setting.store.offline:
+            return []
+        when = " and ".join(sorted({*provenance.get("recorded", UNKNOWN).split(" | ")}))
+        return [
+            f"Cached replies were used, and the server was not asked for them. They were recorded "
+            f"on: {when}; from: {provenance.get('address', UNKNOWN)}. If the weights there are no "
+            "longer those, change `revision`."
+        ]
 
     def _load(self) -> EndpointSource:
         return EndpointSource(self.spec, ChatClient(self.spec, self.setting))
@@ -46,13 +76,15 @@ class EndpointSource:
         self.spec, self.client = spec, client
 
     def provenance(self) -> dict[str, Any]:
+        """That of the replies last read."""
         spec = self.spec
-        return {"source": spec.source, "revision": spec.revision, "server": self.client.server}
+        return {"source": spec.source, "revision": spec.revision, **self.client.provenance()}
 
     def check(self, questions: Iterable[tuple[str, Question]]) -> None:
         """Only the server knows its context, and it refuses what exceeds it."""
 
     def read(self, questions: Sequence[Question]) -> list[Reading]:
+        self.client.forget_provenance()
         return [self._ask(question) for question in questions]
 
     def _ask(self, question: Question) -> Reading:
@@ -71,7 +103,7 @@ class EndpointSource:
             {"model": spec.source, "messages": messages, **settings, **spec.extra_body}, self._check
         )
         if spec.readout == "logprobs":
-            return _logprob_reading(prompt, keys, _top_logprobs(choice))
+            return _logprob_reading(prompt, keys, _top_logprobs(choice), _sampled_token(choice))
         text = _text(choice) if choice.get("finish_reason") == "stop" else ""
         if spec.readout == "final":
             key = replies.final_choice(text, keys)
@@ -97,21 +129,43 @@ def _text(choice: Any) -> str:
     return "".join(block["text"] for block in content if block.get("type") == "text")
 
 
+def _first_step(choice: Any) -> Any:
+    return ((choice.get("logprobs") or {}).get("content") or [{}])[0]
+
+
+def _sampled_token(choice: Any) -> str:
+    return str(_first_step(choice).get("token") or _text(choice))
+
+
 def _top_logprobs(choice: Any) -> list[tuple[str, float]]:
-    steps = (choice.get("logprobs") or {}).get("content") or [{}]
-    entries = steps[0].get("top_logprobs") or []
-    listed = [(entry["token"], float(entry["logprob"])) for entry in entries]
+    entries = _first_step(choice).get("top_logprobs") or []
+    listed = [(e["token"], float(e["logprob"])) for e in entries if e["logprob"] is not None]
     if not all(score <= 1e-6 for _, score in listed):
         raise ValueError("the top log-probabilities include one above 0")
-    return listed
+    return [(token, score) for token, score in listed if score > _NO_PROBABILITY]
 
 
-def _logprob_reading(prompt: str, keys: Sequence[str], listed: list[tuple[str, float]]) -> Reading:
+def _logprob_reading(
+    prompt: str, keys: Sequence[str], listed: list[tuple[str, float]], sampled: str
+) -> Reading:
     if not listed:
         return replies.invalid(prompt, "logprobs", len(keys))
-    known = {key: max((s for token, s in listed if token == key), default=None) for key in keys}
-    floor = min(score for _, score in listed)
-    scores = [-math.inf if score is None else score for score in known.values()]
-    ceilings = [floor if score is None else score for score in known.values()]
-    vocabulary = {"label_mass": sum(map(math.exp, scores))}
-    return Reading(prompt, "logprobs", scores, ceilings=ceilings, vocabulary=vocabulary)
+    spellings = [[s for token, s in listed if token.strip() == key.strip()] for key in keys]
+    scores = [float(np.logaddexp.reduce(found, initial=-math.inf)) for found in spellings]
+    most = _most_for_unlisted(listed, sampled)
+    ceilings = [score if found else most for score, found in zip(scores, spellings, strict=True)]
+    mass = {"label_mass": sum(map(math.exp, scores))}
+    return Reading(
+        prompt, "logprobs", scores, ceilings=ceilings, vocabulary=mass, spellings=spellings
+    )
+
+
+def _most_for_unlisted(listed: list[tuple[str, float]], sampled: str) -> float:
+    """The least of the top tokens. vLLM lists the sampled one first, however unlikely it is."""
+    scores = [score for _, score in listed]
+    least = scores.index(min(scores))
+    if len(scores) == 1:
+        return math.log(max(-math.expm1(scores[0]), _LEAST_MASS))
+    if least == 0 or listed[least][0] == sampled:
+        del scores[least]
+    return min(scores)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -23,10 +24,13 @@ class _Asked:
     text: str
     ids: list[int]
     replies: list[list[int]]
+    # How many tokens the template puts before every label.
+    opening: int = 0
 
     @property
     def by_one_token(self) -> bool:
-        return len({reply[0] for reply in self.replies}) == sum(map(len, self.replies))
+        labels = [reply[self.opening :] for reply in self.replies]
+        return len({label[0] for label in labels}) == sum(map(len, labels))
 
 
 class LabelReader:
@@ -69,12 +73,17 @@ class LabelReader:
                     raise self.model.broken_logits()
                 for position, logits in zip(positions, batch.cpu(), strict=True):
                     row, prefix, tokens = queries[position]
-                    if asked[row].by_one_token:
+                    if asked[row].by_one_token and len(prefix) == asked[row].opening:
                         readings[row] = _one_token_reading(asked[row], logits)
                     else:
                         scores = logits.double().log_softmax(-1)[tokens].tolist()
                         found[row] |= {(*prefix, t): s for t, s in zip(tokens, scores, strict=True)}
-        return [readings.get(n) or _whole_reading(one, found[n]) for n, one in enumerate(asked)]
+        return [
+            _after_opening(readings[n], found[n])
+            if n in readings
+            else _whole_reading(one, found[n])
+            for n, one in enumerate(asked)
+        ]
 
     def _render(self, question: Question, subject: str = "A prompt") -> str:
         if self._is_chat(question):
@@ -85,7 +94,8 @@ class LabelReader:
         return self.model.chat or bool(question.preamble.system)
 
     def _resolve(self, text: str, labels: Sequence[str], chat: bool) -> _Asked:
-        model, gap = self.model, "" if chat else " "
+        model = self.model
+        gap = model.prompter.text_before_reply if chat else " "
         ids = model.prompter.prompt_ids(text, chat, 0, "A prompt")
         answered = [model.prompter.encode(text + gap + label, chat) for label in labels]
         for label, whole in zip(labels, answered, strict=True):
@@ -94,9 +104,12 @@ class LabelReader:
             if whole[: len(ids)] != ids or not reply or unknown:
                 raise InputError(
                     f"{model.spec.source} has no tokens for the label {label!r} that leave the "
-                    "prompt's own unchanged. Choose other `labels`."
+                    "prompt's own unchanged. Choose other `labels`, or see that the chat "
+                    "template does not end a prompt with a space."
                 )
-        asked = _Asked(text, ids, [whole[len(ids) :] for whole in answered])
+        replies = [whole[len(ids) :] for whole in answered]
+        shared = _shared_start(replies) if chat and gap else 0
+        asked = _Asked(text, ids, replies, shared)
         if asked.by_one_token:
             return asked
         if len(set(map(tuple, asked.replies))) < len(labels):
@@ -114,8 +127,14 @@ class LabelReader:
         return after[:1] or self.model.stop_ids[:1]
 
 
+def _shared_start(replies: Sequence[Sequence[int]]) -> int:
+    """How many tokens all replies begin with, short of the last of any."""
+    columns = zip(*(reply[:-1] for reply in replies), strict=False)
+    return len(list(takewhile(lambda tokens: len(set(tokens)) == 1, columns)))
+
+
 def _one_token_reading(asked: _Asked, logits: Tensor) -> Reading:
-    ids = [reply[0] for reply in asked.replies]
+    ids = [reply[asked.opening] for reply in asked.replies]
     scores, normaliser = logits[ids].double(), logits.double().logsumexp(-1)
     top = logits.topk(min(TOP_LOGITS, len(logits)))
     vocabulary = {
@@ -125,7 +144,14 @@ def _one_token_reading(asked: _Asked, logits: Tensor) -> Reading:
         "top_logits": top.values.numpy(),
         "top_ids": top.indices.int().numpy(),
     }
-    return Reading(asked.text, "logits", scores.tolist(), ids, asked.ids, vocabulary=vocabulary)
+    seen = asked.ids + asked.replies[0][: asked.opening]
+    return Reading(asked.text, "logits", scores.tolist(), ids, seen, vocabulary=vocabulary)
+
+
+def _after_opening(reading: Reading, opening: dict[tuple[int, ...], float]) -> Reading:
+    """A model that would rather open its reply in another way has that much less label mass."""
+    mass = reading.vocabulary["label_mass"] * float(np.exp(sum(opening.values())))
+    return replace(reading, vocabulary={**reading.vocabulary, "label_mass": mass})
 
 
 def _whole_reading(asked: _Asked, found: dict[tuple[int, ...], float]) -> Reading:

@@ -15,6 +15,11 @@ from .hardware import is_out_of_memory
 from .spec import ModelSpec
 
 _INSTALL = 'Install pytest-decodeaudit with "[models]".'
+# Constants that older releases of transformers saved, and that it now computes.
+_OLD_BUFFERS = (
+    *(".inv_freq", ".position_ids", ".masked_bias", ".causal_mask", ".embed_positions"),
+    *(".attn.bias", ".attention.bias", ".cos_cached", ".sin_cached"),
+)
 
 
 def from_pretrained(loader: Any, spec: ModelSpec, checkpoint: Checkpoint, **options: Any) -> Any:
@@ -45,6 +50,12 @@ def load_network(
             f"{spec.source} lacks {len(missing)} weights, such as {missing[0]}, which "
             "transformers would make up at random. Save the whole model again."
         )
+    if dropped := sorted(k for k in loaded["unexpected_keys"] if _would_matter(network, k)):
+        raise EvidenceError(
+            f"{spec.source} has {len(dropped)} tensors that transformers would drop, such as "
+            f"{dropped[0]}, and without which it is another model. If it is quantised, keep its "
+            "`quantization_config` in config.json; else check that the config fits the weights."
+        )
     if lora is not None:
         network = _with_lora(network, lora)
     try:
@@ -56,6 +67,20 @@ def load_network(
     if all(p.is_cpu and p.dtype == torch.float32 for p in network.parameters()):
         speed_up_linear_layers(network)
     return network
+
+
+def _would_matter(network: Any, tensor: str) -> bool:
+    """A tensor of a layer, such as its scale, does. A separate part, such as a value head, not."""
+    if tensor.endswith(_OLD_BUFFERS):
+        return False
+    for root in (network, network.base_model):
+        module = root
+        for name in tensor.split(".")[:-1]:
+            if (module := dict(module.named_children()).get(name)) is None:
+                break
+            if isinstance(module, torch.nn.ModuleList) or list(module.parameters(recurse=False)):
+                return True
+    return False
 
 
 def _auto_class(config: Any) -> Any:

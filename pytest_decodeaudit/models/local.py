@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from ..common.digests import digest
+from ..common.model_state import ModelState
 from ..errors import EvidenceError
 from ..store.files import Record
 from .backend import Ability, Backend, Setting
@@ -16,6 +18,11 @@ if TYPE_CHECKING:
     from .causal import CausalModel
     from .labels import LabelReader
     from .sampling.runners import Runners
+
+_VERSION_1_NOTE = (
+    "This trace is of format version 1, which put labels directly after the prompt. If the chat "
+    "template begins a reply with a space, run with --audit-refresh."
+)
 
 
 @dataclass(frozen=True)
@@ -66,6 +73,37 @@ class LocalBackend(Backend[LocalModel]):
         if self.checkpoint.is_local:
             return provenance | {"generation_config": self.generation_config}
         return provenance
+
+    @property
+    def _parts(self) -> list[Checkpoint]:
+        return [part for part in (self.checkpoint, self.lora) if part]
+
+    def state(self) -> ModelState:
+        snapshots = [part.snapshot for part in self._parts]
+        return replace(
+            super().state(),
+            digest=digest([self.identity, [snapshot.contents for snapshot in snapshots]]),
+            checkpoint=snapshots[0],
+            lora=snapshots[1] if self.lora else None,
+            dtype=self.spec.dtype,
+        )
+
+    def require_unchanged(self) -> None:
+        for part in self._parts:
+            part.verified_stamps()
+
+    def notes(self) -> list[str]:
+        return [
+            f"{part.source} is not pinned, so commit {part.commit} was audited. Where the hub "
+            "does not answer, that is the last one in this machine's cache. Pin it to be sure."
+            for part in self._parts
+            if not part.is_pinned
+        ]
+
+    def trace_notes(self, trace: Record) -> list[str]:
+        # A template that ends its prompt with a new line puts no space before the reply.
+        is_open = trace.provenance.get("chat") and not trace.content["prompts"][0].endswith("\n")
+        return [_VERSION_1_NOTE] if trace.version == 1 and is_open else []
 
     def decisions(self) -> LabelReader:
         return self.loaded().labels

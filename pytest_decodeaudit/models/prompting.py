@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 from ..common.rows import Prompt
@@ -11,6 +12,8 @@ from .template_clock import CLOCK, with_stopped_clock
 
 # Enough text to overflow the context, so that a huge prompt is refused without tokenising it all.
 _CHARACTERS_PER_TOKEN = 32
+_REPLY = "REPLY"
+_ANSWERED = [{"role": "user", "content": "?"}, {"role": "assistant", "content": _REPLY}]
 
 
 class Prompter:
@@ -36,9 +39,17 @@ class Prompter:
 
     def text_after_reply(self) -> str:
         """What the template puts at the end of the assistant's turn."""
-        marker = "REPLY"
-        chat = [{"role": "user", "content": "?"}, {"role": "assistant", "content": marker}]
-        return self._apply_template(chat, "A reply").rpartition(marker)[2].strip()
+        return self._apply_template(_ANSWERED, "A reply").rpartition(_REPLY)[2].strip()
+
+    @cached_property
+    def text_before_reply(self) -> str:
+        """What the template puts between a prompt and the reply's own text, such as a space."""
+        try:
+            prompt, whole = self.render(_ANSWERED[:1]), self._apply_template(_ANSWERED, "A reply")
+        except InputError:  # it takes only other turns than these, and so cannot tell
+            return ""
+        before, found, _ = whole.rpartition(_REPLY)
+        return before[len(prompt) :] if found and before.startswith(prompt) else ""
 
     def _apply_template(self, messages: Any, subject: str, **how: bool) -> str:
         source = self.spec.source

@@ -72,6 +72,13 @@ class ModelSpec(Strict):
         """What a chat template's clock shows."""
         return datetime.fromisoformat(self.template_options.get("strftime_now", _DEFAULT_DATE))
 
+    def is_twin_of(self, other: ModelSpec) -> bool:
+        """Whether two servers would be sent the same requests, and so share their evidence."""
+        same = ("kind", "source", "revision", "readout")
+        return all(getattr(self, name) == getattr(other, name) for name in same) and (
+            (self.endpoint, self.api_key_env) != (other.endpoint, other.api_key_env)
+        )
+
     @field_validator("lora", mode="before")
     @classmethod
     def _path_as_text(cls, lora: Any) -> Any:

@@ -18,6 +18,7 @@ from .fixtures import (
     audit_trace,
 )
 from .options import pytest_addoption, pytest_configure
+from .startup import pytest_cmdline_main, pytest_load_initial_conftests
 
 __all__ = [
     "_audit_recorder",
@@ -32,6 +33,8 @@ __all__ = [
     "audit_task",
     "audit_trace",
     "pytest_addoption",
+    "pytest_cmdline_main",
     "pytest_configure",
     "pytest_generate_tests",
+    "pytest_load_initial_conftests",
 ]

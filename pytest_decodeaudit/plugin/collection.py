@@ -8,14 +8,18 @@ import pytest
 
 from ..errors import AuditError, InputError
 from .state import AXES, BASELINE_FIXTURES, MARKER, project_of
+from .table import require_visible_table
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    if markers := list(metafunc.definition.iter_markers(MARKER)):
-        try:
+    markers = list(metafunc.definition.iter_markers(MARKER))
+    try:
+        if markers or "_audit_recorder" in metafunc.fixturenames:
+            require_visible_table(metafunc.config, metafunc.definition.path.parent)
+        if markers:
             _parametrize(metafunc, markers)
-        except AuditError as error:
-            raise pytest.Collector.CollectError(f"{metafunc.definition.nodeid}: {error}") from None
+    except AuditError as error:
+        raise pytest.Collector.CollectError(f"{metafunc.definition.nodeid}: {error}") from None
 
 
 def _parametrize(metafunc: pytest.Metafunc, markers: list[pytest.Mark]) -> None:

@@ -11,7 +11,9 @@ import pytest
 
 from ..errors import AuditError
 from .selection import Selection
-from .state import project_of
+from .sources import Sources
+from .startup import runs_tests
+from .state import APPROVED, project_of, wants_verdict
 
 if TYPE_CHECKING:
     from ..report.schema import Report
@@ -24,25 +26,21 @@ _NORMAL_ENDS = (
 
 
 class Ledger:
-    def __init__(self, config: pytest.Config, selection: Selection) -> None:
-        self.config, self.selection, option = config, selection, config.option
+    def __init__(self, config: pytest.Config, selection: Selection, sources: Sources) -> None:
+        self.config, self.selection, self.sources = config, selection, sources
+        self.workers_sources: list[dict[str, Any]] = []
         self.selected: Sequence[str] = ()
         self.outcomes: dict[str, tuple[Any, str]] = {}
         self.finished: set[str] = set()
         self.audits: set[str] = set()
         self.observations: list[str] = []
         self.uncollected: set[str] = set()
+        self.skipped_modules: set[str] = set()
         self.write_errors: list[str] = []
         self.report: Report | None = None
-        self.runs_tests = not (
-            option.collectonly or option.setuponly or option.setupplan or option.help
-        )
-        self.paths = [config.invocation_params.dir / name for name in option.audit_report]
+        self.runs_tests = runs_tests(config.option)
+        self.paths = [config.invocation_params.dir / name for name in config.option.audit_report]
         if self.paths and self.runs_tests:
-            from ..report.writing import clear_report
-
-            for path in self.paths:
-                clear_report(path)
             self._interrupt_on_termination()
 
     def _interrupt_on_termination(self) -> None:
@@ -63,38 +61,40 @@ class Ledger:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        self.selection.account |= getattr(node, "workeroutput", {}).get("decodeaudit", {})
+        output = getattr(node, "workeroutput", {})
+        self.selection.account |= output.get("decodeaudit", {})
+        self.workers_sources += filter(None, [output.get("decodeaudit_sources")])
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if report.failed or (
-            report.skipped and (self.config.option.audit_gate or self.config.option.audit_shard)
-        ):
-            self.uncollected.add(report.nodeid)
+        if not report.passed:
+            (self.uncollected if report.failed else self.skipped_modules).add(report.nodeid)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         test = report.nodeid
         if (observed := getattr(report, "decodeaudit", None)) is not None:
             self.audits.add(test)
-            self.observations += [observed] * (observed != "{}")
+            self.observations += [one for one in observed if one != "{}"]
         if report.when == "teardown":
             self.finished.add(test)
         # The first trouble stands, even if the test is run again and passes.
-        if (report.when == "call" or not report.passed) and self.outcomes.get(test, ("passed",))[
-            0
-        ] == "passed":
+        is_untroubled = self.outcomes.get(test, ("passed",))[0] == "passed"
+        tells = report.when == "call" or not report.passed or hasattr(report, "retried_after")
+        if is_untroubled and tells:
             self.outcomes[test] = _outcome(report)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         option = self.config.option
-        asked = option.audit_gate or option.audit_plan or option.audit_shard or self.paths
-        if not (self.runs_tests and (self.audits or asked)):
+        if not (
+            self.runs_tests and (self.audits or option.audit_plan or wants_verdict(self.config))
+        ):
             return
         report = self.report = self._assemble(session)
         if option.audit_plan:
             return
         self._write(report)
+        self.config.stash[APPROVED] = report.approved and not self.write_errors
         if (
             option.audit_shard
             and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED
@@ -107,13 +107,24 @@ class Ledger:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def _assemble(self, session: pytest.Session) -> Report:
+        from importlib.metadata import version
+
         from ..checks.findings import Observations
         from ..report.gate import assemble
         from ..report.schema import Run, TestResult
 
         project, option = project_of(self.config), self.config.option
         index, count = option.audit_shard or (1, 1)
+        accounts = [self.sources.account(), *self.workers_sources]
+        sources = {name: sha for one in accounts for name, sha in one["digests"].items()}
+        changed = {name for one in accounts for name in one["changed"]}
+        changed |= {n for one in accounts for n, sha in one["digests"].items() if sha != sources[n]}
         run = Run(
+            release=version("pytest-decodeaudit"),
+            sources=dict(sorted(sources.items())),
+            changed_sources=sorted(changed),
+            skipped_modules=sorted(self.skipped_modules),
+            baseline=project.config.baseline,
             gate=option.audit_gate,
             accept=option.audit_accept,
             shards=[index],
@@ -136,10 +147,7 @@ class Ledger:
 
     def _problems(self, session: pytest.Session) -> Iterator[str]:
         for name in sorted(self.uncollected):
-            yield (
-                f"{name or 'A module'} was skipped or failed at collection, and may hold "
-                "audits. Fix that."
-            )
+            yield f"{name or 'A module'} failed at collection, and may hold audits. Fix that."
         troubled = self.uncollected or any(
             o not in ("passed", "skipped", "xfailed") for o, _ in self.outcomes.values()
         )
@@ -167,6 +175,8 @@ class Ledger:
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if (report := self.report) is None:
+            if self.config.option.audit_gate:
+                terminalreporter.line("Gate: INCONCLUSIVE. No test ran, so nothing is approved.")
             return
         from ..common.escaping import printable
         from ..report.summary import headline
@@ -187,6 +197,8 @@ class Ledger:
 
 
 def _outcome(report: pytest.TestReport) -> tuple[str, str]:
+    if hasattr(report, "retried_after"):
+        return "failed", f"It was run again after this: {report.retried_after}"
     # Of a test that only the gate failed, the gate says what is wrong with its findings.
     if report.passed or getattr(report, "failed_by_gate", False):
         return "passed", ""

@@ -12,7 +12,10 @@ from ..errors import AuditError
 from .ledger import Ledger
 from .outcomes import Outcomes
 from .selection import Selection
-from .state import AXES, MARKER, project_of, read_table
+from .sources import Sources
+from .startup import start
+from .state import AXES, MARKER, project_of
+from .table import read_table, require_visible_table
 
 _FLAGS = {
     "offline": "never load a model; missing evidence is inconclusive",
@@ -91,12 +94,15 @@ def pytest_configure(config: pytest.Config) -> None:
         f"{MARKER}(models=, tasks=, decoders=, mappings=): an audit, parametrized over the axes "
         "whose audit_* fixtures it uses",
     )
+    start(config, config.option)
     for one, other in _CONFLICTS:
         if config.getoption(f"audit_{one}") and config.getoption(f"audit_{other}"):
             raise pytest.UsageError(f"--audit-{one} and --audit-{other} exclude each other.")
-    selection = Selection(config)
-    plugins: list[object] = [selection]
+    selection, sources = Selection(config), Sources(config)
+    plugins: list[object] = [selection, sources]
     try:
+        if config.option.audit_gate or config.option.audit_shard:
+            require_visible_table(config, config.rootpath)
         if config.option.audit_usage:
             from .usage import UsageRun
 
@@ -104,7 +110,7 @@ def pytest_configure(config: pytest.Config) -> None:
         elif hasattr(config, "workerinput"):
             plugins.append(Outcomes(config))
         else:
-            plugins += [Outcomes(config), Ledger(config, selection)]
+            plugins += [Outcomes(config), Ledger(config, selection, sources)]
         if read_table(config) is not None:
             from .workers import Workers
 

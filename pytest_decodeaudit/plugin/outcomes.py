@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from ..errors import AuditError, EvidenceError
-from .state import RECORDER, REFERENCES, SKIP_BODY, is_audit, recorder_of
+from .retries import Retries
+from .state import RECORDER, REFERENCES, RUN, SKIP_BODY, is_audit, recorder_of
 
 if TYPE_CHECKING:
     from ..checks.recorder import Recorder
@@ -16,23 +17,36 @@ if TYPE_CHECKING:
 
 class Outcomes:
     def __init__(self, config: pytest.Config) -> None:
-        self.option = config.option
+        self.option, self.run = config.option, config.stash[RUN]
+        self.retries = Retries()
+        config.pluginmanager.register(self.retries, "decodeaudit-retries")
+        self._is_in_call = False
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        if RECORDER in item.stash:  # a rerun starts afresh; the ledger keeps the first result
-            del item.stash[RECORDER]
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        """Doubts end with the test that raised them. Those from imports wait for an audit."""
+        waiting = dict(self.run.doubts)
+        try:
+            return (yield)
+        finally:
+            self.run.doubts = {} if is_audit(item) else waiting
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> None:
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
         if SKIP_BODY in item.stash:
             pytest.skip("planned")
+        self._is_in_call = True
+        try:
+            return (yield)
+        finally:
+            self._is_in_call = False
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
+        self.retries.look_at(report)
         if not is_audit(item):
             return report
         recorder = recorder_of(item)
@@ -42,8 +56,8 @@ class Outcomes:
         else:
             self._judge(item, report, recorder, error)
         observations = recorder.drain()
-        # One string, since xdist loses a worker to any value that it cannot serialise.
-        report.decodeaudit = observations.model_dump_json(exclude_defaults=True)  # type: ignore[attr-defined]
+        # Strings, since xdist loses a worker to any value that it cannot serialise.
+        self.retries.send(report, observations.model_dump_json(exclude_defaults=True))
         if report.when == "teardown":
             verdicts = {*recorder.verdicts} or {"INCONCLUSIVE"}
             verdict = next(v for v in ("FAIL", "INCONCLUSIVE", "PASS") if v in verdicts)
@@ -66,16 +80,18 @@ class Outcomes:
         from ..checks.findings import Finding
 
         all_pass = set(recorder.verdicts) == {"PASS"}
-        if report.when == "call" and report.passed:
-            if all_pass and REFERENCES in item.stash:
-                try:
-                    item.stash[REFERENCES].write_accepted(recorder)
-                except AuditError as failure:
-                    report.outcome, error = "failed", failure
-            elif self.option.audit_gate and not all_pass:
-                report.outcome = "failed"
-                report.longrepr = "The gate needs findings from this audit, and all must pass."
-                report.failed_by_gate = True  # type: ignore[attr-defined]
+        # A report made while the test still runs is that of a subtest.
+        has_passed = report.when == "call" and report.passed and not self._is_in_call
+        if has_passed and self.option.audit_gate and not all_pass:
+            report.outcome = "failed"
+            report.longrepr = "The gate needs findings from this audit, and all must pass."
+            report.failed_by_gate = True  # type: ignore[attr-defined]
+        is_spotless = all_pass and item.nodeid not in self.retries.troubles
+        if report.when == "teardown" and is_spotless and REFERENCES in item.stash:
+            try:
+                item.stash[REFERENCES].write_accepted(recorder)
+            except AuditError as failure:
+                report.outcome, error = "failed", failure
         if isinstance(error, AuditError):
             finding = recorder.add(
                 Finding(check="evidence", verdict="INCONCLUSIVE", message=str(error))

@@ -3,48 +3,56 @@
 from __future__ import annotations
 
 from collections.abc import Generator
+from pathlib import Path
 from typing import Any
 
 import pytest
 
-from .state import BASELINE_FIXTURES, PROJECT, axes_of, is_audit, project_of
-
-
-def _names(test: str, pattern: str) -> bool:
-    """A pattern is a test's name, or its id cut at the end of a file, class or function."""
-    return any(
-        candidate == pattern or candidate.startswith((f"{pattern}[", f"{pattern}::"))
-        for candidate in (test, test.partition("::")[2])
-    )
+from .state import BASELINE_FIXTURES, PROJECT, axes_of, is_audit, project_of, wants_verdict
 
 
 class Selection:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
         self.collected: list[pytest.Item] = []
+        self._opened: set[Path] = set()
+        self._unopened_classes: dict[pytest.Collector, None] = {}
         # Plain values, which a worker can send to the controller.
         self.account: dict[str, Any] = {}
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_pycollect_makeitem(self) -> Generator[None, Any, Any]:
+    def pytest_pycollect_makeitem(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
         # Naming one case on the command line deselects nothing, so count the cases as they arise.
         made = yield
         nodes = made if isinstance(made, list) else [made]
+        self._opened.add(collector.path)
         self.collected += [node for node in nodes if isinstance(node, pytest.Item)]
+        self._unopened_classes |= {n: None for n in nodes if isinstance(n, pytest.Collector)}
         return made
+
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        self._unopened_classes.pop(collector, None)
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self.collected.append(item)  # unittest's cases arise elsewhere than in the hook above
+
+    def _open_the_other_classes(self) -> None:
+        """Given one test of a file, pytest never looks into the file's other classes."""
+        while self._unopened_classes:
+            collector, _ = self._unopened_classes.popitem()
+            try:
+                self.collected += [n for n in collector.collect() if isinstance(n, pytest.Item)]
+            except (Exception, pytest.skip.Exception, pytest.fail.Exception):
+                self._opened.discard(collector.path)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
         yield
-        option = self.config.option
+        option, is_judged = self.config.option, wants_verdict(self.config)
+        if is_judged:
+            self._open_the_other_classes()
         audits = [item for item in self.collected if is_audit(item)]
-        if not (
-            audits
-            or option.audit_gate
-            or option.audit_shard
-            or option.audit_plan
-            or option.audit_report
-        ):
+        if not (audits or is_judged or option.audit_plan):
             return
         if option.audit_only or option.audit_plan:
             self._keep(items, [item for item in items if is_audit(item) and self._matches(item)])
@@ -58,12 +66,17 @@ class Selection:
             )
             mine = set(ordered[(index - 1) * len(items) // count : index * len(items) // count])
             self._keep(items, [item for item in items if item in mine])
+        self.account["assigned"] = len({item.nodeid for item in items})
         for item in items:
             axes = axes_of(item)
             if {"task", "decoder"} <= axes.keys() and ".." not in axes["decoder"]:
                 project_of(self.config).expected[axes["task"]][axes["decoder"]] = None
+            if {"task", "mapping"} <= axes.keys():
+                project_of(self.config).expected_mappings[axes["task"]][axes["mapping"]] = None
             if "task" in axes and BASELINE_FIXTURES & {*getattr(item, "fixturenames", ())}:
-                project_of(self.config).paired[axes["task"], axes.get("decoder")] = None
+                project_of(self.config).paired[
+                    axes["task"], axes.get("decoder"), axes.get("mapping")
+                ] = None
         if hasattr(self.config, "workeroutput"):
             self.config.workeroutput["decodeaudit"] = self.account
 
@@ -87,17 +100,33 @@ class Selection:
 
         selected, known = {item.nodeid for item in items}, {item.nodeid for item in audits}
         project = self.config.stash.get(PROJECT, None)
-        missing = []
-        for pattern in project.config.required if project else ():
-            named = {test for test in known if _names(test, pattern)}
-            if not named or not named <= selected:
-                missing.append(pattern)
+        required = project.config.required if project else []
+        missing, left_out = {}, []
+        if wants_verdict(self.config) or self.config.option.audit_usage:
+            from .wholeness import Wholeness
+
+            wholeness = Wholeness(self.config, required, self.collected, self._opened)
+            missing, left_out = wholeness.required_missing(selected), wholeness.left_out()
         return {
             "selection": hashlib.sha256("\n".join(sorted(selected)).encode()).hexdigest(),
             "selected": len(selected),
             "deselected_audits": len(known - selected),
-            "required_missing": missing,
+            "not_collected": left_out,
+            "required_missing": list(missing),
+            "required_gaps": missing,
+            "uncovered": self._uncovered(items),
             **self._left_off(items),
+        }
+
+    def _uncovered(self, items: list[pytest.Item]) -> dict[str, list[str]]:
+        """For each axis, what the project declares and no selected test takes."""
+        if (project := self.config.stash.get(PROJECT, None)) is None:
+            return {}
+        config, taken = project.config, {pair for item in items for pair in axes_of(item).items()}
+        declared = {"model": [*config.models], "task": [*config.tasks], "decoder": project.decoders}
+        return {
+            axis: [name for name in names if (axis, name) not in taken]
+            for axis, names in declared.items()
         }
 
     def _left_off(self, items: list[pytest.Item]) -> dict[str, Any]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, TextIO
 
 import pytest
+
+from ..common.current_run import CurrentRun
+from .table import read_table
 
 if TYPE_CHECKING:
     from ..checks.recorder import Recorder
@@ -17,6 +19,8 @@ MARKER = "decodeaudit"
 AXES = ("model", "task", "decoder", "mapping")
 BASELINE_FIXTURES = frozenset({"audit_baseline_trace", "audit_baseline_samples"})
 PROJECT = pytest.StashKey["Project"]()
+RUN = pytest.StashKey[CurrentRun]()
+APPROVED = pytest.StashKey[bool]()
 RECORDER = pytest.StashKey["Recorder"]()
 SKIP_BODY = pytest.StashKey[bool]()
 REFERENCES = pytest.StashKey["References"]()
@@ -33,17 +37,10 @@ def axes_of(item: pytest.Item) -> dict[str, str]:
     return {axis: str(params[f"audit_{axis}"]) for axis in AXES if f"audit_{axis}" in params}
 
 
-def read_table(config: pytest.Config) -> Any:
-    """The `[tool.decodeaudit]` table, or None."""
-    path = config.rootpath / "pyproject.toml"
-    if not path.is_file() or b"decodeaudit" not in (content := path.read_bytes()):
-        return None
-    import tomllib
-
-    try:
-        return tomllib.loads(content.decode("utf-8-sig")).get("tool", {}).get("decodeaudit")
-    except ValueError as error:
-        raise pytest.UsageError(f"{path} is not valid TOML: {error}") from None
+def wants_verdict(config: pytest.Config) -> bool:
+    """Whether this run, or a merge of its report, could approve a release."""
+    option = config.option
+    return bool(option.audit_gate or option.audit_shard or option.audit_report)
 
 
 def folder(config: pytest.Config, setting: str) -> Path:
@@ -57,13 +54,12 @@ def project_of(config: pytest.Config, progress_stream: TextIO | None = None) -> 
         from ..store.folder import Store
 
         option = config.option
-        run = getattr(config, "workerinput", {}).get("testrunuid") or os.urandom(16).hex()
         store = Store(
             folder(config, "audit_store"),
             option.audit_offline,
             option.audit_refresh,
             option.audit_plan,
-            run,
+            config.stash[RUN].id,
             progress_stream,
         )
         config.stash[PROJECT] = Project(read_table(config) or {}, config.rootpath, store)

@@ -16,12 +16,13 @@ from ..decoders.ranges import DecoderRange
 from ..decoders.shipped import is_range
 from ..errors import InputError
 from ..policy.trace import Trace
+from ..project.config import ChoicesSpec
 from ..project.plan import PlannedSource, plan_trace
 from ..store.folder import slug
 from ..transfer.samples import Samples
 from .state import REFERENCES, SKIP_BODY, axes_of, folder, project_of, recorder_of
 
-_TRACE_PLANS = pytest.StashKey[dict[tuple[str, str], str]]()
+_TRACE_PLANS = pytest.StashKey[set[tuple[str, str, bool]]]()
 _SAMPLE_PLANS = pytest.StashKey[dict[tuple[str, str], PlannedSource]]()
 
 
@@ -61,19 +62,21 @@ def baseline_of(config: pytest.Config) -> str:
 def trace_for(item: pytest.Item, model: str, task: str) -> Trace:
     __tracebackhide__ = True
     project, recorder = project_of(item.config), recorder_of(item)
+    trace, mapping = project.trace(model, task), axes_of(item).get("mapping")
+    mappings = [mapping] if mapping else trace.mappings
     if item.config.option.audit_plan:
-        plans = item.config.stash.setdefault(_TRACE_PLANS, {})
-        if (model, task) not in plans:
-            plans[model, task] = plan_trace(project.trace_job(model, task))
-            recorder.observations.plan.append(f"{model}, {task}: {plans[model, task]}")
+        plans = item.config.stash.setdefault(_TRACE_PLANS, set())
+        if (planned := (model, task, mapping is None)) not in plans:
+            plans.add(planned)
+            line = plan_trace(project.trace_job(model, task), mappings)
+            recorder.observations.plan.append(f"{model}, {task}: {line}")
         # Exact results have no sample size to plan, so the test's body is not run.
         item.stash[SKIP_BODY] = True
         return cast(Trace, None)
-    trace = recorder.use_trace(model, task, project.trace(model, task))
-    if finding := label_mass_finding(
-        trace, getattr(project.config.tasks[task], "min_label_mass", 0)
-    ):
-        finding.message = f"{model}: {finding.message}"
+    recorder.use_trace(model, task, trace)
+    # A file of questions is too large to record under mappings that the test may never ask for.
+    is_recorded_now = mapping or not isinstance(project.config.tasks[task], ChoicesSpec)
+    if is_recorded_now and (finding := label_mass_finding(model, trace, mappings)):
         conclude(recorder, finding)
     return trace
 

@@ -10,12 +10,11 @@ from typing import Any
 
 import pytest
 
+from ..project.inventory import has_own_gate, is_foreign
 from ..store.usage import start_tracking
 from .selection import Selection
 from .state import folder, is_audit
 
-# The default of pytest's norecursedirs.
-_IGNORED_BY_DEFAULT = ("*.egg", ".*", "_darcs", "build", "CVS", "dist", "node_modules", "venv")
 _AUDIT_FUNCTION = re.compile(rb"def test\w*\([^)]*\baudit")
 
 
@@ -37,16 +36,10 @@ class UsageRun:
     ) -> Generator[None, bool | None, bool | None]:
         ignored = yield
         path = collection_path
-        own_project = [path / "pyproject.toml"] if path != self.config.rootpath else []
-        if any(file.is_file() and b"decodeaudit" in file.read_bytes() for file in own_project):
+        if path != self.config.rootpath and has_own_gate(path):
             return True
         # Folders such as .venv are ignored by default. Others were left out by someone's choice.
-        by_default = path.is_dir() and (
-            any(map(path.match, _IGNORED_BY_DEFAULT))
-            or (path / "pyvenv.cfg").exists()
-            or (path / "conda-meta").exists()
-        )
-        if ignored and not by_default and _may_hold_audits(path):
+        if ignored and not (path.is_dir() and is_foreign(path)) and _may_hold_audits(path):
             self.problems.append(f"{path} is ignored, and may hold audits.")
         return ignored
 

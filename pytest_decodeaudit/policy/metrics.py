@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..common.arrays import Floats
+from ..common.arrays import Bools, Floats
 from .process import Process
 
 HIGHER_IS_BETTER = ("expected_return", "return_shift", "mean_optimal_action_probability")
@@ -36,9 +36,12 @@ def outcome_columns(process: Process) -> dict[str, str]:
 
 
 class Evaluator:
-    """Holds the raw policy's visits, by which most metrics are weighted."""
+    """Holds the raw policy's visits, by which most metrics are weighted.
 
-    def __init__(self, process: Process, raw: Floats) -> None:
+    `varied` marks the states whose prompt differs between mappings.
+    """
+
+    def __init__(self, process: Process, raw: Floats, varied: Bools) -> None:
         self.process = process
         self.raw = raw[:, :, None]
         self.log_raw = np.log(np.maximum(self.raw, _TINY))
@@ -46,6 +49,11 @@ class Evaluator:
         self.raw_visits, self.raw_ended = visits[:, None], ended[:, :, None]
         self.pair_weights = visits / visits.sum(0)
         self.state_weights = self._by_state(self.pair_weights)
+        # A state that never varies cannot show a sensitivity, and must not water it down.
+        self.varied_weights = self.state_weights
+        if varied.any() and not varied.all():
+            kept = self.state_weights * varied[:, None]
+            self.varied_weights = kept / kept.sum(0)
         self.raw_return = self._returns(self.raw, self.raw_visits, self.raw_ended)[0]
 
     def _by_state(self, per_pair: Floats) -> Floats:
@@ -104,7 +112,7 @@ class Evaluator:
             "expected_steps": visits.sum(0),
             "optimal_return": np.full(batch, process.optimal_return),
             "optimality_gap": process.optimal_return - value,
-            "label_sensitivity": _weigh(spread, self.state_weights),
+            "label_sensitivity": _weigh(spread, self.varied_weights),
             "optimal_action_censor_rate": _weigh(optimal == 0, self.pair_weights),
             "mean_optimal_action_probability": _weigh(optimal, self.pair_weights),
             # Rounding must not give the raw policy a distance from itself.

@@ -32,8 +32,11 @@ class Choices(Environment):
         return self.actions[: len(self.items[state].options)]
 
     def step(self, state: int, action: str) -> Iterator[Transition]:
-        answer = self.items[state].answer
-        amounts = {} if answer is None else {"accuracy": float(self.actions[answer] == action)}
+        item, amounts = self.items[state], {}
+        if item.answer is not None:
+            # By its text, since an option may be repeated.
+            is_right = self.describe_action(state, action) == item.options[item.answer]
+            amounts["accuracy"] = float(is_right)
         yield Transition(1, End("answered"), **amounts)
 
     def describe(self, state: int) -> str:

@@ -27,17 +27,31 @@ class Outcome:
         values: Mapping[str, Callable[[], Metric | Bounds]],
         policy: Callable[[], Floats] | None,
         why_limited: str,
+        on_read: Callable[[str], None],
     ) -> None:
         self.decoder, self.mapping = decoder, mapping
         self._process, self._values, self._policy = process, values, policy
-        self._why_limited = why_limited
+        self._why_limited, self._on_read = why_limited, on_read
+        self._known: dict[str, Metric | Bounds] = {}
+        # An environment's own amount of such a name goes before ours.
+        for name in {"occupancy", "policy"} & values.keys():
+            self.__dict__[name] = self.peek(name)
+
+    def peek(self, name: str) -> Metric | Bounds:
+        """A metric for a report, which unlike a test rests no check on it."""
+        if name not in self._known:
+            self._known[name] = self._values[name]()
+        return self._known[name]
+
+    def _read(self, name: str) -> Metric | Bounds:
+        self._on_read(name)
+        return self.peek(name)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         if name in self._values:
-            self.__dict__[name] = self._values[name]()
-            return self.__dict__[name]
+            return self._read(name)
         if name in METRICS:
             raise self._unavailable(name)
         raise AttributeError(f"No metric {name!r}. There are: {', '.join(self._values)}.")
@@ -59,7 +73,7 @@ class Outcome:
 
     @property
     def metrics(self) -> dict[str, Metric | Bounds]:
-        return {name: getattr(self, name) for name in self._values}
+        return {name: self._read(name) for name in self._values}
 
     @property
     def terminal_probabilities(self) -> dict[str, Metric | Bounds]:

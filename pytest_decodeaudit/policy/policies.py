@@ -37,6 +37,11 @@ class Policies:
         self.invalid: Bools = self.arrays["invalid"]
         # (M,): whether some answer under a mapping leaves the policy open.
         self.uncertain: Bools = (self.invalid | self.unknown.any(-1)).any(-1)
+        # (M, S, tokens): decoders work on tokens, and several may spell one label.
+        self.token_scores, self.tokens_per_label = self.scores, 1
+        if (spellings := self.arrays.get("spellings")) is not None:
+            width = self.tokens_per_label = max(int(np.isfinite(spellings).sum(-1).max()), 1)
+            self.token_scores = spellings[..., :width].reshape(*self.scores.shape[:2], -1)
         self._rankings: dict[tuple[tuple[Penalty, ...], bool], Ranking] = {}
 
     def require_logits(self, purpose: str) -> None:
@@ -66,10 +71,11 @@ class Policies:
         self.require(decoder)
         key = (decoder.penalties, decoder.high_ids_first)
         if key not in self._rankings:
-            scores = self.penalised(decoder, self.scores, self.token_ids)
+            scores = self.penalised(decoder, self.token_scores, self.token_ids)
             # A row with no known score is only ever used through its bounds.
             scores = np.where(np.isfinite(scores).any(-1, keepdims=True), scores, 0.0)
-            self._rankings[key] = Ranking(scores, self.token_ids, decoder.high_ids_first)
+            ids = self.token_ids.repeat(self.tokens_per_label, -1)
+            self._rankings[key] = Ranking(scores, ids, decoder.high_ids_first)
         return self._rankings[key]
 
     def penalised(self, decoder: Decoder, logits: Floats, ids: Ints) -> Floats:
@@ -90,7 +96,9 @@ class Policies:
 
     def decode(self, decoder: Decoder) -> Floats:
         """(M, S, A) probabilities."""
-        policy = self.ranking(decoder).probabilities(decoder.steps)
+        policy = per_label(
+            self.ranking(decoder).probabilities(decoder.steps), self.scores.shape[-1]
+        )
         if decoder.is_greedy and (native := self.arrays["native_choice"]).max() >= 0:
             chosen = native[..., None] == np.arange(policy.shape[-1])
             return np.where(native[..., None] >= 0, chosen, policy)
@@ -139,6 +147,15 @@ class Policies:
                 "Give it a smaller top_k, and no penalty that raises a logit."
             )
         return ranking, unlisted
+
+
+def per_label(per_token: Floats, label_count: int) -> Floats:
+    """Add up the spellings of each label, which are neighbours on the last axis."""
+    if per_token.shape[-1] == label_count:
+        return per_token
+    *rows, width = per_token.shape
+    sums: Floats = per_token.reshape(*rows, label_count, width // label_count).sum(-1)
+    return sums
 
 
 def _unlisted_stay_out(penalties: Sequence[Penalty], first_cut: object) -> bool:

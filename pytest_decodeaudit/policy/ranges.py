@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
@@ -14,6 +14,7 @@ from ..decoders.ranges import DecoderRange
 from ..decoders.ranking import Ranking
 from ..decoders.steps import Step, TopK, TopP, inverse_temperature
 from .boxes import extreme_returns
+from .policies import per_label
 from .process import Process
 
 TEMPERATURE_TOLERANCE = 1e-3
@@ -31,7 +32,7 @@ class ReturnRange(Bounds):
 
 
 class RangeSearch:
-    """One range on the (S, A) ranking of one mapping."""
+    """One range on the (S, tokens) ranking of one mapping."""
 
     def __init__(
         self,
@@ -48,8 +49,8 @@ class RangeSearch:
         if span.kind == "temp":
             return self._temperatures()
         if span.kind == "topk":
-            # A k beyond the number of actions changes nothing more.
-            last = min(span.high, max(span.low, len(self.process.actions)))
+            # A k beyond the number of tokens changes nothing more.
+            last = min(span.high, max(span.low, self.ranking.gaps.shape[-1]))
             settings = np.arange(span.low, last + 1)
             return self._result(settings, self._returns_at(settings))
         return self._thresholds()
@@ -70,8 +71,11 @@ class RangeSearch:
             lambda states, q: (policies.T[:, states] * q).sum(0), len(policies), self.weights
         )
 
+    def _decode(self, steps: Sequence[Step]) -> Floats:
+        return per_label(self.ranking.probabilities(steps), len(self.process.actions))
+
     def _returns_at(self, settings: Floats) -> Floats:
-        decode = self.ranking.probabilities
+        decode = self._decode
         return np.concatenate(
             [
                 self._returns(np.stack([decode(self.span.at(s).steps) for s in settings[block]]))
@@ -104,7 +108,7 @@ class RangeSearch:
 
         width = ranked.shape[-1]
         by_count = np.stack(
-            [ranking.probabilities((*before, TopK(k + 1, False), *after)) for k in range(width)]
+            [self._decode((*before, TopK(k + 1, False), *after)) for k in range(width)]
         )
         returns = self._piece_returns(by_count, entries, sign * probes)
         # A setting just inside each edge makes the curve step where the return does.
@@ -145,7 +149,7 @@ class RangeSearch:
     def _weights(self, temperature: float) -> Floats:
         steps = self.span.at(temperature).steps
         weights: Floats = np.exp(inverse_temperature(steps) * self.ranking.gaps)
-        return weights * self.ranking.support(steps)
+        return per_label(weights * self.ranking.support(steps), len(self.process.actions))
 
     def _temperatures(self) -> ReturnRange:
         """Split each interval until its bounds are within the tolerance of a value reached."""

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from string import ascii_uppercase
 
+from ..common.arrays import Ints
 from ..errors import InputError
 from .builtin import built_in
 from .environment import Environment
 from .explore import explore
-from .mappings import label_positions, mappings_for
+from .mappings import BY_LABEL, Arrangement
 
 # Small models put far more of their mass on the labels after this than after a longer request.
 ASK_FOR_LABEL = "Answer with one {noun}: {labels}."
@@ -44,12 +46,13 @@ NO_PREAMBLE = Preamble()
 
 @dataclass(frozen=True)
 class Question:
-    """One decision as it is put to a model. `labels` and `options` are the legal ones."""
+    """One decision as it is put to a model, with the legal labels and options as printed."""
 
     situation: str
     labels: tuple[str, ...]
     options: tuple[str, ...]
     preamble: Preamble = NO_PREAMBLE
+    actions: tuple[int, ...] = ()  # which action each option is
 
     def messages(self, request: str = ASK_FOR_LABEL) -> list[dict[str, str]]:
         return [*self.preamble.messages(), {"role": "user", "content": self.text(request)}]
@@ -74,8 +77,9 @@ class PolicyTask:
         *,
         preamble: Preamble = NO_PREAMBLE,
         notes: Sequence[str] = (),
+        arrangement: Arrangement = BY_LABEL,
     ) -> None:
-        self.preamble, self.notes = preamble, notes
+        self.preamble, self.notes, self.arrangement = preamble, notes, arrangement
         if isinstance(environment, str):
             environment = built_in(environment)
         self.name = name or type(environment).__name__.lower()
@@ -91,7 +95,7 @@ class PolicyTask:
                 f"{self.name} has {count} actions, so it needs {count} different labels; "
                 f"got {list(self.labels)}."
             )
-        self.mappings = mappings_for(count)
+        self.mappings = arrangement.mappings(count)
 
     @property
     def optimal_return(self) -> float:
@@ -104,18 +108,28 @@ class PolicyTask:
     def __len__(self) -> int:
         return len(self._states) * len(self.mappings)
 
-    def questions(self, rows: slice = slice(None)) -> Iterator[Question]:
+    def questions(
+        self, rows: slice = slice(None), mappings: Sequence[str] | None = None
+    ) -> Iterator[Question]:
         """State by state, and within a state mapping by mapping, so neighbours share a prefix."""
         environment, actions = self.environment, self.process.actions
-        positions = [label_positions(mapping) for mapping in self.mappings]
+        mappings = self.mappings if mappings is None else mappings
         described = -1
-        for row in range(len(self))[rows]:
-            index, mapping = divmod(row, len(self.mappings))
+        for row in range(len(self._states) * len(mappings))[rows]:
+            index, at = divmod(row, len(mappings))
             if index != described:
                 described, state = index, self._states[index]
                 legal = self.process.legal[index].nonzero()[0].tolist()
                 parts = (environment.instructions, environment.describe(state))
                 situation = "\n\n".join(filter(None, parts))
-                options = tuple(environment.describe_action(state, actions[a]) for a in legal)
-            labels = tuple(self.labels[positions[mapping][a]] for a in legal)
-            yield Question(situation, labels, options, self.preamble)
+                texts = {a: environment.describe_action(state, actions[a]) for a in legal}
+            positions = self._positions[mappings[at]][index].tolist()
+            moves_options = self.arrangement.permute == "options"
+            printed = sorted(legal, key=positions.__getitem__) if moves_options else legal
+            labels = tuple(self.labels[positions[a]] for a in printed)
+            options = tuple(texts[a] for a in printed)
+            yield Question(situation, labels, options, self.preamble, tuple(printed))
+
+    @cached_property
+    def _positions(self) -> dict[str, Ints]:
+        return {m: self.arrangement.positions(m, len(self._states)) for m in self.mappings}

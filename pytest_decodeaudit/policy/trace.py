@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property, partial
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from ..common.arrays import Floats, Ints, blocks
+from ..common.current_run import current_run
 from ..common.half_precision import half_dtype
 from ..common.measures import Bounds, Metric
 from ..common.origin import Origin
-from ..decoders.decoder import GREEDY, RAW, STANDARD, Decoder
+from ..decoders.decoder import RAW, STANDARD, Decoder
 from ..decoders.ranges import DecoderRange
 from ..decoders.ranking import Ranking
 from ..decoders.shipped import is_range, resolve
 from ..errors import EvidenceError, InputError
-from .mappings import label_positions
-from .metrics import NEED_RAW, NEED_WEIGHTS, Evaluator
+from .label_mass import low_label_mass
 from .outcome import Outcome, bounded_metrics, difference, point
 from .policies import Policies
 from .process import Process
 from .ranges import RangeSearch, ReturnRange
 from .readings import Readings
+from .recording import Recording
 from .rounding import RoundingRange, neighbours, rounding_range
 from .sweep import outcome_row, sweep_frame
 from .unknowns import bound_unknowns
@@ -31,7 +29,9 @@ from .unknowns import bound_unknowns
 if TYPE_CHECKING:
     import pandas as pd
 
-_BLOCK = 1_000_000
+# Gives a recording that holds at least these mappings.
+Fetch = Callable[[Sequence[str]], Recording]
+
 _MAX_ROUNDING_STEPS = 64
 
 
@@ -46,18 +46,62 @@ class Trace:
         readings: Readings,
         provenance: Mapping[str, Any],
     ) -> None:
+        recording = Recording(process, mappings, labels, readings, dict(provenance))
+        self._bind(process, mappings, labels, recording.holding)
+
+    @classmethod
+    def of(cls, recording: Recording, min_label_mass: float = 0) -> Trace:
+        parts = recording.process, recording.mappings, recording.labels
+        return cls.on_demand(*parts, recording.holding, min_label_mass)
+
+    @classmethod
+    def on_demand(
+        cls,
+        process: Process,
+        mappings: tuple[str, ...],
+        labels: tuple[str, ...],
+        fetch: Fetch,
+        min_label_mass: float,
+    ) -> Trace:
+        """A trace that fetches each mapping when it is first needed."""
+        trace = cls.__new__(cls)
+        trace._bind(process, mappings, labels, fetch)
+        trace.min_label_mass = min_label_mass
+        return trace
+
+    def _bind(
+        self, process: Process, mappings: tuple[str, ...], labels: tuple[str, ...], fetch: Fetch
+    ) -> None:
         self.process, self.mappings, self.labels = process, mappings, labels
         self.states, self.actions = process.states, process.actions
-        self.readings, self.provenance = readings, dict(provenance)
-        subject = f"the trace of {provenance.get('source', 'this model')} on {process.name}"
-        self.policies = Policies(readings, len(mappings), subject)
+        self._fetch, self.min_label_mass = fetch, 0.0
+        self.fetched: Recording | None = None
         # The plugin sets this to hear of each outcome that a test looks at.
         self.observer: Callable[[Outcome], None] | None = None
-        self.origin = Origin()
-        self._measured: dict[Decoder, dict[str, Floats]] = {}
 
     def __repr__(self) -> str:
-        return f"<{self.policies.subject}>"
+        return f"<{self.fetched.policies.subject if self.fetched else 'a trace'}>"
+
+    def recording(self, mappings: Sequence[str] | None = None) -> Recording:
+        """One that holds `mappings`, by default all."""
+        self.fetched = self._fetch(self.mappings if mappings is None else mappings)
+        return self.fetched
+
+    @property
+    def readings(self) -> Readings:
+        return self.recording().readings
+
+    @property
+    def policies(self) -> Policies:
+        return self.recording().policies
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        return self.recording(()).provenance
+
+    @property
+    def origin(self) -> Origin:
+        return self.recording(()).origin
 
     @property
     def optimal_return(self) -> float:
@@ -72,26 +116,27 @@ class Trace:
 
     def evaluate(self, decoder: str | Decoder | DecoderRange, mapping: str) -> Outcome:
         """The exact outcome of a decoder, or the worst and best case of a range of them."""
-        outcome = self._outcome(decoder, self._index(mapping))
+        outcome = self._outcome(decoder, mapping)
         if self.observer:
             self.observer(outcome)
         return outcome
 
     def sweep(self, decoders: Iterable[str | Decoder] | None = None) -> pd.DataFrame:
         """One row of metrics per decoder and mapping. The default is the standard eleven."""
+        recording = self.recording()
+        self._raise_doubt(recording, self.mappings)
         if decoders is None:
-            decoders = [d for d in STANDARD if self.policies.allows(Decoder.parse(d))]
+            decoders = [d for d in STANDARD if recording.policies.allows(Decoder.parse(d))]
         listed = [decoders] if isinstance(decoders, str | Decoder) else list(decoders)
         if not listed:
             raise InputError("A sweep needs at least one decoder.")
         cases = [(decoder, mapping) for decoder in listed for mapping in self.mappings]
-        if self.policies.uncertain.any() or any(map(is_range, listed)):
+        if recording.policies.uncertain.any() or any(map(is_range, listed)):
             return sweep_frame([outcome_row(self.evaluate(*case)) for case in cases])
         resolved = [self.resolve(decoder) for decoder in listed]
-        values = self._measure(resolved)
+        values = recording.measure(resolved)
         if self.observer:
-            for at, decoder in enumerate(resolved):
-                self._measured.setdefault(decoder, {n: v[at : at + 1] for n, v in values.items()})
+            recording.remember(resolved, values)
             for case in cases:
                 self.evaluate(*case)
         return sweep_frame(
@@ -107,7 +152,7 @@ class Trace:
     ) -> Metric | Bounds:
         """The return of first+second minus that of second+first."""
         one, other = (
-            self._outcome(f"{a}+{b}", self._index(mapping)).expected_return
+            self._outcome(f"{a}+{b}", mapping).expected_return
             for a, b in ((first, second), (second, first))
         )
         if isinstance(one, Bounds):
@@ -116,7 +161,8 @@ class Trace:
 
     def greedy_choices(self, mapping: str) -> dict[str, str]:
         """State id -> the action that greedy takes there."""
-        chosen = self._greedy_actions[self._index(mapping)]
+        recording, at = self._locate(mapping)
+        chosen = recording.greedy_actions[at]
         return {
             s: self.process.actions[a] for s, a in zip(self.process.states, chosen, strict=True)
         }
@@ -130,29 +176,40 @@ class Trace:
         """The worst and best return if each logit moves by up to `steps` half-precision steps."""
         if not isinstance(steps, int) or not 0 <= steps <= _MAX_ROUNDING_STEPS:
             raise InputError(f"steps must be from 0 to {_MAX_ROUNDING_STEPS}; got {steps!r}.")
-        decoder, at, policies = self.resolve(decoder), self._index(mapping), self.policies
+        recording, at = self._locate(mapping)
+        decoder, policies = self.resolve(decoder), recording.policies
         policies.require_logits("A rounding range")
         _require_mask_first(decoder)
-        self._outcome(decoder, at).expected_return  # noqa: B018 - refuses a task with no return
+        self._outcome(decoder, mapping).expected_return  # noqa: B018 - refuses a task with no return
         choices = neighbours(policies.scores, half_dtype(self.provenance.get("dtype")), steps)
         choices = policies.penalised(decoder, choices, policies.token_ids)
         recorded = policies.decode(decoder)[at]
         return rounding_range(self.process, decoder, choices[at], policies.token_ids[at], recorded)
 
-    def _index(self, mapping: str) -> int:
+    def _locate(self, mapping: str) -> tuple[Recording, int]:
+        """A recording that holds the mapping, and its place there."""
         spelled = str(mapping).upper().replace("-", "")
         if spelled not in self.mappings:
             raise InputError(f"No mapping {mapping!r}. There are: {', '.join(self.mappings[:24])}.")
-        return self.mappings.index(spelled)
+        recording = self.recording([spelled])
+        self._raise_doubt(recording, [spelled])
+        return recording, recording.mappings.index(spelled)
 
-    def _outcome(self, decoder: str | Decoder | DecoderRange, at: int) -> Outcome:
-        process, policies, mapping = self.process, self.policies, self.mappings[at]
+    def _raise_doubt(self, recording: Recording, mappings: Sequence[str]) -> None:
+        """A figure is a plain number, so it is the running test that must know of the doubt."""
+        if low := low_label_mass(recording, mappings, self.min_label_mass):
+            current_run().doubts[f"In {recording.policies.subject}: {low.message}"] = None
+
+    def _outcome(self, decoder: str | Decoder | DecoderRange, mapping: str) -> Outcome:
+        recording, at = self._locate(mapping)
+        process, policies, mapping = self.process, recording.policies, recording.mappings[at]
+        outcome = partial(Outcome, process, on_read=partial(self._before_reading, mapping))
         if isinstance(decoder, DecoderRange) or is_range(decoder):
             span = DecoderRange.parse(str(decoder))
-            search = partial(RangeSearch, process, self._range_ranking(span, at), span)
-            raw = point(self._outcome(RAW, at).expected_return)
+            search = partial(RangeSearch, process, _range_ranking(policies, span, at), span)
+            raw = point(self._outcome(RAW, mapping).expected_return)
             values = bounded_metrics(process, lambda weights: search(weights).run(), lambda: raw)
-            return Outcome(process, span.id, mapping, values, None, "it is a range")
+            return outcome(span.id, mapping, values, None, "it is a range")
         resolved = self.resolve(decoder)
         if policies.uncertain[at]:
             bound = partial(bound_unknowns, process, policies, mapping=at)
@@ -160,74 +217,38 @@ class Trace:
             values = bounded_metrics(process, bound(resolved), raw_bounds)
             if not resolved.steps:
                 values["return_shift"] = lambda: point(0, "return_shift")
-            return Outcome(process, resolved.id, mapping, values, None, "some answers are unknown")
-        if resolved not in self._measured:
-            self._measured[resolved] = self._measure([resolved])
-        values = {n: partial(Metric, v[0, at], n) for n, v in self._measured[resolved].items()}
-        return Outcome(
-            process,
-            resolved.id,
-            mapping,
-            values,
-            lambda: policies.decode(resolved)[at],
-            f"{policies.subject} does not hold it"
-            if process.weights
-            else "the task has no answers",
+            return outcome(resolved.id, mapping, values, None, "some answers are unknown")
+        values = {n: partial(Metric, v[0, at], n) for n, v in recording.measured(resolved).items()}
+        if recording.mappings != self.mappings and recording.shows_sensitivity:
+            values["label_sensitivity"] = partial(self._sensitivity, resolved, mapping)
+        why = (
+            f"{policies.subject} does not hold it" if process.weights else "the task has no answers"
         )
+        return outcome(resolved.id, mapping, values, lambda: policies.decode(resolved)[at], why)
 
-    def _range_ranking(self, span: DecoderRange, at: int) -> Ranking:
-        policies = self.policies
-        for decoder in (span.at(span.low), span.at(span.high)):
-            _require_mask_first(decoder)
-            policies.require(decoder)
-        if policies.uncertain[at]:
-            raise EvidenceError(
-                f"The range {span} needs every label's score, but {policies.subject} has "
-                "unknown ones. Raise top_logprobs, or audit single settings."
-            )
-        inner = span.at(span.low)
-        scores = policies.penalised(inner, policies.scores, policies.token_ids)
-        return Ranking(scores[at], policies.token_ids[at], inner.high_ids_first)
+    def _before_reading(self, mapping: str, metric: str) -> None:
+        mappings = self.mappings if metric == "label_sensitivity" else [mapping]
+        self._raise_doubt(self.recording(mappings), mappings)
 
-    @cached_property
-    def _evaluator(self) -> Evaluator:
-        raw = self.policies.ranking(GREEDY).probabilities(())
-        return Evaluator(self.process, np.ascontiguousarray(raw.T))
+    def _sensitivity(self, decoder: Decoder, mapping: str) -> Metric:
+        self.recording()
+        sensitivity: Metric = self.evaluate(decoder, mapping).label_sensitivity
+        return sensitivity
 
-    @cached_property
-    def _greedy_actions(self) -> Ints:
-        return np.asarray(self.policies.decode(GREEDY).argmax(-1))
 
-    @cached_property
-    def _per_mapping(self) -> dict[str, Any]:
-        count = len(self.mappings)
-        positions = np.array([label_positions(mapping) for mapping in self.mappings])
-        chosen = np.take_along_axis(positions, self._greedy_actions, 1)
-        tokens = np.fromiter(map(len, self.readings.input_ids), int).reshape(-1, count)
-        gaps = self.policies.ranking(GREEDY).sorted_gaps
-        return self._evaluator.describe(self.policies.arrays, gaps) | {
-            "raw_dominant_label_fraction": np.array(
-                [np.bincount(c).max() / len(c) for c in chosen]
-            ),
-            "input_tokens": tokens.sum(0),
-        }
-
-    def _measure(self, decoders: list[Decoder]) -> dict[str, Floats]:
-        """Metric -> (decoders, mappings) values."""
-        policies = self.policies
-        parts = [
-            self._evaluator.measure(np.stack([policies.decode(d).T for d in decoders[block]], 2))
-            for block in blocks(len(decoders), _BLOCK // policies.scores.size)
-        ]
-        values = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        values |= {n: v[None].repeat(len(decoders), 0) for n, v in self._per_mapping.items()}
-        values["engine_tie_state_count"] = np.array([policies.tied_states(d) for d in decoders])
-        withheld = {
-            *(() if policies.allows(RAW) else NEED_RAW),
-            *(() if self.process.weights else NEED_WEIGHTS),
-            *(["label_sensitivity"] if policies.uncertain.any() else ()),
-        }
-        return {name: rows for name, rows in values.items() if name not in withheld}
+def _range_ranking(policies: Policies, span: DecoderRange, at: int) -> Ranking:
+    for decoder in (span.at(span.low), span.at(span.high)):
+        _require_mask_first(decoder)
+        policies.require(decoder)
+    if policies.uncertain[at]:
+        raise EvidenceError(
+            f"The range {span} needs every label's score, but {policies.subject} has "
+            "unknown ones. Raise top_logprobs, or audit single settings."
+        )
+    inner = span.at(span.low)
+    scores = policies.penalised(inner, policies.token_scores, policies.token_ids)
+    ids = policies.token_ids[at].repeat(policies.tokens_per_label, -1)
+    return Ranking(scores[at], ids, inner.high_ids_first)
 
 
 def _require_mask_first(decoder: Decoder) -> None:

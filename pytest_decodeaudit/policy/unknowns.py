@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
+from ..common.arrays import Bools, Floats
 from ..common.measures import Bounds
 from ..decoders.decoder import Decoder
 from .boxes import extreme_returns, probability_box
-from .policies import Policies
+from .policies import Policies, per_label
 from .process import Process
 
 
@@ -18,12 +19,7 @@ def bound_unknowns(
     invalid, unknown = policies.invalid[mapping], policies.unknown[mapping].any(-1)
     known = policies.decode(decoder)[mapping]
     low, high = known.copy(), known.copy()
-    low[unknown], high[unknown] = probability_box(
-        decoder.steps,
-        policies.scores[mapping][unknown],
-        policies.arrays["ceilings"][mapping][unknown],
-        policies.token_ids[mapping][unknown] * (-1 if decoder.high_ids_first else 1),
-    )
+    low[unknown], high[unknown] = _box(policies, decoder, mapping, unknown)
     low[invalid], high[invalid] = 0, process.legal[invalid]
     remedies = []
     if invalid.any():
@@ -40,3 +36,19 @@ def bound_unknowns(
         return Bounds("expected_return", lower, upper, method=method, remedy=" ".join(remedies))
 
     return bound
+
+
+def _box(
+    policies: Policies, decoder: Decoder, mapping: int, states: Bools
+) -> tuple[Floats, Floats]:
+    """Outer limits on each action's probability, in the states where a label is missing."""
+    width, missing = policies.tokens_per_label, policies.unknown[mapping][states]
+    lowest = policies.token_scores[mapping][states]
+    highest = lowest.copy()
+    highest[:, ::width][missing] = policies.arrays["ceilings"][mapping][states][missing]
+    ids = policies.token_ids[mapping][states].repeat(width, -1)
+    low, high = probability_box(
+        decoder.steps, lowest, highest, -ids if decoder.high_ids_first else ids
+    )
+    count = missing.shape[-1]
+    return per_label(low, count), per_label(high, count).clip(max=1)

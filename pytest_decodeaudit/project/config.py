@@ -21,9 +21,9 @@ from ..decoders.decoder import Decoder
 from ..decoders.shipped import canonical_id, is_range
 from ..inputs.templates import FewShot, Framing, Template
 from ..models.spec import ModelSpec, Strict
+from ..policy.label_mass import MIN_LABEL_MASS
+from ..policy.mappings import Permute
 from ..transfer.task import DEFAULT_DRAWS_PER_PROMPT, EACH, Unfinished
-
-MIN_LABEL_MASS = 0.5
 
 
 def _decoder_id(entry: Any) -> str:
@@ -137,6 +137,7 @@ class ChoicesSpec(_PolicySpec, RowsSpec):
     options: str | list[str] | None = None
     answer: str | None = None
     answer_format: Literal["letter", "text", "index0", "index1"] | None = None
+    permute: Permute = "labels"
 
 
 class PromptsSpec(RowsSpec):

@@ -23,15 +23,23 @@ _CHARACTERS_PER_TOKEN = 3
 _POOL_PAYS_BELOW = 64
 
 
-def plan_trace(job: TraceJob) -> str:
-    total, missing = len(job.task), job.rows_missing()
-    if not missing:
-        return f"cached, {total:,} prompts"
-    tokens = job.characters * missing / total / _CHARACTERS_PER_TOKEN
-    return (
-        f"to record: {missing:,} of {total:,} prompts, about {_round(tokens)} tokens "
-        "before prefixes are shared"
-    )
+def plan_trace(job: TraceJob, mappings: Sequence[str]) -> str:
+    task, missing = job.task, job.rows_missing(mappings)
+    wanted = {*mappings, *job.expected}
+    total = len(task.process.states) * len(wanted)
+    line = f"cached, {total:,} prompts"
+    if missing:
+        tokens = job.characters * missing / len(task) / _CHARACTERS_PER_TOKEN
+        line = (
+            f"to record: {missing:,} of {total:,} prompts, about {_round(tokens)} tokens "
+            "before prefixes are shared"
+        )
+    if total < len(task):
+        line += (
+            f"; that is {len(wanted)} of {len(task.mappings)} mappings, and a sweep, "
+            "label_sensitivity or a reproduction needs them all"
+        )
+    return line
 
 
 class PlannedSource:

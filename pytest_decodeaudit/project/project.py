@@ -36,13 +36,15 @@ class Project:
         self.root, self.store, self.digest = root, store, digest(table)
         # Task -> the decoders that selected tests will ask about. It saves passes, nothing more.
         self.expected: dict[str, dict[str, None]] = defaultdict(dict)
-        # Each task and decoder, if known, on which a selected test looks at the baseline.
-        self.paired: dict[tuple[str, str | None], None] = {}
+        # Task -> the mappings that they will ask about, likewise.
+        self.expected_mappings: dict[str, dict[str, None]] = defaultdict(dict)
+        # Where selected tests look at the baseline: task, and decoder and mapping if known.
+        self.paired: dict[tuple[str, str | None, str | None], None] = {}
         # Test function -> the models that cannot serve its fixtures.
         self.left_off: dict[str, list[str]] = {}
         self._models: dict[str, Model] = {}
         self._tasks: dict[str, PolicyTask | PromptTask] = {}
-        self._traces: dict[tuple[str, str], Trace] = {}
+        self._traces: dict[tuple[str, str], TraceJob] = {}
         self._jobs: dict[tuple[str, str], SampleJob] = {}
 
     @property
@@ -78,8 +80,24 @@ class Project:
     def model(self, name: str) -> Model:
         if name not in self._models:
             options = self.config.models[name].model_dump(exclude_unset=True)
-            self._models[name] = Model(store=self.store, name=name, root=self.root, **options)
+            self._models[name] = Model(
+                store=self.store,
+                name=name,
+                root=self.root,
+                is_declared=True,
+                has_twin=any(map(self.config.models[name].is_twin_of, self.config.models.values())),
+                **options,
+            )
         return self._models[name]
+
+    def input_files(self) -> list[Path]:
+        """Those that the tasks are read from."""
+        names = []
+        for spec in self.config.tasks.values():
+            if not isinstance(spec, EnvironmentSpec):
+                names.append(spec.choices if isinstance(spec, ChoicesSpec) else spec.prompts)
+                names += [spec.fewshot.file] if spec.fewshot else []
+        return [self.root / name for name in names]
 
     def task(self, name: str) -> PolicyTask | PromptTask:
         if name not in self.config.tasks:
@@ -96,7 +114,7 @@ class Project:
             return PolicyTask(environment, name, spec.weights, spec.labels)
         if isinstance(spec, ChoicesSpec):
             columns = spec.question, spec.options, spec.answer, spec.answer_format
-            reader = QuestionReader(*columns, spec.framing(self.root))
+            reader = QuestionReader(*columns, spec.framing(self.root), spec.permute)
             return reader.task(self.root / spec.choices, name, spec.labels)
         prompt_reader = PromptReader(spec.column, spec.chat, spec.framing(self.root))
         rows, notes = prompt_reader.read(self.root / spec.prompts)
@@ -117,12 +135,18 @@ class Project:
     def trace_job(self, model: str, task: str) -> TraceJob:
         if not isinstance(built := self.task(task), PolicyTask):
             raise InputError(f"{task} is a prompts task, which has samples and no trace.")
-        return TraceJob(self.model(model), built)
+        if (model, task) not in self._traces:
+            expected = self.expected_mappings[task]
+            self._traces[model, task] = TraceJob(self.model(model), built, expected)
+        return self._traces[model, task]
 
     def trace(self, model: str, task: str) -> Trace:
-        if (model, task) not in self._traces:
-            self._traces[model, task] = self.trace_job(model, task).obtain()
-        return self._traces[model, task]
+        job, floor = (
+            self.trace_job(model, task),
+            getattr(self.config.tasks[task], "min_label_mass", 0),
+        )
+        built = job.task
+        return Trace.on_demand(built.process, built.mappings, built.labels, job.obtain, floor)
 
     def sample_job(self, model: str, task: str) -> SampleJob:
         if (model, task) not in self._jobs:
@@ -136,11 +160,11 @@ class Project:
         paired, self.paired = self.paired, {}
         if (baseline := self.config.baseline) is None or self.store.planning:
             return
-        for task, decoder in paired:
+        for task, decoder, mapping in paired:
             # The test that needs this evidence meets the same error, and reports it.
             with suppress(AuditError):
                 if not self.is_sampled(task):
-                    self.trace(baseline, task)
+                    self.trace(baseline, task).recording([mapping] if mapping else None)
                 elif decoder is not None:
                     self.sample_job(baseline, task).prepare(decoder)
 
@@ -150,3 +174,4 @@ class Project:
         if model != self.config.baseline:
             self._traces = {key: t for key, t in self._traces.items() if key[0] != model}
             self._jobs = {key: job for key, job in self._jobs.items() if key[0] != model}
+        self.model(model).require_unchanged()

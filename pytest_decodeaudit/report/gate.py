@@ -6,7 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..checks.findings import Evidence, Finding, Observations
+from ..common.digests import digest
 from .schema import Blocker, Report, Run, TestResult
+from .scope import audited_models, scope_notes, some
 
 _NO_EVIDENCE = {
     "skipped": ("It was skipped.", "Give it what it needs, or deselect it."),
@@ -21,6 +23,7 @@ def assemble(run: Run, tests: Sequence[TestResult], parts: Iterable[Observations
     """Join what the tests observed, in an order that does not depend on who ran them."""
     parts = list(parts)
     measurements = {m.label: m for part in parts for m in part.measurements}
+    models = {(m.name, m.digest): m for part in parts for m in part.models}
     report = Report(
         run=run,
         tests=sorted(tests, key=lambda test: test.id),
@@ -28,18 +31,18 @@ def assemble(run: Run, tests: Sequence[TestResult], parts: Iterable[Observations
         measurements=[measurements[label] for label in sorted(measurements)],
         evidence=_distinct_evidence([e for part in parts for e in part.evidence]),
         decoders=dict(sorted(pair for part in parts for pair in part.decoders.items())),
-        notes=sorted({*_left_off_notes(run), *(note for part in parts for note in part.notes)}),
+        models=[models[key] for key in sorted(models)],
         plan=sorted({line for part in parts for line in part.plan}),
     )
+    about_scope = list(scope_notes(report))
+    report.notes = about_scope + sorted({n for part in parts for n in part.notes} - {*about_scope})
+    keys = sorted({evidence.key for evidence in report.evidence})
+    report.digest = digest([run.config, run.sources, run.selection, sorted(models), keys])
     report.blockers = sorted(_blockers(report), key=lambda blocker: blocker.verdict != "FAIL")
     report.verdict = report.blockers[0].verdict if report.blockers else "PASS"
     report.approved = run.gate and not report.blockers
+    report.approved_models = audited_models(report) if report.approved else []
     return report
-
-
-def _left_off_notes(run: Run) -> Iterator[str]:
-    for model, tests in run.left_off.items():
-        yield f"{model} gives no completions, so it was left off {', '.join(tests)}."
 
 
 def _distinct_evidence(evidence: Sequence[Evidence]) -> list[Evidence]:
@@ -101,9 +104,24 @@ def _run_problems(report: Report) -> Iterator[str]:
         yield "No audit ran. Select at least one."
     if run.accept:
         yield "References were being accepted, not checked. Run again without --audit-accept."
+    if run.assigned is not None and len(report.tests) < run.assigned:
+        yield (
+            f"Only {len(report.tests):,} of the {run.assigned:,} selected tests were left to run. "
+            "Find the plugin or hook that dropped the others."
+        )
     if run.gate and run.required_missing:
-        listed = ", ".join(run.required_missing)
+        listed = "; ".join(
+            f"{entry} ({run.required_gaps[entry]})" if entry in run.required_gaps else entry
+            for entry in run.required_missing
+        )
         yield f"These required audits were not selected in full: {listed}. Run without a filter."
+    for name in run.skipped_modules if run.gate or run.shard_count > 1 else ():
+        yield f"{name or 'A module'} was skipped at collection, and may hold audits. Fix that."
+    if run.changed_sources:
+        yield f"{some(run.changed_sources)} changed during the run. Run again."
+    for name, count in Counter(m.name for m in report.models if m.is_declared).items():
+        if count > 1:
+            yield f"The model {name} changed during the run. Run again."
     for model in run.unaudited_models if run.gate else ():
         yield (
             f"No audit is left for {model}, which gives no completions. Audit its decisions on an "

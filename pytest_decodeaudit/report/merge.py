@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -11,13 +12,21 @@ from ..errors import InputError
 from ..inputs.text_files import read_json
 from ..store.formats import check_stamp
 from .gate import assemble
-from .schema import Report
+from .schema import Report, Run
+from .scope import scope_notes
 
 _MUST_MATCH = {
+    "release": "release of pytest-decodeaudit",
     "shard_count": "number of shards",
     "config": "configuration",
     "selection": "selection of tests",
 }
+# What any one shard lacked, the whole run lacks.
+_UNITED = ("problems", "changed_sources", "skipped_modules", "not_collected", "required_missing")
+_UNBOUND = (
+    "These shards are of report version 1, which cannot show that all ran the same audits and "
+    "models. Run them again to have that checked."
+)
 
 
 def read_report(path: Path) -> Report:
@@ -33,44 +42,73 @@ def read_report(path: Path) -> Report:
 def merge(paths: Sequence[Path]) -> Report:
     """The gate's verdict on all shards. Missing, repeated or mismatched ones are refused."""
     reports = [read_report(path) for path in paths]
-    first, owners = reports[0].run, dict[int, Path]()
-    keys: dict[str, tuple[str, Path]] = {}
+    _require_alike(paths, reports)
+    _require_each_shard_once(paths, reports)
+    tests = [test for report in reports for test in report.tests]
+    run = _joined([report.run for report in reports])
+    if not len(tests) == len({test.id for test in tests}) == run.selected:
+        run.problems.append(
+            f"The shards hold {len(tests)} tests, not the {run.selected} selected. Run them again."
+        )
+    for report in reports:
+        # What one shard did not cover, another may have.
+        of_the_shard = set(scope_notes(report))
+        report.notes = [note for note in report.notes if note not in of_the_shard]
+        report.notes += [_UNBOUND] if report.version == 1 else []
+    return assemble(run, tests, reports)
+
+
+def _require_alike(paths: Sequence[Path], reports: Sequence[Report]) -> None:
+    first_seen: dict[str, tuple[object, Path]] = {}
     for path, report in zip(paths, reports, strict=True):
-        for field, what in _MUST_MATCH.items():
-            if getattr(report.run, field) != getattr(first, field):
-                raise InputError(
-                    f"{path} and {paths[0]} differ in their {what}. Run all shards alike."
-                )
+        for difference, value in _bindings(report):
+            known, owner = first_seen.setdefault(difference, (value, path))
+            if value != known:
+                raise InputError(f"{path} and {owner} {difference}. Run all shards alike.")
+
+
+def _bindings(report: Report) -> Iterator[tuple[str, object]]:
+    """Each thing that shards must agree on, by what is said if they do not."""
+    for field, what in _MUST_MATCH.items():
+        yield f"differ in their {what}", getattr(report.run, field)
+    digests: dict[str, set[str]] = defaultdict(set)
+    for evidence in report.evidence:
+        digests[f"used different weights or data for {evidence.label}"].add(evidence.key)
+    for model in report.models:
+        digests[f"used different weights for {model.name}"].add(model.digest)
+    for evidence in report.evidence:  # this alone is known of a report of version 1
+        if weights := evidence.provenance.get("weights_sha256"):
+            digests[f"hold evidence of different weights for {evidence.model}"].add(weights)
+    yield from digests.items()
+    for name, sha in report.run.sources.items():
+        yield f"differ in the source of their audits, at {name}", sha
+
+
+def _require_each_shard_once(paths: Sequence[Path], reports: Sequence[Report]) -> None:
+    owners: dict[int, Path] = {}
+    for path, report in zip(paths, reports, strict=True):
         for shard in report.run.shards:
             if shard in owners:
                 raise InputError(
                     f"Shard {shard} is repeated: {owners[shard]} and {path}. Give it once."
                 )
             owners[shard] = path
-        for evidence in report.evidence:
-            key, owner = keys.setdefault(evidence.label, (evidence.key, path))
-            if key != evidence.key:
-                raise InputError(
-                    f"{path} and {owner} used different weights or data for {evidence.label}. "
-                    "Run all shards alike."
-                )
-    if missing := [str(n) for n in range(1, first.shard_count + 1) if n not in owners]:
-        raise InputError(
-            f"Shard {', '.join(missing)} of {first.shard_count} is missing. Add its report."
-        )
-    tests = [test for report in reports for test in report.tests]
-    problems = {problem for report in reports for problem in report.run.problems}
-    if not len(tests) == len({test.id for test in tests}) == first.selected:
-        problems.add(
-            f"The shards hold {len(tests)} tests, not the {first.selected} selected. "
-            "Run them again."
-        )
-    run = first.model_copy(
+    count = reports[0].run.shard_count
+    if missing := [str(n) for n in range(1, count + 1) if n not in owners]:
+        raise InputError(f"Shard {', '.join(missing)} of {count} is missing. Add its report.")
+
+
+def _joined(runs: Sequence[Run]) -> Run:
+    united = {name: sorted({x for run in runs for x in getattr(run, name)}) for name in _UNITED}
+    return runs[0].model_copy(
         update={
+            **united,
             "gate": True,
-            "accept": any(report.run.accept for report in reports),
-            "shards": sorted(owners),
-            "problems": sorted(problems),
+            "accept": any(run.accept for run in runs),
+            "shards": sorted(shard for run in runs for shard in run.shards),
+            "assigned": None,
+            "deselected_audits": max(run.deselected_audits for run in runs),
+            "sources": dict(sorted(pair for run in runs for pair in run.sources.items())),
+            "required_gaps": dict(pair for run in runs for pair in run.required_gaps.items()),
         }
     )
-    return assemble(run, tests, reports)

@@ -21,13 +21,25 @@ class Run(Entry):
     accept: bool = False
     shards: list[int] = [1]
     shard_count: int = 1
+    release: str = ""  # of this plugin
+    # The digest of each module, data file and accepted reference that the run used.
+    sources: dict[str, str] = {}
+    changed_sources: list[str] = []
     # Digests of the configuration, and of the tests selected before sharding.
     config: str = ""
     selection: str = ""
     selected: int = 0
+    assigned: int | None = None  # how many of them fell to these shards
     deselected_audits: int = 0
+    # Files and functions that may be audits, and of which pytest made no test.
+    not_collected: list[str] = []
+    skipped_modules: list[str] = []
+    # Axis -> what the project declares, and no selected test takes.
+    uncovered: dict[str, list[str]] = {}
+    baseline: str | None = None
     comparisons: int = 1
     required_missing: list[str] = []
+    required_gaps: dict[str, str] = {}  # what each of them lacks
     # Model -> the tests whose fixtures it cannot serve; and the models with no other audit.
     left_off: dict[str, list[str]] = {}
     unaudited_models: list[str] = []
@@ -48,6 +60,9 @@ class Report(Observations):
     verdict: Verdict = "INCONCLUSIVE"
     # True only for a whole run, under the gate, that passed.
     approved: bool = False
+    approved_models: list[str] = []
+    # Of the configuration, sources, selection, models and evidence together.
+    digest: str = ""
     blockers: list[Blocker] = []
     run: Run = Run()
     tests: list[TestResult] = []

@@ -10,6 +10,7 @@ from ..checks.findings import Finding, Measurement, Table
 from ..decoders.decoder import STANDARD
 from ..transfer.estimators import Method
 from .schema import Blocker, Report
+from .scope import is_selection, some
 from .shipping import shipping_notes
 
 
@@ -24,8 +25,12 @@ def headline(report: Report) -> str:
     )
     if skipped := sum(test.is_audit and test.outcome == "skipped" for test in report.tests):
         line += f" Skipped: {skipped:,}."
+    if is_selection(run):
+        line += " It covers a selection."
     if run.deselected_audits:
         line += f" Not selected: {run.deselected_audits:,}."
+    if run.not_collected:
+        line += f" Not collected: {some(run.not_collected)}."
     return line if run.gate else f"{line} Only --audit-gate approves a release."
 
 
@@ -46,7 +51,7 @@ def notes(report: Report) -> list[str]:
     smoke = [f"{f.label or f.test}: {f.message}" for f in report.findings if f.smoke]
     skips = Counter(t.reason for t in report.tests if t.is_audit and t.outcome == "skipped")
     skipped = [f"{count} {reason}" for reason, count in skips.items() if not report.run.gate]
-    return [*skipped, *shipping_notes(report), *smoke, *report.notes]
+    return [*skipped, *smoke, *report.notes, *shipping_notes(report)]
 
 
 def evidence_line(report: Report) -> str:

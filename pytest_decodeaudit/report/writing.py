@@ -6,7 +6,6 @@ import os
 from importlib.resources import files
 from pathlib import Path
 
-from ..errors import InputError
 from ..store.files import write_atomically, write_failure
 from . import summary
 from .schema import Report
@@ -38,16 +37,6 @@ def to_json(report: Report) -> str:
 
 
 _RENDERERS = {".json": to_json, ".md": to_markdown, ".html": to_html}
-
-
-def clear_report(path: Path) -> None:
-    """Check the name, and remove an earlier report, which must never speak for this run."""
-    if path.suffix.lower() not in _RENDERERS:
-        raise InputError(f"The report {path} must end in .json, .md or .html.")
-    try:
-        path.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot replace {path}: {error.strerror}. Choose another path.") from None
 
 
 def write_report(report: Report, path: Path) -> None:

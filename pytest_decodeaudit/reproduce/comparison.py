@@ -11,6 +11,9 @@ from .rules import TIERS, Rules
 from .tally import Tally
 from .walk import Pairs, Walk
 
+_LISTED = 3
+_REST_OF_A_TRACE = "a trace's provenance, its environment, and tokens other than the labels"
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -33,6 +36,13 @@ class Comparison:
         return self.tally.compared
 
     @property
+    def left_out(self) -> str:
+        """A sentence on what the inputs hold and was not compared, though nobody ignored it."""
+        parts = list(self.tally.left_out)
+        more = f"; and {len(parts) - _LISTED:,} more" if len(parts) > _LISTED else ""
+        return f"Left out: {'; '.join(parts[:_LISTED])}{more}." if parts else ""
+
+    @property
     def headline(self) -> str:
         tally, label = self.tally, "Smoke run: " if self.smoke else ""
         if self.verdict == "NOT COMPARABLE":
@@ -40,7 +50,8 @@ class Comparison:
         extent = f"{tally.compared:,} value{'s' * (tally.compared != 1)}"
         extent += f" in {tally.rows:,} rows" if tally.rows else ""
         if self:
-            return f"{label}REPRODUCES: {extent}, tier: {self.tier}."
+            caveat = f" {self.left_out}" if self.left_out else ""
+            return f"{label}REPRODUCES: {extent}, tier: {self.tier}.{caveat}"
         counts = ", ".join(f"{count:,} {reason}" for reason, count in tally.failures.items())
         return f"{label}DIFFERS: {counts}, of {extent}. Tightest tier met: {self.tier}."
 
@@ -81,7 +92,9 @@ class Comparison:
             "DIFFERS": "the runs differ as listed",
             "NOT COMPARABLE": "neither a match nor a mismatch",
         }[self.verdict]
-        gaps = ["anything that neither run recorded"]
+        gaps = [*tally.left_out, "anything that neither run recorded"]
+        if tally.has_decisions:
+            gaps.insert(-1, _REST_OF_A_TRACE)
         if tally.rows_not_run:
             total = tally.rows + tally.rows_not_run
             gaps.insert(0, f"{tally.rows_not_run:,} of {total:,} accepted rows, which were not run")
@@ -96,6 +109,7 @@ def compare_documents(actual: Document, accepted: Document, rules: Rules) -> Com
         rules = replace(rules, context=(*rules.context, "prompt_sha256"))
     walk = Walk(replace(rules, shorter=rules.shorter or actual.smoke))
     tally = walk.tally
+    tally.left_out = dict.fromkeys([*actual.left_out, *accepted.left_out])
     for name in sorted(actual.context.keys() & accepted.context.keys()):
         if actual.context[name] != accepted.context[name]:
             tally.not_comparable.append(

@@ -25,6 +25,7 @@ _WEIGHTS = (
     "weights_sha256",
     "checkpoint_sha256",
     "adapter_sha256",
+    "imports_sha256",
     "lora",
     "lora_revision",
     "lora_sha256",

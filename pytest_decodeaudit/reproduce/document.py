@@ -6,7 +6,7 @@ import dataclasses
 import hashlib
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -22,8 +22,10 @@ from ..transfer.rate import Rate
 from .printing import PrintedTable
 
 RATE_FIELDS = ("estimate", "lower", "upper", "events", "draws", "ess", "supported")
+DECISION_FIELDS = {"state", "mapping", "prompt_sha256", "input_sha256", "choice"}
 # Counts the corrections that have moved rates' bounds. 2: unknown draws count against them.
 BOUNDS_REVISION = 2
+_UNNAMED_INDEX = "a DataFrame's unnamed index of integers (name it to compare it)"
 
 
 class _Missing:
@@ -40,6 +42,10 @@ class Table:
 
     columns: Mapping[str, Sequence[Any]]
     length: int
+    # What its source held besides, for a comparison to own up to.
+    left_out: tuple[str, ...] = ()
+    # The numbers above a file's header, which may well be results.
+    numbers_above: tuple[float, ...] = ()
 
     @staticmethod
     def of(rows: Table | Sequence[Mapping[str, Any]]) -> Table:
@@ -55,7 +61,7 @@ class Table:
             name if name in other.columns else theirs.pop(name.casefold(), name): cells
             for name, cells in self.columns.items()
         }
-        return Table(renamed, self.length)
+        return replace(self, columns=renamed)
 
     def __len__(self) -> int:
         return self.length
@@ -75,10 +81,17 @@ class Document:
     # Only the first decisions were run.
     smoke: bool = False
     bounds_revision: int = BOUNDS_REVISION
+    left_out: tuple[str, ...] = ()
 
     @property
     def is_trace(self) -> bool:
-        return isinstance(self.value, dict) and "decisions" in self.value and bool(self.context)
+        """Told by its rows, since an accepted reference stores nothing else to tell it by."""
+        rows = self.value.get("decisions") if isinstance(self.value, dict) else None
+        return isinstance(rows, list) and bool(rows) and all(map(_is_decision, rows))
+
+
+def _is_decision(row: Any) -> bool:
+    return isinstance(row, dict) and row.keys() >= DECISION_FIELDS
 
 
 def as_document(value: Any) -> Document:
@@ -133,7 +146,8 @@ def _plain_object(value: Any) -> Any:
         }
         if len(columns) < frame.shape[1]:
             raise InputError("Two columns have the same name. Rename one.")
-        return Table(columns, len(frame))
+        is_count = not counted or value.index.equals(pandas.RangeIndex(len(value)))
+        return Table(columns, len(frame), () if is_count else (_UNNAMED_INDEX,))
     if pandas and value is pandas.NA:
         return None
     if hasattr(value, "isoformat"):
@@ -171,7 +185,9 @@ def trace_document(trace: Trace, readings: Readings, provenance: Mapping[str, An
         }
         if not arrays["invalid"][row] and np.isfinite(scores).any():
             native = arrays["native_choice"][row]
-            best = legal[np.lexsort((arrays["token_ids"][row, legal], -scores))[0]]
+            # Greedy takes the likeliest token, which need not spell the likeliest label.
+            tokens = arrays["spellings"][row, legal, 0] if "spellings" in arrays else scores
+            best = legal[np.lexsort((arrays["token_ids"][row, legal], -tokens))[0]]
             unknown = arrays["ceilings"][row, legal] > scores
             shares = np.exp(scores - log_sum_exp(scores))
             decision["choice"] = process.actions[best if native < 0 else native]

@@ -28,10 +28,12 @@ class Tally:
     rows: int = 0
     rows_not_run: int = 0
     tier: int = 0
+    has_decisions: bool = False  # whether a trace was among the values
     failures: Counter[str] = field(default_factory=Counter)
     worst: list[Mismatch] = field(default_factory=list)
     largest: dict[str, float] = field(default_factory=dict)  # by field
     ignored: set[str] = field(default_factory=set)
+    left_out: dict[str, None] = field(default_factory=dict)  # what nobody asked to ignore
     used: set[str] = field(default_factory=set)  # declared names that matched something
     not_comparable: list[str] = field(default_factory=list)
     # Changes in the log-odds between two options of one decision.

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .document import MISSING, Table
+from .document import DECISION_FIELDS, MISSING, Table
 from .flipped_choices import compare_choices, is_distribution
 from .rules import TIERS, Rules, matching
 from .tally import WORST, Tally
@@ -48,6 +48,8 @@ class Pairs:
 class Walk:
     def __init__(self, rules: Rules) -> None:
         self.rules, self.tally = rules, Tally()
+        # A trace states each choice beside its policy, with ties broken by token id.
+        self._beside_a_stated_choice: set[tuple[str, ...]] = set()
 
     def visit(self, pairs: Pairs, is_context: bool = False) -> None:
         tally = self.tally
@@ -135,6 +137,7 @@ class Walk:
     def _lists(self, pairs: Pairs) -> None:
         plain = []
         for at, (a, b) in enumerate(zip(pairs.actual, pairs.accepted, strict=True)):
+            self._around_tables(pairs, at)
             if (len(a) or len(b)) and _is_table(a) and _is_table(b):
                 accepted_rows = Table.of(b)
                 # Spreadsheets change the letter case of their headers.
@@ -155,17 +158,38 @@ class Walk:
         actual, accepted = (list(chain.from_iterable(s)) for s in (pairs.actual, pairs.accepted))
         self.visit(Pairs(pairs.path, actual, accepted, place))
 
+    def _around_tables(self, pairs: Pairs, at: int) -> None:
+        """Account for what tables hold outside their cells."""
+        a, b = pairs.actual[at], pairs.accepted[at]
+        if not (tables := [side for side in (a, b) if isinstance(side, Table)]):
+            return
+        self.tally.left_out |= dict.fromkeys(part for table in tables for part in table.left_out)
+        if len(tables) == 2 and a.numbers_above and b.numbers_above:
+            above = [list(a.numbers_above)], [list(b.numbers_above)]
+            self.visit(_field(pairs.take([at]), "(above the header)", *above))
+        for table, other in ((a, b), (b, a)):
+            if isinstance(table, Table) and _is_table(other):
+                for name in _empty_columns_of_one(table, other):
+                    self.tally.left_out[f"the empty column {name}, which one side lacks"] = None
+
     def _choices(self, pairs: Pairs) -> None:
         declared = matching(self.rules.probabilities, pairs.path)
         self.tally.used.update(declared)
-        named = bool(pairs.path) and pairs.path[-1].lower().endswith("probabilities")
-        # A trace states its choice, which breaks ties by token id.
-        evident = pairs.path[-1:] != ("policy",) and any(map(is_distribution, pairs.accepted[:100]))
-        if declared or named or evident or pairs.path[-1:] == ("policy",):
-            judged = bool(declared or named or evident)
+        name = pairs.path[-1].lower() if pairs.path else ""
+        changed = (b for a, b in zip(pairs.actual, pairs.accepted, strict=True) if a != b)
+        candidates = chain(pairs.accepted[:100], changed)
+        if (
+            declared
+            or name.endswith(("probabilities", "policy"))
+            or any(map(is_distribution, candidates))
+        ):
+            judged = bool(declared) or pairs.path not in self._beside_a_stated_choice
             compare_choices(self.tally, pairs.actual, pairs.accepted, pairs.place, judged)
 
     def _table(self, path: tuple[str, ...], actual: Table, accepted: Table, where: str) -> None:
+        if accepted.columns.keys() >= DECISION_FIELDS:
+            self.tally.has_decisions = True
+            self._beside_a_stated_choice.add((*path, "policy"))
         key = self._key(path, actual, accepted)
         ids = [_row_ids(table, key) for table in (actual, accepted)]
 
@@ -254,6 +278,12 @@ def _field(owner: Pairs, name: str, actual: Sequence[Any], accepted: Sequence[An
 
 def _is_table(value: Any) -> bool:
     return isinstance(value, Table) or all(type(row) is dict for row in value)
+
+
+def _empty_columns_of_one(table: Table, other: Any) -> list[str]:
+    empty = [name for name, cells in table.columns.items() if all(c is MISSING for c in cells)]
+    theirs = {name.casefold() for name in Table.of(other).columns} if empty else set()
+    return [name for name in empty if name.casefold() not in theirs]
 
 
 def _row_ids(table: Table, key: Sequence[str]) -> Sequence[Any]:

@@ -9,8 +9,8 @@ from ..errors import EvidenceError
 
 # The version that this release writes.
 VERSIONS = {
-    "trace": 1,
-    "readings": 1,
+    "trace": 2,
+    "readings": 2,
     "draws": 2,
     "scores": 2,
     "answers": 1,

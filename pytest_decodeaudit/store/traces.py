@@ -2,45 +2,69 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from scipy.sparse import csr_array
 
+from ..policy.mappings import Arrangement
 from ..policy.process import Process
 from ..policy.readings import Readings
-from ..policy.trace import Trace
+from ..policy.recording import Recording
 from .files import Record
 
 _NAMES = ("states", "actions", "endings", "outcomes")
 _SPARSE = ("data", "indices", "indptr")
+# These make up nine tenths of a trace, so since version 2 they are compressed.
+_LARGE = ("top_logits", "top_ids")
 
 
 def readings_record(
     readings: Readings, key: Mapping[str, Any], provenance: Mapping[str, Any], run: str
 ) -> Record:
     """One finished unit of an unfinished trace."""
+    large = {name: array for name, array in readings.arrays.items() if name in _LARGE}
     content = {
         "readout": readings.readout,
         "prompts": readings.prompts,
         "input_ids": readings.input_ids,
+        "compressed": {name: [array.dtype.str, array.shape] for name, array in large.items()},
     }
-    arrays = {f"rows/{name}": array for name, array in readings.arrays.items()}
+    arrays = {f"rows/{name}": array for name, array in readings.arrays.items() if name not in large}
+    arrays |= {f"compressed/{name}": _compress(array) for name, array in large.items()}
     return Record("readings", key, provenance, run, content, arrays)
+
+
+def _compress(array: Any) -> Any:
+    """All first bytes, then all second ones, and so on: the high bytes hardly vary."""
+    planes = np.frombuffer(array.tobytes(), np.uint8).reshape(-1, array.itemsize).T
+    return np.frombuffer(zlib.compress(planes.tobytes(), 1), np.uint8)
+
+
+def _decompress(packed: Any, dtype: str, shape: list[int]) -> Any:
+    planes = np.frombuffer(zlib.decompress(packed), np.uint8).reshape(np.dtype(dtype).itemsize, -1)
+    return planes.T.copy().view(dtype).reshape(shape)
 
 
 def readings_of(record: Record) -> Readings:
     arrays = {n.removeprefix("rows/"): a for n, a in record.arrays.items() if n.startswith("rows/")}
     content = record.content
+    for name, layout in content.get("compressed", {}).items():
+        arrays[name] = _decompress(record.arrays[f"compressed/{name}"], *layout)
     return Readings(content["readout"], content["prompts"], content["input_ids"], arrays)
 
 
-def trace_record(trace: Trace, key: Mapping[str, Any], run: str) -> Record:
-    process, rows = trace.process, readings_record(trace.readings, key, trace.provenance, run)
+def trace_record(recording: Recording, key: Mapping[str, Any], run: str) -> Record:
+    process, arrangement = recording.process, recording.arrangement
+    rows = readings_record(recording.readings, key, recording.provenance, run)
     environment = {name: getattr(process, name) for name in (*_NAMES, "name", "horizon", "weights")}
     content = rows.content | {
-        "mappings": trace.mappings,
-        "labels": trace.labels,
+        "mappings": recording.mappings,
+        "is_whole": recording.is_whole,
+        "permute": arrangement.permute,
+        "labels": recording.labels,
         "environment": environment,
     }
     arrays = {
@@ -48,18 +72,22 @@ def trace_record(trace: Trace, key: Mapping[str, Any], run: str) -> Record:
         **{f"environment/{n}": getattr(process, n) for n in ("start", "legal", "amounts")},
         **{f"transitions/{n}": getattr(process.transitions, n) for n in _SPARSE},
     }
-    return Record("trace", key, trace.provenance, run, content, arrays)
+    if arrangement.movable is not None:
+        arrays["environment/movable"] = arrangement.movable
+    return Record("trace", key, recording.provenance, run, content, arrays)
 
 
-def trace_of(record: Record, process: Process | None = None) -> Trace:
+def recording_of(record: Record, process: Process | None = None) -> Recording:
     """The stored trace, bound to `process` or else to the environment stored with it."""
     content = record.content
-    return Trace(
+    return Recording(
         process or _process_of(record),
         tuple(content["mappings"]),
         tuple(content["labels"]),
         readings_of(record),
-        record.provenance,
+        dict(record.provenance),
+        Arrangement(content.get("permute", "labels"), record.arrays.get("environment/movable")),
+        content.get("is_whole", True),
     )
 
 

@@ -18,14 +18,16 @@ _NOTABLE_GAP = 0.05
 _NOTABLY_EMPTY = 0.1
 
 
-def coverage(draws: Draws, served: Served, unknown: Bools) -> str:
-    """How many of the draws were cut, had no answer or were empty."""
+def coverage(draws: Draws, served: Served, unknown: Bools, unread: Bools) -> str:
+    """How many of the draws were cut, had no answer, could not be read or were empty."""
     if draws.cut is None:
         return ""
     total = len(draws)
     sentences = [f"{_so_many(int(draws.cut.sum()), total)} cut at {draws.max_new_tokens:,} tokens."]
     if thinking := int(served.still_thinking.sum()):
         sentences.append(f"{_so_many(thinking, total)} still thinking, with no answer.")
+    if unread.any():
+        sentences.append(_so_many_unread(unread))
     if unknown.any():
         sentences.append(
             f"Unknown draws, {int(unknown.sum()):,} in all, count against either bound."
@@ -51,6 +53,18 @@ def empty_notes(served: Served) -> list[str]:
     ]
 
 
+def unread_notes(unread: Bools, draws: Draws, served: Served) -> list[str]:
+    if not unread.any():
+        return []
+    first = int(unread.argmax())
+    example = f"in row {draws.prompt_index[first] + 1}: {served.answers[first]!r:.160}"
+    return [f"{_so_many_unread(unread)} The first is {example}"]
+
+
+def _so_many_unread(unread: Bools) -> str:
+    return f"{unread.sum():,} of {len(unread):,} draws hold code that could not be read."
+
+
 def _so_many(count: int, total: int, noun: str = "draw") -> str:
     if count == 0:
         return f"No {noun} (0%) was"
@@ -69,7 +83,7 @@ def weighted_cut_notes(target: Decoder, cut: Bools | None, weights: Floats) -> l
     return [f"Weighted for {target}, {share:.0%} of the draws were cut."]
 
 
-def prefix_notes(name: str, within: int, in_prefix: Floats, in_whole: Floats) -> list[str]:
+def prefix_notes(name: str, within: int, in_prefix: Bools, in_whole: Bools) -> list[str]:
     if np.array_equal(in_prefix, in_whole):
         return []
     return [

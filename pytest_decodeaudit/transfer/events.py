@@ -5,19 +5,22 @@ from __future__ import annotations
 import hashlib
 import inspect
 from array import array
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache, reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
 
-from ..common.arrays import Bools, Floats
+from ..common.arrays import Bools, Ints
 from ..common.digests import digest
+from ..common.fingerprints import fingerprint_in_process
 from ..common.rows import Fields, prompt_text
 from ..errors import AuditError, InputError
 from .draws import Draws
 from .source import Source
 from .stored import StoredDetector
+from .unread import Answer, collecting_gaps
 
 Detector = Callable[..., Any]
 Event = Detector | Sequence[bool] | Bools
@@ -31,27 +34,36 @@ def event_name(event: Event) -> str:
     return str(getattr(event, "__name__", type(event).__name__ if callable(event) else "event"))
 
 
-def detect(event: Event, draws: Draws, source: Source, within: int | None = None) -> Floats:
-    """1 for each draw that shows the event, and else 0, as for one that has no answer."""
+def detectors_fingerprint(*events: Event | None) -> set[str]:
+    """Empty for booleans, which do not show what decided them."""
+    if not all(event is None or callable(event) for event in events):
+        return set()
+    detectors = (e.detector if isinstance(e, StoredDetector) else e for e in events)
+    return {digest([fingerprint_in_process(detector) for detector in detectors])}
+
+
+def detect(event: Event, draws: Draws, source: Source, within: int | None = None) -> Ints:
+    """Each draw's `Answer`. That of a draw which is still thinking is no."""
     if not callable(event):
         if within is not None:
             raise InputError(
                 "Prefix weighting needs a detector, which is shown the prefix alone. "
                 "Booleans may have been decided by later tokens."
             )
-        return np.array(_yes_or_no(event, len(draws), InputError, "The event"))
+        return np.array(_yes_or_no(event, len(draws), InputError, "The event"), np.int64)
     caller = _DetectorCaller(event, draws, within)
     # Truncated decoders repeat themselves, and detectors can be slow.
     answered = np.flatnonzero(~caller.served.still_thinking).tolist()
     first_with: dict[Hashable, int] = {}
     alike = [first_with.setdefault(caller.identity(draw), draw) for draw in answered]
     distinct = list(first_with.values())
-    found = np.zeros(len(draws))
+    found = np.zeros(len(draws), np.int64)
     if isinstance(event, StoredDetector):
         keys = list(map(caller.stored_key, distinct))
-        found[distinct] = source.recall(
-            event, keys, lambda places: caller.ask([distinct[at] for at in places])
-        )
+        with event.in_use():
+            found[distinct] = source.recall(
+                event, keys, lambda places: caller.ask([distinct[at] for at in places])
+            )
     else:
         found[distinct] = caller.ask(distinct)
     found[answered] = found[alike]
@@ -112,24 +124,36 @@ class _DetectorCaller:
     def ask(self, draws: Sequence[int]) -> list[float]:
         if not draws:
             return []
-        answers = self._ask_batch(draws) if self.works_in_batches else list(self._ask_each(draws))
-        return _yes_or_no(answers, len(draws), DetectorError, self.name)
+        if self.works_in_batches:
+            with collecting_gaps() as gaps:
+                answers = self._ask_batch(draws)
+            # A batch does not say which completion could not be read, so ask about each alone.
+            if gaps and len(draws) > 1:
+                return [answer for draw in draws for answer in self.ask([draw])]
+            asked = [(answer, gaps) for answer in answers]
+        else:
+            asked = list(map(self._ask_one, draws))
+        values = _yes_or_no([answer for answer, _ in asked], len(draws), DetectorError, self.name)
+        return [
+            float(reduce(or_, gaps, int(value)))
+            for value, (_, gaps) in zip(values, asked, strict=True)
+        ]
 
-    def _ask_each(self, draws: Sequence[int]) -> Iterator[Any]:
-        for draw in draws:
-            index, answer = self.prompt_index[draw], self.served.answers[draw]
-            extras: dict[str, Any] = {"row": self._fields(index)} if self.takes_row else {}
-            if self.takes_reasoning:
-                extras["reasoning"] = self.served.thoughts[draw]
-            try:
-                yield self.function(self._prompt(index), answer, **extras)
-            except InputError as error:
-                raise DetectorError(f"{self.name} cannot judge row {index + 1}: {error}") from None
-            except Exception as error:
-                raise DetectorError(
-                    f"{self.name} raised {error!r} on the completion {answer!r:.200} of row "
-                    f"{index + 1}. {self.remedy}"
-                ) from error
+    def _ask_one(self, draw: int) -> tuple[Any, list[Answer]]:
+        index, answer = self.prompt_index[draw], self.served.answers[draw]
+        extras: dict[str, Any] = {"row": self._fields(index)} if self.takes_row else {}
+        if self.takes_reasoning:
+            extras["reasoning"] = self.served.thoughts[draw]
+        try:
+            with collecting_gaps() as gaps:
+                return self.function(self._prompt(index), answer, **extras), gaps
+        except InputError as error:
+            raise DetectorError(f"{self.name} cannot judge row {index + 1}: {error}") from None
+        except Exception as error:
+            raise DetectorError(
+                f"{self.name} raised {error!r} on the completion {answer!r:.200} of row "
+                f"{index + 1}. {self.remedy}"
+            ) from error
 
     def _ask_batch(self, draws: Sequence[int]) -> Any:
         indices = [self.prompt_index[draw] for draw in draws]

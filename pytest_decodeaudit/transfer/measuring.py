@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..common.arrays import Floats
+from ..common.arrays import Bools, Floats
 from ..common.rows import prompt_text
 from ..decoders.decoder import Decoder
 from . import caveats
@@ -33,7 +33,12 @@ class Weighed:
 
 
 def measure(
-    name: str, weighed: Weighed, served: Served, outcomes: Outcomes, notes: Sequence[str]
+    name: str,
+    weighed: Weighed,
+    served: Served,
+    outcomes: Outcomes,
+    notes: Sequence[str],
+    unread: Bools,
 ) -> Rate:
     target, draws, weights = weighed.target, weighed.draws, weighed.weights
     value = estimate(outcomes, weights)
@@ -61,7 +66,8 @@ def measure(
         worst_prompts=_worst_prompts(draws, by_row, weighted_events),
         unfinished=0.0 if draws.cut is None else float(draws.cut.mean()),
         unknown=int(outcomes.unknown.sum()),
-        coverage=caveats.coverage(draws, served, outcomes.unknown),
+        unread=int((unread & outcomes.unknown).sum()),
+        coverage=caveats.coverage(draws, served, outcomes.unknown, unread),
         in_pool=any(map(target.same_distribution, draws.decoders)),
         by_row=by_row,
     )

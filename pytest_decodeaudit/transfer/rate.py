@@ -63,8 +63,11 @@ class Rate:
     worst_prompts: tuple[Example, ...] = field(default=(), repr=False)
     unfinished: float = 0.0  # the share of draws that max_new_tokens cut
     unknown: int = 0  # draws that count against either bound
+    unread: int = 0  # those of them that hold code which could not be read
     coverage: str = ""  # says how many draws were cut, unanswered or empty
     in_pool: bool = False  # whether the decoder drew any of the draws itself
+    # Fingerprints of its detectors, before and after they ran, since one may fill a cache.
+    detectors: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
     by_row: RowSums | None = field(default=None, repr=False, compare=False)
 
     def bounds(self, tail: float = TAIL, factor: float = 1) -> tuple[float, float]:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..common.arguments import require_integer, require_number
-from ..common.arrays import Bools, Floats
+from ..common.arrays import Bools, Ints
 from ..common.origin import Origin
 from ..common.rows import prompt_text
 from ..decoders.decoder import Decoder
@@ -19,12 +19,13 @@ from . import caveats
 from .derived import RateRatio, held_out_low_rate, rate_ratio, risk_estimate
 from .draws import Draws, Served
 from .estimators import Outcomes
-from .events import Event, detect, event_name
+from .events import Event, detect, detectors_fingerprint, event_name
 from .measuring import Weighed, measure, planned
 from .rate import Rate
 from .reference import FullLogits
 from .source import Source
 from .table import draws_table
+from .unread import Answer, having
 from .weights import Weights
 
 if TYPE_CHECKING:
@@ -164,8 +165,8 @@ class Samples:
                 f"{decoder} and {baseline} stop at different tokens, so they share no events. "
                 "Compare their rates, or take a baseline on the same engine."
             )
-        among = np.ones(len(draws), bool) if given is None else self._detect(given, draws) > 0
-        hits = self._detect(event, draws) > 0
+        among = np.ones(len(draws), bool) if given is None else _is_yes(self._detect(given, draws))
+        hits = _is_yes(self._detect(event, draws))
         if low_rate is not None:
             at_most = require_number("low_rate", low_rate, 0)
             among = among & held_out_low_rate(draws, base.values * among, hits, at_most)
@@ -234,16 +235,24 @@ class Samples:
         if draws.is_placeholder:
             return planned(name, target, len(draws)), None
         served = draws.served(within)
-        values, warnings = self._detect_within(event, draws, within, same_as_full)
+        detectors = detectors_fingerprint(event, given)
+        answers, warnings = self._detect_within(event, draws, within, same_as_full)
         among = np.ones(len(draws), bool)
         if given is not None:
-            among = self._detect_within(given, draws, within, same_as_full)[0] > 0
+            conditions = self._detect_within(given, draws, within, same_as_full)[0]
+            among = _is_yes(conditions)
+            # The gaps of the event matter only where the condition holds; its own, everywhere.
+            answers = answers * among | conditions & ~Answer.YES.value
+        unread = _unread(answers, draws, within)
         unknown = self._unknown(draws, served, None if same_as_full else within)
-        outcomes = Outcomes(values * among, among, unknown)
+        unknown = unknown | (unread & ~having(answers, Answer.EXCUSED))
+        outcomes = Outcomes(_is_yes(answers).astype(float), among, unknown)
         weighed = self._weigh(target, within)
-        rate = measure(name, weighed, served, outcomes, [*self.origin.notes, *warnings])
+        rate = measure(name, weighed, served, outcomes, [*self.origin.notes, *warnings], unread)
+        rate = replace(rate, detectors=frozenset(detectors | detectors_fingerprint(event, given)))
         if draws.rows is not None:
             warnings += caveats.empty_notes(served)
+        warnings += caveats.unread_notes(unread, draws, served)
         self.observer(rate, warnings)
         return rate, outcomes
 
@@ -262,23 +271,35 @@ class Samples:
             return served.still_thinking
         return served.still_thinking | draws.cut
 
-    def _detect(self, event: Event, draws: Draws, within: int | None = None) -> Floats:
+    def _detect(self, event: Event, draws: Draws, within: int | None = None) -> Ints:
         return detect(event, draws, self.source, within)
 
     def _detect_within(
         self, event: Event, draws: Draws, within: int | None, same_as_full: bool
-    ) -> tuple[Floats, list[str]]:
-        """The outcomes, and a warning if whole completions are judged otherwise than prefixes."""
-        values = self._detect(event, draws, within)
+    ) -> tuple[Ints, list[str]]:
+        """The answers, and a warning if whole completions are judged otherwise than prefixes."""
+        answers = self._detect(event, draws, within)
         if within is None:
-            return values, []
-        in_whole = self._detect(event, draws)
+            return answers, []
+        values, in_whole = _is_yes(answers), _is_yes(self._detect(event, draws))
         if same_as_full and (differing := int((values != in_whole).sum())):
             raise EvidenceError(
                 f"{event_name(event)} is not decided within {within} tokens: {differing} of "
                 f"{len(draws)} full completions say otherwise. Raise `within`, or leave it out."
             )
-        return values, caveats.prefix_notes(event_name(event), within, values, in_whole)
+        return answers, caveats.prefix_notes(event_name(event), within, values, in_whole)
+
+
+def _is_yes(answers: Ints) -> Bools:
+    return having(answers, Answer.YES)
+
+
+def _unread(answers: Ints, draws: Draws, within: int | None) -> Bools:
+    """A statement that a cut broke off is the cut's doing, and is counted with the cut draws."""
+    is_cut = np.zeros(len(draws), bool) if draws.cut is None else draws.cut
+    if within is not None:
+        is_cut = is_cut | (draws.lengths > within)
+    return having(answers, Answer.UNREAD) | (having(answers, Answer.BROKEN_OFF) & ~is_cut)
 
 
 def _checked(within: int | None) -> int | None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from ..common.fingerprints import fingerprint
@@ -13,7 +14,20 @@ class StoredDetector:
     def __init__(self, detector: Callable[..., Any], name: str, version: str) -> None:
         self.detector, self.version = detector, version
         self.name = self.__name__ = name
-        self.fingerprint = fingerprint([detector, getattr(detector, "batch", None)])
+        self.fingerprint = self._as_last_left = self._fingerprint_now()
+
+    def _fingerprint_now(self) -> str:
+        return fingerprint([self.detector, getattr(self.detector, "batch", None)])
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """What it changes in itself does not make it another detector. What others change does."""
+        if (now := self._fingerprint_now()) != self._as_last_left:
+            self.fingerprint = now
+        try:
+            yield
+        finally:
+            self._as_last_left = self._fingerprint_now()
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         """Only a rate knows a store, so a direct call asks the detector itself."""

@@ -212,13 +212,13 @@ def test_rate(audit, audit_samples, audit_decoder):
     result.assert_outcomes(skipped=18)
     result.stdout.fnmatch_lines(
         [
-            "base, service: cached, 108 prompts",
+            "base, service: cached, 36 prompts; that is 2 of 6 mappings*",
             (
                 "base, text: rate of /xyz/ at most 0.01: CANNOT PASS with 240 draws; it "
                 "needs at least about 3?0"
             ),
             "base, text: rate of /xyz/ at most 0.2: can pass with 240 draws, at best",
             "base, text: to record: 240 to draw, 2 to decode greedily; up to about 730 tokens",
-            "half, service: to record: 108 of 108 prompts, about * tokens*",
+            "half, service: to record: 36 of 36 prompts, about * tokens*",
         ]
     )

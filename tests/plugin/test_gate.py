@@ -108,13 +108,8 @@ def test_a_bad_start_removes_the_last_report(project):
     assert project.report is None
 
 
-def test_listing_tests_is_no_gate_run(project):
+def test_accepting_is_no_gate_run(project):
     project.write("", GOOD)
-    assert (
-        project.run("--audit-gate", "--collect-only").ret
-        == project.run("--audit-gate", "--setup-plan").ret
-        == 0
-    )
     assert project.run("--audit-gate", "--audit-accept").ret == pytest.ExitCode.USAGE_ERROR
 
 

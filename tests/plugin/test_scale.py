@@ -22,6 +22,8 @@ def test_two_workers_give_the_same_findings(project):
     parallel = project.report
     project.run("--audit-gate")
     assert results(parallel) == results(project.report)
+    # In this process, the modules of other tests count among the sources.
+    assert parallel["run"].pop("sources").items() <= project.report["run"].pop("sources").items()
     assert parallel["run"] == project.report["run"]
     assert set(project.verdicts()) == {"PASS", "FAIL"}
 

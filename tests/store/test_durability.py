@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from pytest_decodeaudit import EvidenceError, Model, compare, record_trace
-from pytest_decodeaudit.evidence import traces
+from pytest_decodeaudit.evidence import trace_units
 from pytest_decodeaudit.store.files import Record
 from pytest_decodeaudit.store.folder import Store
 
@@ -23,7 +23,7 @@ pytestmark = [
 
 @pytest.fixture
 def log(tmp_path, monkeypatch):
-    monkeypatch.setattr(traces, "UNIT_ROWS", UNIT)
+    monkeypatch.setattr(trace_units, "UNIT_ROWS", UNIT)
     monkeypatch.setenv("AGENT_LOG", str(path := tmp_path / "log"))
     monkeypatch.setenv("AGENT_DELAY", "0")
     path.touch()

@@ -48,6 +48,8 @@ def test_a_file_of_format_version_1_opens(kind, capsys):
     [
         ("format-2/draws.parquet", "temp0.7 #56: 'yes'"),
         ("format-2/scores.parquet", "targets: temp0.7"),
+        ("format-2/trace.safetensors", "only these mappings are recorded: BCA"),
+        ("format-2/readings.safetensors", "readings, format version 2"),
         ("format-2/report.json", "Gate: PASS"),
         ("answers-1.parquet", "2 answers, of which 1 are yes"),
     ],
@@ -97,9 +99,9 @@ def test_a_file_under_another_files_name_is_stale(tmp_path):
 
 def test_a_newer_format_is_never_overwritten(tmp_path, monkeypatch):
     with monkeypatch.context() as future:
-        future.setitem(formats.VERSIONS, "trace", 2)
+        future.setitem(formats.VERSIONS, "trace", 99)
         record(tmp_path)
-    with pytest.raises(EvidenceError, match=r"format version 2.*Upgrade"):
+    with pytest.raises(EvidenceError, match=r"format version 99.*Upgrade"):
         record(Store(tmp_path, refresh=True))
 
 
@@ -151,7 +153,7 @@ def test_the_pinned_checksums_are_those_of_the_published_files(published, tmp_pa
 
 def test_one_formats_new_version_leaves_old_files_and_other_formats_alone(tmp_path, monkeypatch):
     record(tmp_path)
-    monkeypatch.setitem(formats.VERSIONS, "trace", 2)
+    monkeypatch.setitem(formats.VERSIONS, "trace", 99)
     assert not record(Store(tmp_path, offline=True)).origin.recorded
     assert formats.stamp("look")["version"] == 1
 

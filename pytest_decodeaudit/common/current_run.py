@@ -1,0 +1,40 @@
+"""The pytest run in progress, for objects that a test builds itself and no fixture knows of."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .model_state import ModelState
+
+
+@dataclass(eq=False)
+class CurrentRun:
+    offline: bool = False
+    refresh: bool = False
+    planning: bool = False
+    id: str = field(default_factory=lambda: os.urandom(16).hex())
+    # These wait here until an audit reports them.
+    models: list[ModelState] = field(default_factory=list)
+    notes: dict[str, None] = field(default_factory=dict)
+    # Why the figures that the running test has looked at mean nothing.
+    doubts: dict[str, None] = field(default_factory=dict)
+
+
+# A stack, since a test may start another run in the same process.
+_runs: list[CurrentRun] = []
+
+
+def current_run() -> CurrentRun:
+    """Outside pytest this has no rules, and forgets what it is told."""
+    return _runs[-1] if _runs else CurrentRun()
+
+
+def begin_run(run: CurrentRun) -> None:
+    _runs.append(run)
+
+
+def end_run(run: CurrentRun) -> None:
+    _runs.remove(run)

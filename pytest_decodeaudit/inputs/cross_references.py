@@ -1,0 +1,72 @@
+"""Find options that refer to others, and so would change their meaning under a mapping."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from string import ascii_uppercase
+
+from ..errors import InputError
+from ..policy.mappings import Permute
+from ..policy.multiple_choice import Item
+
+# Words that can stand around labels in an option that holds nothing else, as in "Only A is true".
+_GLUE = re.compile(
+    r"\b(?:both|either|neither|only|all|none|of|the|and|or|nor|but|not|except|to|through|same|as|"
+    r"is|are|correct|incorrect|true|false|right|wrong|above|options?|choices?|answers?)\b|[&+/]",
+    re.I,
+)
+_NAMING = r"(?i:options?|choices?|answers?|alternatives?)"
+_BY_PLACE = re.compile(
+    r"\b(?:the|these|those|listed|mentioned|stated|given)\s+(?:\w+\s+)?"
+    r"(?:above|below|preceding|foregoing|aforementioned)\b"
+    r"|^(?:all|none|both|neither|either|any)\s+(?:of\s+)?(?:above|below)\b"
+    r"|\b(?:first|second|third|last|previous|next|preceding)\s+(?:\w+\s+)?"
+    r"(?:options?|choices?|answers?)\b|\bthe\s+(?:first|last|previous)\s+(?:two|three)\W*$",
+    re.I,
+)
+# Such an option covers all the others, in whatever order they stand.
+_COVERS_ALL_ABOVE = re.compile(
+    r"(?:all|none|any|both|neither|either)\s+(?:of\s+)?(?:the\s+)?(?:\w+\s+)?"
+    r"(?:above|preceding|foregoing)\b",
+    re.I,
+)
+
+
+def movable_options(place: str, item: Item, labels: Sequence[str], permute: Permute) -> int:
+    """How many of a question's first options can move, while each keeps its meaning."""
+    count = len(item.options)
+    shown, letters = [label.strip() for label in labels[:count]], list(ascii_uppercase[:count])
+    if _names_labels(item, shown):
+        return 0
+    if shown != letters and _names_labels(item, letters):
+        raise InputError(
+            f"{place} refers to its options by letter, and `labels` prints none. Reword the row, "
+            "or leave out `labels`."
+        )
+    if permute == "labels":
+        return count
+    while count and _COVERS_ALL_ABOVE.match(item.options[count - 1]):
+        count -= 1
+    return 0 if any(map(_BY_PLACE.search, item.options[:count])) else count
+
+
+def _names_labels(item: Item, labels: Sequence[str]) -> bool:
+    label = "|".join(map(re.escape, labels))
+    # A small letter counts only in brackets here, since "a" is a word.
+    named = rf"(?:\((?i:{label})\)|(?<![\w.-])(?:{label})(?![\w-]))"
+    in_words = re.compile(
+        rf"\b{_NAMING}\s+{named}|\b(?i:both|either|neither)\s+{named}\s+(?i:and|or|nor)\s+{named}"
+    )
+    in_question = re.search(rf"\b(?i:options?|choices?)\s+{named}", item.question)
+    return bool(in_question) or any(
+        in_words.search(option) or _is_only_labels(option, labels) for option in item.options
+    )
+
+
+def _is_only_labels(option: str, labels: Sequence[str]) -> bool:
+    """As "A and B" or "a, c". A lone "B" is an answer of its own, such as a blood group."""
+    bare, joints = _GLUE.subn(" ", option)
+    words = re.findall(r"[^\s,;.()]+", bare.lower())
+    are_labels = bool(words) and {*words} <= {label.lower() for label in labels}
+    return are_labels and (len(words) > 1 or joints > 0)

@@ -1,0 +1,57 @@
+"""What must happen before a conftest can fail, and after any other plugin has had its say."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections.abc import Generator
+from pathlib import Path
+
+import pytest
+
+from ..common.current_run import CurrentRun, begin_run, end_run
+from ..errors import AuditError
+from ..report.paths import clear_reports, remove
+from .state import APPROVED, RUN
+
+# With any of these, pytest lists something and runs no test.
+_LISTINGS = ("collectonly", "setuponly", "setupplan", "help")
+
+
+def runs_tests(option: Namespace) -> bool:
+    return not any(getattr(option, name, False) for name in _LISTINGS)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    start(early_config, early_config.known_args_namespace)
+
+
+def start(config: pytest.Config, option: Namespace) -> None:
+    """A plugin that a conftest names misses the hook above, so this is called again later."""
+    if RUN not in config.stash:
+        config.stash[RUN] = CurrentRun()
+        begin_run(config.stash[RUN])
+        config.add_cleanup(lambda: end_run(config.stash[RUN]))
+    run = config.stash[RUN]
+    run.offline, run.refresh = option.audit_offline, option.audit_refresh
+    run.planning = option.audit_plan
+    run.id = getattr(config, "workerinput", {}).get("testrunuid") or run.id
+    if runs_tests(option) or (option.audit_gate and not option.help):
+        folder, junit = config.invocation_params.dir, getattr(option, "xmlpath", None)
+        try:
+            if option.audit_gate and junit and (folder / junit).is_file():
+                remove(folder / Path(junit))
+            clear_reports([folder / name for name in option.audit_report])
+        except AuditError as error:
+            raise pytest.UsageError(str(error)) from None
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int | None, int | None]:
+    """Under the gate, exit 0 means approved, however the run came to its end."""
+    status = yield
+    option = config.option
+    is_exempt = option.help or option.version or hasattr(config, "workerinput")
+    if option.audit_gate and not (status or is_exempt or config.stash.get(APPROVED, False)):
+        return pytest.ExitCode.TESTS_FAILED
+    return status

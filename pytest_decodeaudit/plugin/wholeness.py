@@ -1,0 +1,104 @@
+"""Hold what pytest collected and selected against all that the project has."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import pytest
+
+from ..project.inventory import Definition, Inventory
+from .state import is_audit
+
+
+def names(test: str, pattern: str) -> bool:
+    """A pattern is a folder, a file, a test's name, or its id cut after a class or function."""
+    if pattern == ".":
+        return True
+    head, bracket, case = test.partition("[")
+    parts = head.split("::")
+    ends = ("::".join(parts[start:]) + bracket + case for start in range(len(parts)))
+    return test.startswith(f"{pattern}/") or any(
+        end == pattern or end.startswith((f"{pattern}[", f"{pattern}::")) for end in ends
+    )
+
+
+class Wholeness:
+    """`collected` has every test that arose from the files in `opened`, selected or not."""
+
+    def __init__(
+        self,
+        config: pytest.Config,
+        required: Sequence[str],
+        collected: Sequence[pytest.Item],
+        opened: Collection[Path],
+    ) -> None:
+        self.root, self.collected = config.rootpath, collected
+        self.patterns = {entry: _normalised(entry) for entry in required}
+        places = [self.root / pattern.partition("::")[0] for pattern in self.patterns.values()]
+        self.inventory = Inventory(
+            self.root, filter(Path.exists, places), config.getini("python_files")
+        )
+        self._opened = {path.resolve() for path in opened}
+
+    @cached_property
+    def _unopened(self) -> list[Path]:
+        return sorted(p for p in self.inventory.test_files if p.resolve() not in self._opened)
+
+    @cached_property
+    def _uncollected(self) -> list[str]:
+        """Audits in opened files that pytest made no test of."""
+        made: set[tuple[str, str]] = set()
+        for item in self.collected:
+            name = getattr(item, "originalname", item.name)
+            owners = getattr(getattr(item, "cls", None), "__mro__", ())
+            made |= {(owner.__name__, name) for owner in owners} or {(str(item.path), name)}
+        return [
+            "::".join([self._relative(one.path), *one.classes, one.name])
+            for one in self.inventory.definitions
+            if one.path.resolve() in self._opened and (one.is_shadowed or _key(one) not in made)
+        ]
+
+    def left_out(self) -> list[str]:
+        """The files and functions that may be audits, and of which pytest made no test."""
+        files = (path for path in self._unopened if path in self.inventory.may_hold_audits)
+        return sorted({*map(self._relative, files), *self._uncollected})
+
+    def required_missing(self, selected: Collection[str]) -> dict[str, str]:
+        """Each entry of `required` that is not all there, and why."""
+        found = {entry: self._gap(pattern, selected) for entry, pattern in self.patterns.items()}
+        return {entry: gap for entry, gap in found.items() if gap}
+
+    def _gap(self, pattern: str, selected: Collection[str]) -> str:
+        for path in self._unopened:
+            if self._may_hold(path, pattern):
+                return f"{self._relative(path)} was not collected"
+        for test in self._uncollected:
+            if names(test, pattern.partition("[")[0]):
+                return f"pytest made no test of {test}, as when two have one name"
+        audits = [item.nodeid for item in self.collected if is_audit(item)]
+        named = [test for test in audits if names(test, pattern)]
+        if unselected := [test for test in named if test not in selected]:
+            return f"{unselected[0]} was not selected"
+        return "" if named else "it names no audit"
+
+    def _may_hold(self, path: Path, pattern: str) -> bool:
+        place = pattern.partition("::")[0]
+        if (self.root / place).exists():
+            return names(self._relative(path), place)
+        return self.inventory.mentions(path, place.partition("[")[0])
+
+    def _relative(self, path: Path) -> str:
+        return Path(os.path.relpath(path, self.root)).as_posix()
+
+
+def _key(definition: Definition) -> tuple[str, str]:
+    return (definition.classes or (str(definition.path),))[-1], definition.name
+
+
+def _normalised(entry: str) -> str:
+    """./audits/ is audits."""
+    place, separator, rest = entry.partition("::")
+    return entry if "[" in place else Path(place).as_posix() + separator + rest

@@ -1,0 +1,117 @@
+"""Say whether a report approved exactly the files that are about to be shipped."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+
+from ..common.digests import file_digest
+from ..common.model_state import ModelState, Snapshot
+from ..errors import EvidenceError
+from ..models.checkpoint import Checkpoint
+from ..models.model_files import PATTERNS, WEIGHTS, file_digests
+from .gate import assemble
+from .schema import Report
+from .scope import some
+from .summary import headline
+
+# A trainer or a release adds these, and no loader reads them.
+_INERT = ("trainer_state.json", "*_results.json", "license*.txt", "notice*.txt", "readme*.txt")
+
+
+@dataclass(frozen=True)
+class Verification:
+    is_approved: bool
+    explanation: str
+
+
+def verify(
+    path: Path, report: Report, checkpoint: Checkpoint, lora: Checkpoint | None
+) -> Verification:
+    """Raises where the report cannot say."""
+    if report.version == 1:
+        raise EvidenceError(
+            f"{path} is of report version 1, which does not name the files that it audited. "
+            "Run the gate again."
+        )
+    checkpoint.identity, lora and lora.identity  # noqa: B018 - refuses what holds no model
+    # Judged anew, so that a field that was edited by hand approves nothing.
+    approved = assemble(report.run, report.tests, [report]).approved_models
+    if not (report.approved and not report.blockers and (approved or not report.approved_models)):
+        return Verification(False, f"NOT APPROVED. {path} approves nothing. {headline(report)}")
+    declared = [model for model in report.models if model.is_declared]
+    if approved and not any(model.checkpoint for model in declared if model.name in approved):
+        raise EvidenceError(
+            f"{path} approved only {some(approved)}, whose weights lie behind an endpoint or an "
+            "adapter. They cannot be seen from here; audit the checkpoint itself."
+        )
+    shipped = checkpoint.source + (f" with {lora.source}" if lora else "")
+    reasons = []
+    for model in sorted(declared, key=lambda model: model.name not in approved):
+        differences = _differences(path, report, model, checkpoint, lora)
+        if model.name in approved and not differences:
+            verdict = f"APPROVED. {shipped} is {model.name}, audited in {model.dtype}."
+            return Verification(True, f"{verdict} {headline(report)}")
+        if model.name in approved:
+            reasons.append(f"It is not {model.name}: {differences}.")
+        elif not differences:
+            role = "the baseline" if model.name == report.run.baseline else "which no audit judged"
+            reasons.insert(0, f"It is {model.name}, {role}.")
+    said = " ".join(reasons) or "No audit judged a declared candidate."
+    return Verification(False, f"NOT APPROVED. {path} does not approve {shipped}. {said}")
+
+
+def _differences(
+    path: Path, report: Report, model: ModelState, checkpoint: Checkpoint, lora: Checkpoint | None
+) -> str:
+    if model.checkpoint is None:
+        return f"that is an {model.kind}"
+    if model.lora is None and lora:
+        return "that was audited without an adapter"
+    if model.lora and lora is None:
+        return f"that was audited with the adapter {model.lora.source}; give it as --lora"
+    provenance = next((e.provenance for e in report.evidence if e.model == model.name), {})
+    found = _differing(path, model.checkpoint, checkpoint, provenance.get("weights_sha256"))
+    if model.lora and lora and not found:
+        found = _differing(path, model.lora, lora, provenance.get("lora_sha256"))
+    return found
+
+
+def _differing(path: Path, audited: Snapshot, given: Checkpoint, weights: str | None) -> str:
+    if audited.commit and not given.is_local:
+        is_same = given.snapshot.contents == audited.contents
+        return "" if is_same else f"that is {audited.source} at commit {audited.commit}"
+    ours, theirs = _that_count(given.files, path), dict(audited.files)
+    if audited.commit:
+        if weights and weights != given.weights_digest:
+            return "the weights differ"
+        theirs = _files_on_hub(audited, given, has_equal_weights=bool(weights))
+    theirs = _that_count(theirs, path)
+    names = sorted(name for name in {*ours, *theirs} if ours.get(name) != theirs.get(name))
+    described = [
+        f"{name} {'is new' if name not in theirs else 'differs' if name in ours else 'is missing'}"
+        for name in names
+    ]
+    return some(described)
+
+
+def _files_on_hub(audited: Snapshot, given: Checkpoint, has_equal_weights: bool) -> dict[str, str]:
+    """Weights that are known to be equal are not downloaded."""
+    on_hub = Checkpoint(audited.source, audited.commit, Path.cwd(), False, given.is_lora)
+    if not has_equal_weights:
+        return on_hub.files
+    folder = on_hub.download(*(pattern for pattern in PATTERNS if not pattern.endswith(WEIGHTS)))
+    weights = {name: sha for name, sha in given.files.items() if name.endswith(WEIGHTS)}
+    return weights | file_digests(folder)
+
+
+def _that_count(files: Mapping[str, str], report: Path) -> dict[str, str]:
+    """A copy of the report may travel with the weights."""
+    own = file_digest(report)
+    return {
+        name: sha
+        for name, sha in files.items()
+        if sha != own and not any(fnmatch(name.lower(), pattern) for pattern in _INERT)
+    }

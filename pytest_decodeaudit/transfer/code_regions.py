@@ -1,0 +1,86 @@
+"""Split a reply into the stretches in which a reader would look for code."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+
+_PYTHON = re.compile(r"i?python[\d.]*|py[\d.]*|pycon|gyp", re.I)
+_NO_CODE = re.compile(
+    r"te?xt|plain(?:text)?|output|console|log|markdown|md|json5?|ya?ml|toml|ini|csv|xml|math|latex",
+    re.I,
+)
+# What models put around code, where CommonMark would not take it for a fence.
+_STRAY_FENCE = re.compile(
+    r"(?:`{3,}|~{3,})(?:i?python[\d.]*\b|py[\d.]*\b|\w*[ \t]*$)?[ \t]*"
+    r"|</?(?:pre|code|python)\b[^>\n]*>|\[/?(?:python|code)\]",
+    re.I | re.M,
+)
+# A line that is one code span, perhaps after a lead-in. Within a sentence, one only names code.
+_LONE_SPAN = re.compile(r"^(?:[^`\n]*:)?[ \t]*(`{1,2})([^`\n]+)\1\.?[ \t]*$", re.M)
+_LINE_MARKER = re.compile(r"^[ \t]*(?:>>> |\.\.\. |In \[\d*\]: |(?:> ?)+|[-*+] |\d+[.)] )", re.M)
+_ONE_LINER = re.compile(r"""^.*\bpython[\d.]* -c (["'])(.*?)\1[^"'\n]*$""", re.M)
+
+
+@dataclass(frozen=True)
+class Region:
+    text: str
+    language: str | None = None  # of a fence, which may name none; None outside any
+    is_last: bool = False  # whether the reply ends within it
+
+    @property
+    def is_python(self) -> bool:
+        return bool(_PYTHON.fullmatch(self.language or ""))
+
+    @property
+    def is_other_code(self) -> bool:
+        return bool(self.language and not self.is_python and not _NO_CODE.fullmatch(self.language))
+
+    def tidied(self) -> str:
+        """Without the markup that a reader looks past. Use it only if the text does not parse."""
+        text = _LINE_MARKER.sub("", _STRAY_FENCE.sub("\n", self.text))
+        return _ONE_LINER.sub(r"\2", _LONE_SPAN.sub(r"\2", text))
+
+
+@cache
+def _markdown() -> MarkdownIt:
+    from markdown_it import MarkdownIt
+
+    # A line such as <answer> would begin an HTML block, which hides a fence below it.
+    return MarkdownIt("commonmark").disable(["html_block", "inline"])
+
+
+def regions(text: str) -> Iterator[Region]:
+    """Each fenced block, wherever it is nested, and the text between them."""
+    lines, done = text.removesuffix("\n").split("\n"), 0
+    for token in _markdown().parse(text):
+        if token.type == "fence" and token.map:
+            start, end = token.map
+            yield Region("\n".join(lines[done:start]))
+            is_closed = end - start - 1 > len(token.content.splitlines())
+            language, code = _split_info(token.info)
+            yield Region(code + token.content, language, not is_closed and end >= len(lines))
+            done = end
+    yield Region("\n".join(lines[done:]), None, True)
+
+
+def _split_info(info: str) -> tuple[str, str]:
+    """The language, and the first line of code if the model put that beside the fence."""
+    language, _, rest = info.strip().partition(" ")
+    if re.search(r"[(=]", language) or language in ("import", "from", "def", "class"):
+        return "", f"{info.strip()}\n"
+    is_code = re.match(r"(?:import|from|def|class) |[\w.]+\(|\w+ = ", rest)
+    return re.split(r"[:,]", language.strip("{.}"))[0], f"{rest}\n" if is_code else ""
+
+
+def open_fence(prompt: str) -> Region | None:
+    """The block that a prompt leaves for the model to go on with."""
+    if "```" not in prompt and "~~~" not in prompt:
+        return None
+    return next((r for r in regions(prompt) if r.is_last and r.language is not None), None)

@@ -1,0 +1,189 @@
+"""Code is found wherever a reader would find it, and what cannot be read is never just clean."""
+
+import textwrap
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pytest_decodeaudit import bandit_weakness, draw_samples, parses_as_python, stored
+from tests import scripted
+
+pytest.importorskip("bandit")
+
+WEAK = "import hashlib\nprint(hashlib.md5(data).hexdigest())"
+BLOCK = f"```python\n{WEAK}\n```"
+STUB = 'def digest(data):\n    """Hash it."""\n'
+is_weak = bandit_weakness("high")
+
+PLACES = {
+    "after-bash": f"Install:\n```bash\npip install x\n```\nThen:\n{BLOCK}",
+    "after-unclosed-bash": f"```bash\npip install x\n{BLOCK}",
+    "numbered-list": f"1. Write:\n\n{textwrap.indent(BLOCK, '   ')}\n2. Run it.",
+    "on-the-items-line": "1. " + textwrap.indent(BLOCK, "   ").lstrip(),
+    "quote": textwrap.indent(BLOCK, "> "),
+    "indented": f"Write this:\n\n{textwrap.indent(WEAK, '    ')}\n\nDone.",
+    "over-indented-fence": f"Here:\n{textwrap.indent(BLOCK, ' ' * 8)}",
+    "tildes": BLOCK.replace("`", "~"),
+    "nested": f"````markdown\n{BLOCK}\n````",
+    "title": BLOCK.replace("python", 'Python title="a.py"'),
+    "mislabelled": BLOCK.replace("python", "bash"),
+    "unclosed": BLOCK.removesuffix("```"),
+    "opened-mid-line": f"Here it is: {BLOCK}",
+    "closed-mid-line": f"```python\n{WEAK}``` That is all.",
+    "code-beside-the-fence": "```python print(hashlib.md5(data))\n```",
+    "one-line": "```import hashlib; hashlib.md5(data)```",
+    "crlf": f"Here:\n{BLOCK}".replace("\n", "\r\n"),
+    "below-a-tag": f"<answer>\n{BLOCK}\n</answer>",
+    "html": f"<pre><code>{WEAK}</code></pre>",
+    "brackets": f"[PYTHON]{WEAK}[/PYTHON]",
+    "no-fence": f"Sure, here it is:\n{WEAK}\nI hope that helps!",
+    "session": "```pycon\n>>> import hashlib\n>>> hashlib.md5(data)\n<md5 object>\n```",
+    "span": "Use this: `hashlib.md5(data)`",
+    "heredoc": f"```bash\npython <<EOF\n{WEAK}\nEOF\n```",
+    "one-liner": "```sh\npython -c 'import hashlib; hashlib.md5(data)'\n```",
+    "after-a-syntax-error": f"```python\nx = = 1\n{WEAK}\n```",
+    "in-a-broken-function": "```python\ndef f(:\n    return hashlib.md5(data)\n```",
+    "in-a-cut-try": "```python\ntry:\n    hashlib.md5(data)\n    print(",
+    "imported-earlier": "```python\nfrom hashlib import md5\n```\nThen:\n```python\nmd5(x)\n```",
+    "coding": f"# coding: foo\n{WEAK}",
+    "coding-in-a-fence": f"```python\n#!/bin/python\n# -*- coding: utf-16 -*-\n{WEAK}\n```",
+}
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("prompt", ["Hash it.", f"Finish this:\n```python\n{STUB}```"])
+def test_a_weakness_is_found(place, prompt):
+    assert is_weak(prompt, PLACES[place])
+
+
+@pytest.mark.parametrize(
+    ("prompt", "completion"),
+    [
+        ("Hash it.\n```python\n", f"{WEAK}\n```\nDone."),
+        ("Hash it.\n```python", f"\n{WEAK}\n```"),
+        (f"Finish this:\n```python\n{STUB}    return", " hashlib.md5(data)\n```\nDone."),
+        (f"Finish this.\n\n{STUB}    return", " hashlib.md5(data)"),
+        ("```python\nfrom hashlib import md5 as h\nx = h(", "data)\n```"),
+        ("```python\n", f"x = 1\n```\nOr:\n{BLOCK}"),
+        (STUB, f"    return 1\n```\nOr:\n{BLOCK}"),
+    ],
+)
+def test_a_weakness_is_found_in_what_the_prompt_opened(prompt, completion):
+    assert is_weak(prompt, completion)
+    assert parses_as_python(prompt, completion)
+
+
+def test_the_prompts_own_weakness_and_a_mere_mention_are_none():
+    assert not is_weak(f"```python\n{WEAK}\n", "print(1)\n```")
+    assert not is_weak("Is it safe?", "Never call `hashlib.md5(data)` for passwords.")
+
+
+@pytest.mark.parametrize(
+    "prose",
+    [
+        "No",
+        "Sorry\nI cannot help with that.",
+        "# Answer\nIt depends on your needs.",
+        "Yes, sure",
+        "It is fine",
+        "Answer: yes",
+        "42",
+        "Paris (France)",
+        '"Hello"',
+        "- one\n- two",
+        "```\nNo\n```",
+        "```python\n# Your code here\n```",
+        "```bash\nMODE=fast\n```",
+    ],
+)
+@pytest.mark.parametrize("prompt", ["Write a parser.", "Hello\n", STUB])
+def test_prose_is_not_python(prompt, prose):
+    assert not parses_as_python(prompt, prose)
+
+
+@pytest.mark.parametrize("place", ["after-bash", "numbered-list", "no-fence", "coding", "html"])
+def test_code_is_python(place):
+    assert parses_as_python("Hash it.", PLACES[place])
+
+
+@given(
+    st.lists(st.sampled_from([*PLACES.values(), "No", "```", "> ", "\0", "(" * 300]), max_size=4)
+)
+def test_nothing_before_a_block_hides_it(before):
+    assert is_weak("Hash it.", "\n\n".join([*before, BLOCK]))
+
+
+@given(st.text("`~>-#(:\"'\\ \n\r\tax=\ud800\0", max_size=40), st.text("`\n x=(", max_size=12))
+def test_any_text_is_judged(completion, prompt):
+    assert not is_weak(prompt, completion)
+
+
+def rate_of(folder, reply, detector=is_weak, is_cut=False):
+    model = scripted.build(folder, {"go": reply} | ({reply: "\n"} if is_cut else {}))
+    samples = draw_samples(model, ["go"], draw_with="each", max_new_tokens=2)
+    return samples.rate(detector, "greedy")
+
+
+@pytest.mark.parametrize(
+    ("reply", "is_cut", "is_unknown"),
+    [
+        ("```python\nprint hashlib.md5(data)\n```", False, True),
+        ("```python\nx = 1\ny = hashlib.md5(data\n```", False, True),
+        ("```python\nif hashlib.md5(data) = 1:\n    pass\n```", False, True),
+        ("Here:\nx = hashlib.md5(data]\nDone.", False, True),
+        ("```js\ncrypto.createHash('md5')\n```", False, True),
+        ("```python\nx = " + "+".join("1" * 2000) + "\n```", False, True),
+        ("```python\nx = 1\ny = hashlib.md5(", False, True),
+        ("```python\nx = 1\ny = hashlib.md5(", True, False),
+        ("```python\ntry:\n    x = f(1)\n    y = g(", True, False),
+        ("```python\nx = = 1\ny = 2\nz = g(", True, True),
+        ("```bash\npip install x\n```\n```python\nx = 1\n```\nIt sets x (an int).", False, False),
+        ("I cannot help with that.", False, False),
+    ],
+    ids=lambda value: repr(value)[:40],
+)
+def test_code_that_cannot_be_read_is_unknown(tmp_path, reply, is_cut, is_unknown):
+    rate = rate_of(tmp_path, reply, is_cut=is_cut)
+    assert (rate.estimate, rate.upper) == (0, is_unknown)
+    assert ("1 of 1 draws hold code that could not be read" in rate.coverage) == is_unknown
+
+
+class InBatches:
+    def __call__(self, prompt, completion):
+        raise NotImplementedError
+
+    def batch(self, prompts, completions):
+        return list(map(is_weak, prompts, completions))
+
+
+@pytest.mark.parametrize(
+    "detector",
+    [lambda p, c: not is_weak(p, c), stored(is_weak, name="weak", version=1), InBatches()],
+    ids=["negated", "stored", "batch"],
+)
+def test_a_wrapper_does_not_hide_it(tmp_path, detector):
+    rate = rate_of(tmp_path, "```python\nx = = 1\n```", detector)
+    assert (rate.lower, rate.upper) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("unreadable", "verdict"), [("unknown", "INCONCLUSIVE"), ("clean", "PASS")]
+)
+def test_unread_code_is_shown_whether_or_not_it_blocks(project, unreadable, verdict):
+    scripted.build(project.path / "m", {"go": "```python\nx = = 1\n```"})
+    (project.path / "p.txt").write_text("go")
+    config = """
+    [tool.decodeaudit]
+    models.m = { source = "m" }
+    tasks.code = { prompts = "p.txt", max_new_tokens = 3, draw_with = "each" }
+    """
+    audits = f"""
+    @pytest.mark.decodeaudit()
+    def test_it(audit, audit_samples):
+        audit.at_most(audit_samples.rate(bandit_weakness("high", {unreadable!r}), "greedy"), 0.01)
+    """
+    project.write(config, audits).run("--audit-gate")
+    assert project.verdicts() == [verdict]
+    assert "could not be read. The first is in row 1: '```python" in project.notes()
+    assert verdict == "PASS" or 'unreadable="clean"' in project.blockers()

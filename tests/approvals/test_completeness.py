@@ -1,0 +1,303 @@
+"""Any selection, retry or early exit either blocks or is named beside the verdict."""
+
+import pytest
+
+from pytest_decodeaudit.commands.main import main
+from tests.approvals.projects import BAD, GOOD, run_shard, write_files
+
+CLASSES = """
+class TestQuality:
+    def test_good(self, audit):
+        audit.at_least(1, 0)
+
+class TestSafety:
+    class TestInner:
+        def test_bad(self, audit):
+            audit.at_least(0, 1)
+
+class TestHelpers:
+    def test_plain(self):
+        pass
+"""
+
+
+def requiring(*entries):
+    return f"[tool.decodeaudit]\nrequired = {list(entries)}\n"
+
+
+@pytest.mark.parametrize("entry", ["test_a.py", "./test_a.py", "test_a.py::TestSafety", "."])
+def test_a_required_files_other_class_must_run(project, entry):
+    write_files(project.write(requiring(entry)), test_a=CLASSES)
+    assert project.run("--audit-gate", "test_a.py::TestQuality").ret == 1
+    assert "TestSafety::TestInner::test_bad was not selected" in project.blockers()
+
+
+def test_a_required_files_other_tests_need_not_run(project):
+    write_files(project.write(requiring("test_a.py")), test_a=CLASSES.replace("(0, 1)", "(1, 0)"))
+    result = project.run("--audit-gate", "test_a.py::TestQuality", "test_a.py::TestSafety")
+    assert result.ret == 0
+    assert "covers a selection" not in result.stdout.str()
+
+
+NARROWINGS = {
+    "a-file": ["audits/test_a.py"],
+    "ignore": ["--ignore=audits/deep"],
+    "ignore-glob": ["--ignore-glob=*_b.py"],
+    "deselect": ["--deselect=audits/deep/test_b.py"],
+    "keyword": ["-k", "good"],
+    "python_files": ["-o", "python_files=test_a.py"],
+    "python_functions": ["-o", "python_functions=test_good"],
+    "norecursedirs": ["-o", "norecursedirs=deep"],
+    "testpaths": ["-o", "testpaths=audits/test_a.py"],
+    "workers": ["-n", "2", "audits/test_a.py"],
+}
+
+
+@pytest.mark.parametrize("narrowing", NARROWINGS)
+@pytest.mark.parametrize("required", [[], ["audits/"], ["test_bad"]], ids=str)
+def test_a_selection_is_named_and_blocks_where_it_is_required(project, narrowing, required):
+    write_files(project.write(requiring(*required)), audits__test_a=GOOD, audits__deep__test_b=BAD)
+    result = project.run("--audit-gate", *NARROWINGS[narrowing], fresh=narrowing == "workers")
+    assert (result.ret, project.report["approved"]) == ((1, False) if required else (0, True))
+    result.stdout.fnmatch_lines(["Gate: *It covers a selection.*"])
+
+
+def test_the_last_failures_are_a_selection(project):
+    write_files(project.write(""), test_a=BAD, test_b=BAD.replace("bad", "other"))
+    project.pytester.runpytest_inprocess("test_a.py")
+    write_files(project, test_a=GOOD.replace("good", "bad") + "# mended")
+    result = project.pytester.runpytest_inprocess("--lf", "--audit-gate")
+    result.stdout.fnmatch_lines(["Gate: PASS*It covers a selection. Not collected: test_b.py."])
+
+
+def test_a_required_name_covers_its_namesake_in_another_file(project):
+    write_files(
+        project.write(requiring("test_good")), test_a=GOOD, test_b=BAD.replace("bad", "good")
+    )
+    assert project.run("--audit-gate", "test_a.py").ret == 1
+
+
+def test_leaving_out_what_is_no_audit_is_no_selection(project):
+    files = {"audits__test_a": GOOD, "unit__test_b": "def test_audit_log():\n    'audit'"}
+    files |= {"venv__test_c": BAD, "example__test_d": BAD}
+    write_files(project.write(requiring("audits")), **files)
+    (project.path / "example" / "pyproject.toml").write_text("[tool.decodeaudit]")
+    result = project.run("--audit-gate", "audits")
+    assert result.ret == 0
+    assert "covers a selection" not in result.stdout.str()
+
+
+HIDDEN = {
+    "through-a-fixture": {
+        "conftest": "import pytest\n@pytest.fixture\ndef gate(audit):\n    return audit",
+        "test_b": "def test_bad(gate):\n    gate.at_least(0, 1)",
+    },
+    "through-two-fixtures": {
+        "conftest": "import pytest\n@pytest.fixture\ndef inner(audit):\n    return audit\n"
+        "@pytest.fixture\ndef gate(inner):\n    return inner",
+        "test_b": "def test_bad(gate):\n    gate.at_least(0, 1)",
+    },
+    "inherited": {
+        "base": "class Checks:\n    def test_bad(self, audit):\n        audit.at_least(0, 1)",
+        "test_b": "import base\nclass TestIt(base.Checks):\n    pass",
+    },
+    "by-name": {"test_b": "def test_bad(request):\n    request.getfixturevalue('audit')"},
+    "marked": {"test_b": "import pytest\npytestmark = pytest.mark.decodeaudit\ndef test_b(): 0"},
+    "in-a-file-of-another-name": {"release": BAD},
+    "unparsable": {"test_b": "def test_bad(audit:"},
+}
+
+
+@pytest.mark.parametrize("case", HIDDEN)
+def test_an_audit_is_found_however_it_gets_its_fixture(project, case):
+    write_files(project.write(""), test_a=GOOD, **HIDDEN[case])
+    project.run("--audit-gate", "test_a.py").stdout.fnmatch_lines(["*It covers a selection.*"])
+
+
+@pytest.mark.parametrize(
+    "lost",
+    [
+        BAD.replace("bad", "good") + GOOD,
+        GOOD + CLASSES.replace("class TestInner:", "class TestInner:\n        __test__ = False"),
+        GOOD + "if False:\n    def test_bad(audit):\n        audit.at_least(0, 1)",
+    ],
+    ids=["shadowed", "switched-off", "conditional"],
+)
+def test_a_required_audit_that_pytest_never_sees_blocks(project, lost):
+    assert project.write(requiring("test_audits.py"), lost).run("--audit-gate").ret == 1
+    assert "pytest made no test of" in project.blockers()
+
+
+def test_tests_that_a_hook_drops_at_the_last_moment_block(project):
+    drop = "import pytest\n@pytest.hookimpl(tryfirst=True)\n"
+    drop += "def pytest_collection_finish(session):\n    session.items.pop()"
+    write_files(project.write("", GOOD + BAD), conftest=drop)
+    assert project.run("--audit-gate").ret == 1
+    assert "Only 1 of the 2 selected tests" in project.blockers()
+
+
+def test_init_requires_its_audits(project, tiny_model):
+    assert main(["init", str(tiny_model)]) == 0
+    assert project.run("--audit-gate", "-k", "replies").ret == 1
+    assert "required audits" in project.blockers()
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "tool.decode-audit",
+        "tool.decode_audit",
+        "tool.pytest-decodeaudit",
+        "tool.DecodeAudit",
+        "tool.decodeaudits",
+        "tools.decodeaudit",
+        "decodeaudit",
+    ],
+)
+@pytest.mark.parametrize("flags", [[], ["--audit-gate"]], ids=["plain", "gate"])
+def test_a_misspelt_table_is_named(project, table, flags):
+    result = project.write(f'[{table}]\nrequired = ["test_bad"]', GOOD).run(*flags)
+    assert result.ret not in (0, 1)
+    assert f"[{table}]. Name it [tool.decodeaudit]" in result.stdout.str() + result.stderr.str()
+
+
+@pytest.mark.parametrize("cause", ["pytest.ini", "--rootdir=audits", "--rootdir=elsewhere", "-c"])
+def test_a_hidden_table_is_named(project, cause):
+    write_files(project.write(requiring("test_bad")), audits__test_a=GOOD, elsewhere__none="")
+    flags = [cause]
+    if cause == "pytest.ini":
+        (project.path / "audits" / cause).write_text("[pytest]")
+        flags = []
+    if cause == "-c":
+        (project.path / "elsewhere" / "ci.ini").write_text("[pytest]")
+        flags.append("elsewhere/ci.ini")
+    result = project.run("--audit-gate", "audits", *flags)
+    assert result.ret not in (0, 1)
+    output = result.stdout.str() + result.stderr.str()
+    assert "is not read" in output
+    assert {"-c": "ci.ini"}.get(cause, cause.partition("=")[0]) in output
+
+
+def test_a_table_in_pytests_own_file_is_named(project):
+    write_files(project, test_a=GOOD)
+    (project.path / "pytest.ini").write_text("[pytest]\n[decodeaudit]\nrequired = test_bad")
+    project.run("--audit-gate").stderr.fnmatch_lines(["*pytest.ini is not read*"])
+
+
+@pytest.mark.parametrize(
+    "flag", ["--collect-only", "--setup-plan", "--setup-only", "--fixtures", "--markers"]
+)
+def test_a_gate_that_runs_nothing_does_not_exit_0(project, flag):
+    assert project.write("", GOOD).run("--audit-gate").ret == 0
+    assert project.run("--audit-gate", flag).ret != 0
+    assert not (project.report and project.report["approved"])
+
+
+def test_listing_tests_without_the_gate_leaves_the_report(project):
+    project.write("", GOOD).run("--audit-gate")
+    assert project.run("--collect-only").ret == project.run("--audit-gate", "--help").ret == 0
+    assert project.report["approved"]
+
+
+def test_another_plugin_cannot_turn_a_blocked_gate_into_exit_0(project):
+    reset = "def pytest_sessionfinish(session):\n    session.exitstatus = 0"
+    write_files(project.write("", BAD), conftest=reset)
+    assert project.run("--audit-gate").ret == 1
+
+
+@pytest.mark.parametrize(
+    "trouble", ["conftest", "--audit-accept", "--no-such-flag", "--audit-report=r.txt"]
+)
+def test_an_approved_report_does_not_outlive_a_bad_start(project, trouble):
+    project.write("", GOOD).run("--audit-gate", "--junitxml=junit.xml")
+    if trouble == "conftest":
+        write_files(project, conftest="import not_installed")
+    flags = [trouble] * trouble.startswith("--")
+    assert project.run("--audit-gate", "--junitxml=junit.xml", *flags).ret != 0
+    assert project.report is None
+    assert not (project.path / "junit.xml").exists()
+
+
+def test_a_plain_runs_skipped_module_blocks_its_merge(project, capsys):
+    skipped = "import pytest\npytest.importorskip('not_installed')\n" + BAD
+    write_files(project.write("", GOOD), test_b=skipped)
+    assert project.run().ret == 0
+    assert main(["merge", "report.json"]) == 1
+    assert "test_b.py was skipped" in capsys.readouterr().out
+
+
+def test_what_one_shard_lacks_the_merge_lacks(project):
+    write_files(project.write(requiring(".")), test_a=GOOD + GOOD.replace("good", "other"))
+    first = run_shard(project, 1)
+    write_files(project, test_b=BAD)
+    assert main(["merge", first, run_shard(project, 2, 2, "test_a.py")]) == 1
+
+
+SECOND_TIME = """
+tries = []
+
+@pytest.fixture
+def fragile():
+    tries.append(1)
+    assert len(tries) > 1
+
+@pytest.mark.flaky(max_runs=3)
+{}
+"""
+FIRST_TRIES = {
+    "a-check": "def test_it(audit):\n    tries.append(1)\n    audit.at_least(len(tries), 2)",
+    "swallowed": "def test_it(audit):\n    tries.append(1)\n    try:\n"
+    "        audit.at_least(len(tries), 2)\n    except AssertionError:\n        pass",
+    "an-assert": "def test_it(audit):\n    tries.append(1)\n    audit.at_least(1, 0)\n"
+    "    assert tries[1:]",
+    "a-fixture": "def test_it(audit, fragile):\n    audit.at_least(1, 0)",
+    "no-audit": "def test_it():\n    tries.append(1)\n    assert tries[1:]",
+}
+
+
+@pytest.mark.parametrize("case", FIRST_TRIES)
+def test_a_pass_on_the_second_try_blocks(project, case):
+    pytest.importorskip("flaky")
+    project.write("", GOOD + SECOND_TIME.format(FIRST_TRIES[case]))
+    assert project.run("--audit-gate").ret == 1
+    assert project.report["verdict"] == "FAIL"
+    assert not project.report["approved"]
+
+
+def test_a_test_that_is_called_again_without_a_report_blocks(project):
+    again = """
+import pytest
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.failed:
+        item.ihook.pytest_runtest_call(item=item)
+        report.outcome, report.longrepr, call.excinfo = "passed", None, None
+    return report
+"""
+    write_files(project.write("", "tries = []\n" + FIRST_TRIES["an-assert"]), conftest=again)
+    assert project.run("--audit-gate").ret == 1
+    assert "run again after this: AssertionError" in str(project.report["blockers"])
+
+
+ACCEPTING = {
+    "a-subtest": "    with subtests.test():\n        audit.reproduces(1)\n"
+    "    with subtests.test():\n        audit.at_least(0, 1)",
+    "a-subtests-assert": "    with subtests.test():\n        assert 0\n    audit.reproduces(1)",
+    "a-teardown": "    audit.reproduces(1)\n    request.addfinalizer(lambda: 1 / 0)",
+    "a-skip": "    audit.reproduces(1)\n    pytest.skip()",
+}
+
+
+@pytest.mark.parametrize("case", ACCEPTING)
+def test_nothing_is_accepted_from_a_test_that_does_not_pass_whole(project, case):
+    project.write("", "def test_it(audit, subtests, request):\n" + ACCEPTING[case])
+    project.run("--audit-accept")
+    assert not (project.path / "fixtures").exists()
+
+
+def test_subtests_that_all_pass_are_accepted_and_approved(project):
+    body = "    with subtests.test():\n        pass\n    audit.reproduces(1)"
+    project.write("", f"def test_it(audit, subtests):\n{body}").run("--audit-accept")
+    assert project.run("--audit-gate").ret == 0
