@@ -68,7 +68,7 @@ class Inventory:
 
     @cached_property
     def may_hold_audits(self) -> set[Path]:
-        """Test files that use the plugin, or a fixture, base class or helper that does."""
+        """Test files that use the plugin, or a fixture, base class or imported test that does."""
         trees = {path: self._tree(path) for path in self._with_audit_in_their_text}
         # A file that does not parse could hold anything.
         found = {path for path, tree in trees.items() if tree is None or _uses_audit(tree)}
@@ -79,11 +79,19 @@ class Inventory:
         return found & self.test_files
 
     def _helpers(self, path: Path, known: set[str]) -> Iterator[str]:
+        """The names through which this file can make an audit of a test elsewhere."""
         for node in getattr(self._tree(path), "body", ()):
-            if isinstance(node, _Function | ast.ClassDef) and (
-                _uses_audit(node) or _uses_any(node, known)
-            ):
+            if not (isinstance(node, _Function | ast.ClassDef) and _uses_any(node, known)):
+                continue
+            if isinstance(node, ast.ClassDef):
+                if node.bases or any(
+                    f.name.startswith("test") for _, f, _ in _functions(node.body)
+                ):
+                    yield node.name
+            elif _is_fixture(node):
                 yield node.name
+            elif node.name.startswith("test"):
+                yield path.stem
 
     def _uses(self, path: Path, names: set[str]) -> bool:
         if names.isdisjoint(re.findall(r"\w+", self._sources[path])):
@@ -160,7 +168,8 @@ def _uses_audit(tree: ast.AST) -> bool:
 
 
 def _uses_any(tree: ast.AST, names: set[str]) -> bool:
-    return any(name in names for node in ast.walk(tree) for name in _identifiers(node))
+    """Whether it uses the plugin, or one of these names."""
+    return _uses_audit(tree) or any(names.intersection(_identifiers(n)) for n in ast.walk(tree))
 
 
 def _names_audit(node: ast.AST) -> bool:
@@ -174,5 +183,7 @@ def _identifiers(node: ast.AST) -> list[str]:
     if isinstance(node, ast.Call) and getattr(node.func, "attr", "") in _ASK_BY_NAME:
         return [str(getattr(argument, "value", "")) for argument in node.args]
     if isinstance(node, ast.alias):
-        return [node.name]
+        return node.name.split(".")
+    if isinstance(node, ast.ImportFrom):
+        return (node.module or "").split(".")
     return [getattr(node, field) for field in ("arg", "id", "attr") if getattr(node, field, None)]

@@ -101,6 +101,7 @@ HIDDEN = {
         "base": "class Checks:\n    def test_bad(self, audit):\n        audit.at_least(0, 1)",
         "test_b": "import base\nclass TestIt(base.Checks):\n    pass",
     },
+    "imported": {"base": BAD, "test_b": "from base import *"},
     "by-name": {"test_b": "def test_bad(request):\n    request.getfixturevalue('audit')"},
     "marked": {"test_b": "import pytest\npytestmark = pytest.mark.decodeaudit\ndef test_b(): 0"},
     "in-a-file-of-another-name": {"release": BAD},

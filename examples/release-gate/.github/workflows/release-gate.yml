@@ -32,6 +32,8 @@ jobs:
         run: python make_candidate.py --bits 12
       - name: Gate
         run: pytest --audit-gate --audit-report=reports/audit.html --audit-report=reports/audit.json
+      - name: Verify what ships
+        run: decodeaudit verify reports/audit.json out/candidate
       - uses: actions/upload-artifact@v4
         if: always()
         with:
