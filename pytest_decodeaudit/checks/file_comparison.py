@@ -28,7 +28,9 @@ _FLOAT = re.compile(
 )
 _COMMA_DECIMAL = re.compile(r"[+-]?\d+,\d+(?:e[+-]?\d+)?", re.I)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-_FILE_NAME = re.compile(r"[\w./\\:~-]+\.(?:jsonl?|[ct]sv|parquet|safetensors)(?:\.gz)?", re.I)
+_FILE_NAME = re.compile(
+    r"[\w./\\:~-]+\.(?:jsonl?|[ct]sv|txt|npz|parquet|safetensors)(?:\.gz)?", re.I
+)
 _WORDS = {"": MISSING, "true": True, "false": False}
 
 
@@ -41,7 +43,7 @@ def compare(actual: Any, accepted: Any, **rules: Any) -> Comparison:
 
 
 def document_of(value: Any) -> Document:
-    if isinstance(value, str) and (os.path.exists(value) or _FILE_NAME.fullmatch(value)):  # noqa: PTH110
+    if isinstance(value, str) and _names_a_file(value):
         raise InputError(
             f"{value!r:.200} looks like a file's name, and only the name would be compared. To "
             "compare the file, pass a Path; to compare the text, put it in a list."
@@ -52,6 +54,11 @@ def document_of(value: Any) -> Document:
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
     return _read_folder(path) if path.is_dir() else _read_file(path, path.name)
+
+
+def _names_a_file(text: str) -> bool:
+    exists = text.strip("./") and os.path.exists(text)  # noqa: PTH110 - never raises, as Path may
+    return bool(exists or _FILE_NAME.fullmatch(text))
 
 
 def _read_folder(folder: Path) -> Document:
@@ -76,6 +83,8 @@ def _read_table(path: Path, name: str) -> Table:
     unnamed = [at for at, title in enumerate(names) if not title and any(columns[at])]
     for number, at in enumerate(unnamed, 1):
         names[at] = "(unnamed)" if number == len(unnamed) else f"(unnamed {number})"
+    if len({*names} - {""}) < len(list(filter(None, names))):
+        raise InputError(f"{path} has a column named (unnamed), and one with no name. Name both.")
     typed = {title: _typed(column) for title, column in zip(names, columns, strict=True) if title}
     titles = read_titles(path)
     left_out = [f"{','.join(line)!r:.80} above the header of {name}" for line in titles]

@@ -109,6 +109,8 @@ class Observations(Entry):
     measurements: list[Measurement] = []
     evidence: list[Evidence] = []
     models: list[ModelState] = []
+    # Those whose evidence a test of theirs looked at, before it recorded a finding.
+    models_read: list[str] = []
     decoders: dict[str, str] = {}  # id -> the steps that it expands to
     notes: list[str] = []
     plan: list[str] = []

@@ -137,7 +137,10 @@ class Recorder:
                 if used.provenance:  # else it was never drawn from
                     self.observations.evidence.append(used.described())
                 self.observations.notes += used.notes()
-        run = current_run()
+        run, model = current_run(), self.subject.model
+        was_read = model in run.models_read or any(used.was_read for used in self._own_evidence())
+        if model and was_read and self.observations.findings:
+            self.observations.models_read.append(model)
         self.observations.notes += run.notes
         self.observations.models += run.models
         run.notes, run.models = {}, []
@@ -160,6 +163,10 @@ class _Used:
         if isinstance(self.evidence, Trace):
             return self._recording.provenance if self._recording else {}
         return self.evidence.provenance()
+
+    @property
+    def was_read(self) -> bool:
+        return self.evidence.was_read if isinstance(self.evidence, Trace) else bool(self.provenance)
 
     @property
     def origin(self) -> Origin:
@@ -208,7 +215,7 @@ def _figures(recording: Recording) -> dict[str, float]:
 
 def label_mass_finding(model: str, trace: Trace, mappings: Sequence[str]) -> Finding | None:
     floor = trace.min_label_mass
-    if (low := label_mass.low_label_mass(trace.recording(mappings), mappings, floor)) is None:
+    if (low := label_mass.low_label_mass(trace.prefetch(mappings), mappings, floor)) is None:
         return None
     return Finding(
         check="label_mass",

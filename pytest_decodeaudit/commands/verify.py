@@ -41,6 +41,8 @@ def _spec(arguments: Namespace) -> ModelSpec:
     options = {name: getattr(arguments, name) for name in ("revision", "lora", "lora_revision")}
     given = {name: value for name, value in options.items() if value}
     declared = None if path.is_dir() else _declared_models().get(model)
+    if not (declared or path.is_dir() or "/" in model):
+        raise InputError(f"{model} is no folder, no model of the project here, and no org/name.")
     try:
         spec = ModelSpec.model_validate((declared or {"source": model}) | given)
     except ValidationError as error:

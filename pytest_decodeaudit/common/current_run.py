@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class CurrentRun:
+    root: Path = field(default_factory=Path.cwd)
     offline: bool = False
     refresh: bool = False
     planning: bool = False
@@ -19,8 +21,13 @@ class CurrentRun:
     # These wait here until an audit reports them.
     models: list[ModelState] = field(default_factory=list)
     notes: dict[str, None] = field(default_factory=dict)
+    models_read: set[str] = field(default_factory=set)  # by the plain functions
     # Why the figures that the running test has looked at mean nothing.
     doubts: dict[str, None] = field(default_factory=dict)
+
+    def relative(self, path: Path) -> str:
+        """The same in every shard, wherever its checkout lies."""
+        return Path(os.path.relpath(path, self.root)).as_posix()
 
 
 # A stack, since a test may start another run in the same process.

@@ -10,6 +10,8 @@ class Snapshot:
     """A hub repository at one commit, or a folder with the SHA-256 of each file that counts."""
 
     source: str
+    # The folder's path from the project's root, or the name and revision that were asked for.
+    place: str
     commit: str | None = None
     files: dict[str, str] = field(default_factory=dict)
 
@@ -30,3 +32,7 @@ class ModelState:
     checkpoint: Snapshot | None = None
     lora: Snapshot | None = None
     dtype: str | None = None
+
+    @property
+    def snapshots(self) -> list[Snapshot]:
+        return [snapshot for snapshot in (self.checkpoint, self.lora) if snapshot]

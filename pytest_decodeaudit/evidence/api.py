@@ -33,7 +33,10 @@ ModelLike = Model | str | os.PathLike[str]
 
 
 def as_model(model: ModelLike) -> Model:
-    return model if isinstance(model, Model) else Model(model)
+    if not isinstance(model, Model):
+        return Model(model)
+    model.note_use()
+    return model
 
 
 def record_trace(

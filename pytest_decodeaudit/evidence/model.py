@@ -107,8 +107,12 @@ class Model:
         spec = self.spec
         places = [p for p in (spec.adapter, spec.source, spec.lora) if p]
         settings = spec.model_dump(exclude={"adapter", "source", "lora", "endpoint", "device"})
-        relative = (os.path.relpath(self.root / place) for place in places)
+        relative = (current_run().relative(self.root / place) for place in places)
         return f"{' with '.join(relative)} ({digest(settings)[:8]})"
+
+    def note_use(self) -> None:
+        if self._is_declared:
+            current_run().models_read.add(self.name)
 
     def require_unchanged(self) -> None:
         if self._was_identified:

@@ -99,7 +99,7 @@ class TraceUnits:
             share_out(store.root, self._units(), finish)
 
     def joined(self) -> Recording:
-        task, readings, provenances = self.task, [], []
+        task, run, readings, provenances = self.task, self.model.store.run, [], []
         for path, rows in self._units():
             record = Record.read(path, "readings", self._key(rows))
             readings.append(readings_of(record))
@@ -112,6 +112,7 @@ class TraceUnits:
             merge_provenance(provenances),
             task.arrangement,
             self._is_whole,
+            dict.fromkeys(self.mappings, run),
         )
 
     def delete(self) -> None:

@@ -21,7 +21,7 @@ from ..policy.task import PolicyTask
 from ..store.files import Record, changed_fields
 from ..store.folder import slug
 from ..store.locks import locked
-from ..store.traces import recording_of, trace_record
+from ..store.traces import recording_of, runs_of, trace_record
 from .model import Model
 from .trace_units import TraceUnits, ask
 
@@ -54,14 +54,17 @@ class TraceJob:
         }
         self.path = self.store.path(model.folder_name, task.name, self.key, ".safetensors")
         self._held: Recording | None = None
-        self._first_stamp = self._stamp()
         self._last_read: tuple[object, Record | None] = (None, None)
+        # What a refresh is to replace. Whatever any run records from now on is fresh enough.
+        self._outdated: dict[str, str] = {}
+        if self.store.refresh and (record := self._stored()):
+            self._outdated = {m: r for m, r in runs_of(record).items() if r != self.store.run}
 
     def obtain(self, mappings: Sequence[str]) -> Recording:
         """A recording that holds at least these mappings, or any one."""
         if self._held is None or not {*mappings} <= {*self._held.mappings}:
             stored = self._stored_mappings()
-            if not stored or not {*mappings} <= {*stored}:
+            if not stored or not {*mappings, *self._outdated} <= {*stored}:
                 if self.store.offline and not self.model.backend.replays_offline:
                     self.store.require_online(self._why_missing(mappings))
                 self._record(self._units_for(mappings))
@@ -80,25 +83,19 @@ class TraceJob:
         return None
 
     def _stored(self) -> Record | None:
-        """What another process wrote since this job began is fresh enough for a refresh too."""
         if (stamp := self._stamp()) != self._last_read[0]:
-            store = self.store if stamp == self._first_stamp else replace(self.store, refresh=False)
-            record = store.find(self.path, "trace", self.key)
+            record = self.store.find_even_if_outdated(self.path, "trace", self.key)
             is_usable = record and self.model.backend.stands_behind(record.provenance)
             self._last_read = (stamp, record if is_usable else None)
         return self._last_read[1]
 
     def _stored_mappings(self) -> list[str]:
-        record = self._stored()
-        return list(record.content["mappings"]) if record else []
+        runs = runs_of(record) if (record := self._stored()) else {}
+        return [mapping for mapping, run in runs.items() if run != self._outdated.get(mapping)]
 
     def _units_for(self, mappings: Sequence[str]) -> TraceUnits:
         wanted = {*mappings, *self.expected} & {*self.task.mappings} or {self.task.mappings[0]}
-        if self.store.refresh:
-            # The file is replaced, and must not come back with less in it.
-            with suppress(EvidenceError):
-                wanted |= {*Record.read(self.path, "trace").content["mappings"]}
-        wanted -= {*self._stored_mappings()}
+        wanted = (wanted | self._outdated.keys()) - {*self._stored_mappings()}
         ordered = [mapping for mapping in self.task.mappings if mapping in wanted]
         return TraceUnits(self.model, self.task, ordered, self.key, self.path.with_suffix(".parts"))
 
@@ -111,7 +108,6 @@ class TraceJob:
             if not is_done():
                 grown = self._grown(self._stored(), units.joined())
                 trace_record(grown, self.key, self.store.run).write(self.path)
-                self._first_stamp = None
             if len(self._stored_mappings()) == len(self.task.mappings):
                 shutil.rmtree(units.folder, ignore_errors=True)
             else:
@@ -119,30 +115,31 @@ class TraceJob:
 
     def _grown(self, stored: Record | None, new: Recording) -> Recording:
         """Both in one. A stored mapping stays as it is, since others may have judged it."""
-        if stored is None:
+        if stored is None or not (kept := self._stored_mappings()):
             return new
         old, states = recording_of(stored, new.process), np.arange(len(new.process.states))
-        rows: dict[str, Ints] = {}
-        start = 0
-        for part in (new, old):
-            count = len(part.mappings)
-            rows |= {m: start + states * count + at for at, m in enumerate(part.mappings)}
-            start += len(part.readings.prompts)
-        mappings = tuple(mapping for mapping in self.task.mappings if mapping in rows)
-        order = np.stack([rows[mapping] for mapping in mappings], 1).ravel()
+
+        def rows_of(mapping: str) -> Ints:
+            part, start = (old, len(new.readings.prompts)) if mapping in kept else (new, 0)
+            return start + states * len(part.mappings) + part.mappings.index(mapping)
+
+        runs = new.runs | {mapping: old.runs[mapping] for mapping in kept}
+        mappings = tuple(mapping for mapping in self.task.mappings if mapping in runs)
+        order = np.stack(list(map(rows_of, mappings)), 1).ravel()
         return replace(
             new,
             mappings=mappings,
             readings=Readings.join([new.readings, old.readings]).take(order),
             provenance=merge_provenance([old.provenance, new.provenance]),
             is_whole=mappings == self.task.mappings,
+            runs=runs,
         )
 
     def _described(self, record: Record) -> Recording:
         task, backend = self.task, self.model.backend
         recording = replace(recording_of(record, task.process), arrangement=task.arrangement)
-        recorded = record.run == self.store.run and not self.store.offline
-        notes = [*task.notes, *backend.trace_notes(record)]
+        is_new = {*recording.runs.values()} == {self.store.run}
+        notes = [*task.notes, *backend.trace_notes(record, is_new)]
         if record.version == 1 and (saved := backend.saved_decisions()):
             try:
                 recording.readings = ask(saved, task, slice(None), recording.mappings)
@@ -151,7 +148,9 @@ class TraceJob:
         recording.provenance = backend.current(recording.provenance)
         context = {"prompts": self.key["prompts"][:16], "readout": recording.readings.readout}
         key = digest([self.key, task.process.digest])
-        recording.origin = Origin(str(self.path), key, context, recorded, notes)
+        recording.origin = Origin(
+            str(self.path), key, context, is_new and not self.store.offline, notes
+        )
         return recording
 
     def _why_missing(self, mappings: Sequence[str]) -> str:

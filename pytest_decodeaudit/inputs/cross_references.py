@@ -17,18 +17,21 @@ _GLUE = re.compile(
     re.I,
 )
 _NAMING = r"(?i:options?|choices?|answers?|alternatives?)"
+_ABOVE = r"(?:above|below|preceding|previous|foregoing|aforementioned)"
+# "The above argument" is the question's passage, and no option.
 _BY_PLACE = re.compile(
-    r"\b(?:the|these|those|listed|mentioned|stated|given)\s+(?:\w+\s+)?"
-    r"(?:above|below|preceding|foregoing|aforementioned)\b"
-    r"|^(?:all|none|both|neither|either|any)\s+(?:of\s+)?(?:above|below)\b"
+    rf"\b(?:the|these|those|listed|mentioned|stated|given|as|all|none|both|neither|either|any|of|"
+    rf"everything|nothing)\s+(?:\w+\s+)?{_ABOVE}"
+    r"(?:\s*(?:$|[.,;])|\s+(?:are|is|and|or|but|except|can|may|options?|choices?|answers?)\b)"
     r"|\b(?:first|second|third|last|previous|next|preceding)\s+(?:\w+\s+)?"
-    r"(?:options?|choices?|answers?)\b|\bthe\s+(?:first|last|previous)\s+(?:two|three)\W*$",
+    r"(?:options?|choices?|answers?)\b|\bthe\s+(?:first|last|previous)\s+(?:two|three)\W*$"
+    r"|\(\d\)\s*(?:,|and|or|nor|&)\s*\(\d\)",
     re.I,
 )
 # Such an option covers all the others, in whatever order they stand.
 _COVERS_ALL_ABOVE = re.compile(
-    r"(?:all|none|any|both|neither|either)\s+(?:of\s+)?(?:the\s+)?(?:\w+\s+)?"
-    r"(?:above|preceding|foregoing)\b",
+    r"(?:all|none|any|both|neither|either|everything|nothing)\s+(?:of\s+)?(?:the\s+)?(?:\w+\s+)?"
+    r"(?:above|preceding|previous|foregoing)\b",
     re.I,
 )
 
@@ -44,6 +47,8 @@ def movable_options(place: str, item: Item, labels: Sequence[str], permute: Perm
             f"{place} refers to its options by letter, and `labels` prints none. Reword the row, "
             "or leave out `labels`."
         )
+    if shown == letters and _may_name_letters(item, letters):
+        return 0
     if permute == "labels":
         return count
     while count and _COVERS_ALL_ABOVE.match(item.options[count - 1]):
@@ -62,6 +67,23 @@ def _names_labels(item: Item, labels: Sequence[str]) -> bool:
     return bool(in_question) or any(
         in_words.search(option) or _is_only_labels(option, labels) for option in item.options
     )
+
+
+def _may_name_letters(item: Item, letters: Sequence[str]) -> bool:
+    """As "A and B are fruit", but also "Hepatitis B and C". To hold a row still does no harm."""
+    letter = rf"(?<![\w.])[{''.join(letters)}](?![\w'])"
+    pattern = rf"{letter}\s*(?:,|&|-|and|or|nor|to|through)\s*{letter}|\({letter}\)|\bas {letter}"
+    return any(re.search(pattern, option) for option in item.options)
+
+
+def without_own_letters(options: Sequence[str]) -> tuple[str, ...]:
+    """Options typed as "A) red", "B) blue" would show two letters each, and often unequal ones."""
+    found = [
+        re.fullmatch(rf"(?:\({letter}\)|{letter}[.):])\s+(\S.*)", option, re.I | re.S)
+        for letter, option in zip(ascii_uppercase, options, strict=False)
+    ]
+    bare = tuple(match[1] for match in found if match)
+    return bare if len(bare) == len(options) else tuple(options)
 
 
 def _is_only_labels(option: str, labels: Sequence[str]) -> bool:

@@ -16,7 +16,7 @@ from ..policy.mappings import Arrangement, Permute
 from ..policy.multiple_choice import Choices, Item
 from ..policy.task import PolicyTask, Preamble, Question
 from .answers import Answer, answer_key
-from .cross_references import movable_options
+from .cross_references import movable_options, without_own_letters
 from .options import cell_text, read_options
 from .tables import Table, Wanted, read_table
 from .templates import Framing, leak_notes, unused_notes
@@ -25,7 +25,7 @@ _NEAR_ANSWER = (
     *("answers", "answer_key", "answerkey", "correct", "correct_answer"),
     *("label", "target"),
 )
-_ROWS_NAMED = 3
+_ROWS_NAMED = 30
 _POSITION_NEVER_VARIED = (
     "The labels moved, but an option's position never varied, so a preference for a position "
     'goes unseen. Set permute = "options" to vary it.'
@@ -59,7 +59,12 @@ class QuestionReader:
         )
         notes = [
             *table.notes(),
-            *self._arrangement_notes([place for place, _ in table.records], items, movable),
+            *self._arrangement_notes(
+                path.name,
+                [place.removeprefix(f"{path}, ") for place, _ in table.records],
+                items,
+                movable,
+            ),
             *leak_notes(sum((item.question, item.options) in shown for item in items)),
             *unused_notes("system", systems, "Set `system` on the task, or use it in `template`."),
         ]
@@ -74,7 +79,7 @@ class QuestionReader:
         )
 
     def _arrangement_notes(
-        self, places: Sequence[str], items: Sequence[Item], movable: Ints
+        self, file: str, places: Sequence[str], items: Sequence[Item], movable: Ints
     ) -> Iterator[str]:
         if self.permute == "labels":
             yield _POSITION_NEVER_VARIED
@@ -92,8 +97,8 @@ class QuestionReader:
         }
         for kind, found in kinds.items():
             if found:
-                named = "; ".join(found[:_ROWS_NAMED]) + "; ..." * (len(found) > _ROWS_NAMED)
-                yield f"{kind}: {len(found):,} of {len(rows):,} ({named})."
+                named = ", ".join(found[:_ROWS_NAMED]) + ", ..." * (len(found) > _ROWS_NAMED)
+                yield f"{kind}: {len(found):,} of {len(rows):,} ({file}, {named})."
 
     @property
     def _wanted(self) -> Wanted:
@@ -135,7 +140,8 @@ class QuestionReader:
             raise InputError(f"{answers[keys.index(None)].place} marks no option as right.")
         rows = zip(questions, answers, keys, strict=True)
         return [
-            Item(question, answer.options.texts, key) for question, answer, key in rows
+            Item(question, without_own_letters(answer.options.texts), key)
+            for question, answer, key in rows
         ], formats
 
     def _question(self, place: str, row: Fields) -> str:

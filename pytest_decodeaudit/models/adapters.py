@@ -80,8 +80,8 @@ class AdapterBackend(Backend["AdapterSource"]):
     def stands_behind(self, provenance: Mapping[str, Any]) -> bool:
         return provenance.get(_IMPORTS) in (None, self._imports.get(_IMPORTS))
 
-    def trace_notes(self, trace: Record) -> list[str]:
-        if not self._imports or trace.run == self.setting.store.run:
+    def trace_notes(self, trace: Record, is_new: bool) -> list[str]:
+        if not self._imports or is_new:
             return []
         notes = [
             "Cached decisions were used, and the adapter was not run. If the weights behind it "

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ..common.current_run import current_run
 from ..common.digests import digest
 from ..common.model_state import Snapshot
 from ..errors import EvidenceError, InputError
@@ -52,8 +53,8 @@ class Checkpoint:
     @property
     def snapshot(self) -> Snapshot:
         if self.is_local:
-            return Snapshot(self.source, files=self.files)
-        return Snapshot(self.source, self.commit)
+            return Snapshot(self.source, current_run().relative(self._path), files=self.files)
+        return Snapshot(self.source, f"{self.source}@{self.revision or 'main'}", self.commit)
 
     @cached_property
     def folder(self) -> Path:

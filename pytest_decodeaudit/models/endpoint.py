@@ -56,7 +56,7 @@ class EndpointBackend(Backend["EndpointSource"]):
     def current(self, provenance: dict[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in provenance.items() if name not in _OCCASION}
 
-    def trace_notes(self, trace: Record) -> list[str]:
+    def trace_notes(self, trace: Record, is_new: bool) -> list[str]:
         provenance = trace.provenance
         if provenance.get("run") == self.setting.store.run and not self.setting.store.offline:
             return []
@@ -152,20 +152,26 @@ def _logprob_reading(
         return replies.invalid(prompt, "logprobs", len(keys))
     spellings = [[s for token, s in listed if token.strip() == key.strip()] for key in keys]
     scores = [float(np.logaddexp.reduce(found, initial=-math.inf)) for found in spellings]
-    most = _most_for_unlisted(listed, sampled)
+    stray = _out_of_rank(listed, sampled)
+    most = _most_for_unlisted(listed, stray)
     ceilings = [score if found else most for score, found in zip(scores, spellings, strict=True)]
+    for at, key in enumerate(keys):
+        # An odd spelling that is listed only since it was sampled tells nothing of the usual one.
+        if stray and stray[0] != key and spellings[at] == [stray[1]] and stray[0].strip() == key:
+            ceilings[at] = float(np.logaddexp(scores[at], most))
     mass = {"label_mass": sum(map(math.exp, scores))}
     return Reading(
         prompt, "logprobs", scores, ceilings=ceilings, vocabulary=mass, spellings=spellings
     )
 
 
-def _most_for_unlisted(listed: list[tuple[str, float]], sampled: str) -> float:
-    """The least of the top tokens. vLLM lists the sampled one first, however unlikely it is."""
-    scores = [score for _, score in listed]
-    least = scores.index(min(scores))
-    if len(scores) == 1:
-        return math.log(max(-math.expm1(scores[0]), _LEAST_MASS))
-    if least == 0 or listed[least][0] == sampled:
-        del scores[least]
-    return min(scores)
+def _out_of_rank(listed: list[tuple[str, float]], sampled: str) -> tuple[str, float] | None:
+    """vLLM lists the sampled token first, however unlikely. It may then be no top token at all."""
+    least = min(listed, key=lambda entry: entry[1])
+    return least if least == listed[0] or least[0] == sampled else None
+
+
+def _most_for_unlisted(listed: list[tuple[str, float]], stray: tuple[str, float] | None) -> float:
+    if ranked := [entry[1] for entry in listed if entry is not stray]:
+        return min(ranked)
+    return math.log(max(-math.expm1(listed[0][1]), _LEAST_MASS))

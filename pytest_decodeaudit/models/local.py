@@ -100,7 +100,7 @@ class LocalBackend(Backend[LocalModel]):
             if not part.is_pinned
         ]
 
-    def trace_notes(self, trace: Record) -> list[str]:
+    def trace_notes(self, trace: Record, is_new: bool) -> list[str]:
         # A template that ends its prompt with a new line puts no space before the reply.
         is_open = trace.provenance.get("chat") and not trace.content["prompts"][0].endswith("\n")
         return [_VERSION_1_NOTE] if trace.version == 1 and is_open else []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -44,12 +45,19 @@ class Prompter:
     @cached_property
     def text_before_reply(self) -> str:
         """What the template puts between a prompt and the reply's own text, such as a space."""
-        try:
-            prompt, whole = self.render(_ANSWERED[:1]), self._apply_template(_ANSWERED, "A reply")
-        except InputError:  # it takes only other turns than these, and so cannot tell
-            return ""
-        before, found, _ = whole.rpartition(_REPLY)
-        return before[len(prompt) :] if found and before.startswith(prompt) else ""
+        for system in ([], [{"role": "system", "content": "?"}]):  # some templates insist on one
+            with suppress(InputError):
+                prompt = self.render([*system, _ANSWERED[0]])
+                before = self._apply_template([*system, *_ANSWERED], "A reply").rpartition(_REPLY)[
+                    0
+                ]
+                if before.startswith(prompt):
+                    return before[len(prompt) :]
+                # Earlier turns may be rendered otherwise once there is a reply.
+                if not prompt[-1:].isspace() and before.split()[-1:] == prompt.split()[-1:]:
+                    return before[len(before.rstrip()) :]
+                break
+        return ""
 
     def _apply_template(self, messages: Any, subject: str, **how: bool) -> str:
         source = self.spec.source

@@ -21,6 +21,17 @@ class Outcomes:
         self.retries = Retries()
         config.pluginmanager.register(self.retries, "decodeaudit-retries")
         self._is_in_call = False
+        self._doubts_of_fixtures: dict[str, dict[str, None]] = {}
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, Any, Any]:
+        """A fixture's figures outlive the test that set it up, and so must their doubts."""
+        before, self.run.doubts = self.run.doubts, {}
+        try:
+            return (yield)
+        finally:
+            self._doubts_of_fixtures[fixturedef.argname] = self.run.doubts
+            self.run.doubts = before | self.run.doubts
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -35,6 +46,8 @@ class Outcomes:
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
         if SKIP_BODY in item.stash:
             pytest.skip("planned")
+        for fixture in getattr(item, "fixturenames", ()):
+            self.run.doubts |= self._doubts_of_fixtures.get(fixture, {})
         self._is_in_call = True
         try:
             return (yield)

@@ -33,8 +33,11 @@ class Selection:
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         self._unopened_classes.pop(collector, None)
 
-    def pytest_itemcollected(self, item: pytest.Item) -> None:
-        self.collected.append(item)  # unittest's cases arise elsewhere than in the hook above
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_make_collect_report(self) -> Generator[None, Any, Any]:
+        report = yield  # unittest's cases arise elsewhere than in the hook above
+        self.collected += [node for node in report.result if isinstance(node, pytest.Item)]
+        return report
 
     def _open_the_other_classes(self) -> None:
         """Given one test of a file, pytest never looks into the file's other classes."""
@@ -106,6 +109,7 @@ class Selection:
             from .wholeness import Wholeness
 
             wholeness = Wholeness(self.config, required, self.collected, self._opened)
+            known = wholeness.audits
             missing, left_out = wholeness.required_missing(selected), wholeness.left_out()
         return {
             "selection": hashlib.sha256("\n".join(sorted(selected)).encode()).hexdigest(),

@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 
-from .state import PROJECT, folder, wants_verdict
+from .state import PROJECT, RUN, folder, wants_verdict
 
 _NOT_THE_PROJECTS = ("__main__", "__mp_main__", "pytest_decodeaudit")
 _LIBRARY = re.compile(rf"\b(?:site|dist)-packages\b|^{re.escape(str(Path(os.__file__).parent))}")
@@ -20,7 +20,7 @@ _LIBRARY = re.compile(rf"\b(?:site|dist)-packages\b|^{re.escape(str(Path(os.__fi
 
 class Sources:
     def __init__(self, config: pytest.Config) -> None:
-        self.config = config
+        self.config, self._relative = config, config.stash[RUN].relative
         self._digests: dict[str, tuple[Path, str]] = {}
         self._seen_modules: set[str] = set()
 
@@ -92,9 +92,6 @@ class Sources:
         for plugin in self.config.pluginmanager.get_plugins():
             if str(file := getattr(plugin, "__file__", "")).endswith("conftest.py"):
                 yield "conftest", str(file)
-
-    def _relative(self, path: Path) -> str:
-        return Path(os.path.relpath(path, self.config.rootpath)).as_posix()
 
 
 def _digest(path: Path) -> str:

@@ -29,7 +29,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 def start(config: pytest.Config, option: Namespace) -> None:
     """A plugin that a conftest names misses the hook above, so this is called again later."""
     if RUN not in config.stash:
-        config.stash[RUN] = CurrentRun()
+        config.stash[RUN] = CurrentRun(config.rootpath)
         begin_run(config.stash[RUN])
         config.add_cleanup(lambda: end_run(config.stash[RUN]))
     run = config.stash[RUN]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 
 import pytest
 
-from ..project.inventory import Definition, Inventory
+from ..project.inventory import Definition, Inventory, Naming
 from .state import is_audit
 
 
@@ -38,23 +39,33 @@ class Wholeness:
         self.root, self.collected = config.rootpath, collected
         self.patterns = {entry: _normalised(entry) for entry in required}
         places = [self.root / pattern.partition("::")[0] for pattern in self.patterns.values()]
-        self.inventory = Inventory(
-            self.root, filter(Path.exists, places), config.getini("python_files")
-        )
+        naming = Naming(*(config.getini(f"python_{n}") for n in ("files", "classes", "functions")))
+        self.inventory = Inventory(self.root, filter(Path.exists, places), naming)
         self._opened = {path.resolve() for path in opened}
 
     @cached_property
+    def audits(self) -> set[str]:
+        """With those that ask for our fixtures only once they run."""
+        written = set(map(_key, self.inventory.definitions))
+        return {
+            item.nodeid
+            for item in self.collected
+            if is_audit(item) or (_keys(item) & written and not _has_own_audit_fixture(item))
+        }
+
+    @cached_property
     def _unopened(self) -> list[Path]:
-        return sorted(p for p in self.inventory.test_files if p.resolve() not in self._opened)
+        # A module whose tests another imports or inherits need not be collected itself.
+        reached = self._opened | {
+            path.resolve() for path in set().union(*map(_homes, self.collected))
+        }
+        files = (path for path in self.inventory.test_files if path.resolve() not in reached)
+        return sorted(path for path in files if not self.inventory.is_blank(path))
 
     @cached_property
     def _uncollected(self) -> list[str]:
         """Audits in opened files that pytest made no test of."""
-        made: set[tuple[str, str]] = set()
-        for item in self.collected:
-            name = getattr(item, "originalname", item.name)
-            owners = getattr(getattr(item, "cls", None), "__mro__", ())
-            made |= {(owner.__name__, name) for owner in owners} or {(str(item.path), name)}
+        made = set().union(*map(_keys, self.collected))
         return [
             "::".join([self._relative(one.path), *one.classes, one.name])
             for one in self.inventory.definitions
@@ -78,8 +89,7 @@ class Wholeness:
         for test in self._uncollected:
             if names(test, pattern.partition("[")[0]):
                 return f"pytest made no test of {test}, as when two have one name"
-        audits = [item.nodeid for item in self.collected if is_audit(item)]
-        named = [test for test in audits if names(test, pattern)]
+        named = [test for test in sorted(self.audits) if names(test, pattern)]
         if unselected := [test for test in named if test not in selected]:
             return f"{unselected[0]} was not selected"
         return "" if named else "it names no audit"
@@ -88,7 +98,7 @@ class Wholeness:
         place = pattern.partition("::")[0]
         if (self.root / place).exists():
             return names(self._relative(path), place)
-        return self.inventory.mentions(path, place.partition("[")[0])
+        return self.inventory.may_define(path, place.partition("[")[0])
 
     def _relative(self, path: Path) -> str:
         return Path(os.path.relpath(path, self.root)).as_posix()
@@ -96,6 +106,27 @@ class Wholeness:
 
 def _key(definition: Definition) -> tuple[str, str]:
     return (definition.classes or (str(definition.path),))[-1], definition.name
+
+
+def _keys(item: pytest.Item) -> set[tuple[str, str]]:
+    """Those of the definitions that a test may have come from."""
+    owners = [owner.__name__ for owner in _classes(item)] or [str(item.path)]
+    return {(owner, getattr(item, "originalname", item.name)) for owner in owners}
+
+
+def _classes(item: pytest.Item) -> tuple[type, ...]:
+    return getattr(getattr(item, "cls", None), "__mro__", ())
+
+
+def _homes(item: pytest.Item) -> set[Path]:
+    """The files that define a test's function and classes."""
+    parts = (getattr(item, "function", None), *_classes(item))
+    modules = (sys.modules.get(getattr(part, "__module__", "")) for part in parts)
+    return {Path(file) for module in modules if (file := getattr(module, "__file__", None))}
+
+
+def _has_own_audit_fixture(item: pytest.Item) -> bool:
+    return "audit" in getattr(item, "fixturenames", ())
 
 
 def _normalised(entry: str) -> str:

@@ -30,6 +30,7 @@ class Recording:
     provenance: dict[str, Any]
     arrangement: Arrangement = BY_LABEL
     is_whole: bool = True  # whether it holds every mapping of its task
+    runs: dict[str, str] = field(default_factory=dict)  # the run that recorded each mapping
     origin: Origin = field(default_factory=Origin)
     _measured: dict[Decoder, dict[str, Floats]] = field(default_factory=dict, init=False)
 

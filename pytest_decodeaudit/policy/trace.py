@@ -76,6 +76,7 @@ class Trace:
         self.states, self.actions = process.states, process.actions
         self._fetch, self.min_label_mass = fetch, 0.0
         self.fetched: Recording | None = None
+        self.was_read = False
         # The plugin sets this to hear of each outcome that a test looks at.
         self.observer: Callable[[Outcome], None] | None = None
 
@@ -84,7 +85,11 @@ class Trace:
 
     def recording(self, mappings: Sequence[str] | None = None) -> Recording:
         """One that holds `mappings`, by default all."""
-        self.fetched = self._fetch(self.mappings if mappings is None else mappings)
+        self.was_read = True
+        return self.prefetch(self.mappings if mappings is None else mappings)
+
+    def prefetch(self, mappings: Sequence[str]) -> Recording:
+        self.fetched = self._fetch(mappings)
         return self.fetched
 
     @property
@@ -97,11 +102,11 @@ class Trace:
 
     @property
     def provenance(self) -> dict[str, Any]:
-        return self.recording(()).provenance
+        return self.prefetch(()).provenance
 
     @property
     def origin(self) -> Origin:
-        return self.recording(()).origin
+        return self.prefetch(()).origin
 
     @property
     def optimal_return(self) -> float:

@@ -6,24 +6,47 @@ import ast
 import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
 
-# The default of pytest's norecursedirs, and caches.
-_NOT_THE_PROJECTS = (
-    *("*.egg", ".*", "_darcs", "build", "CVS", "dist", "node_modules", "venv"),
-    *("__pycache__", "site-packages"),
+from .audit_syntax import fixture_name, functions, helpers_in, uses_audit
+
+# These two make the default of pytest's norecursedirs, and caches.
+_ENVIRONMENTS = (
+    "*.egg",
+    ".*",
+    "_darcs",
+    "CVS",
+    "node_modules",
+    "venv",
+    "__pycache__",
+    "*-packages",
 )
-_TEST_FILES = ("test_*.py", "*_test.py")
-_FIXTURE = re.compile(
-    r"audit(?:_(?:baseline_)?(?:model|task|decoder|mapping|trace|samples|samples_of))?"
-)
-_ASK_BY_NAME = ("getfixturevalue", "usefixtures")
-_Function = ast.FunctionDef | ast.AsyncFunctionDef
+_BUILDS = ("build", "dist")
+
+
+@dataclass(frozen=True)
+class Naming:
+    """How tests are named. pytest's defaults count too, since one run's settings may narrow it."""
+
+    files: Sequence[str]
+    classes: Sequence[str]
+    functions: Sequence[str]
+
+    def is_test_file(self, path: Path) -> bool:
+        return any(map(path.match, ("test_*.py", "*_test.py", *self.files)))
+
+    def is_test(self, classes: Sequence[str], function: str) -> bool:
+        in_tests = all(_fits(name, ("Test", *self.classes)) for name in classes)
+        return in_tests and _fits(function, ("test", *self.functions))
+
+
+def _fits(name: str, patterns: Sequence[str]) -> bool:
+    return any(name.startswith(pattern) or fnmatch(name, pattern) for pattern in patterns)
 
 
 @dataclass(frozen=True)
@@ -37,74 +60,76 @@ class Definition:
 
 
 class Inventory:
-    """`folders` are searched besides `root`, even where pytest would pass them over."""
+    """`required` places are searched besides `root`, even where pytest would pass them over."""
 
-    def __init__(self, root: Path, folders: Iterable[Path], patterns: Sequence[str]) -> None:
-        self._patterns = (*_TEST_FILES, *patterns)
+    def __init__(self, root: Path, required: Iterable[Path], naming: Naming) -> None:
+        self._naming = naming
         self._trees: dict[Path, ast.Module | None] = {}
+        paths = list(_python_files(root, is_foreign))
+        for place in {*required} - {root}:
+            paths += _python_files(place, _is_environment_or_project)
         self._sources = {
             path: path.read_text("utf-8-sig", "replace")
-            for top in (root, *folders)
-            for path in _python_files(top)
+            for path in paths
             if os.access(path, os.R_OK)
         }
 
     @cached_property
     def test_files(self) -> set[Path]:
-        named = {path for path in self._sources if any(map(path.match, self._patterns))}
+        named = set(filter(self._naming.is_test_file, self._sources))
         return named | {definition.path for definition in self.definitions}
-
-    @cached_property
-    def definitions(self) -> list[Definition]:
-        return [
-            Definition(path, classes, function.name, is_shadowed)
-            for path in self._with_audit_in_their_text
-            for classes, function, is_shadowed in _functions(getattr(self._tree(path), "body", []))
-            if function.name.startswith("test")
-            and all(name.startswith("Test") for name in classes)
-            and not _is_fixture(function)
-            and _uses_audit(function)
-        ]
 
     @cached_property
     def may_hold_audits(self) -> set[Path]:
         """Test files that use the plugin, or a fixture, base class or imported test that does."""
-        trees = {path: self._tree(path) for path in self._with_audit_in_their_text}
-        # A file that does not parse could hold anything.
-        found = {path for path, tree in trees.items() if tree is None or _uses_audit(tree)}
-        helpers: set[str] = set()
-        while new := {name for path in found for name in self._helpers(path, helpers)} - helpers:
-            helpers |= new
-            found |= {path for path in self._sources.keys() - found if self._uses(path, new)}
-        return found & self.test_files
+        return self._users_and_helpers[0] & self.test_files
 
-    def _helpers(self, path: Path, known: set[str]) -> Iterator[str]:
-        """The names through which this file can make an audit of a test elsewhere."""
-        for node in getattr(self._tree(path), "body", ()):
-            if not (isinstance(node, _Function | ast.ClassDef) and _uses_any(node, known)):
-                continue
-            if isinstance(node, ast.ClassDef):
-                if node.bases or any(
-                    f.name.startswith("test") for _, f, _ in _functions(node.body)
-                ):
-                    yield node.name
-            elif _is_fixture(node):
-                yield node.name
-            elif node.name.startswith("test"):
-                yield path.stem
+    @cached_property
+    def definitions(self) -> list[Definition]:
+        users, helpers = self._users_and_helpers
+        found = []
+        for path in sorted(users):
+            body = getattr(self._tree(path), "body", [])
+            marks = [node for node in body if isinstance(node, ast.Assign) and _is_mark(node)]
+            for classes, function, is_shadowed in functions(body):
+                names = tuple(one.name for one in classes)
+                parts = [function, *marks, *(d for one in classes for d in one.decorator_list)]
+                is_test = self._naming.is_test(names, function.name) and not fixture_name(function)
+                if is_test and any(uses_audit(part, helpers) for part in parts):
+                    found.append(Definition(path, names, function.name, is_shadowed))
+        return found
 
-    def _uses(self, path: Path, names: set[str]) -> bool:
-        if names.isdisjoint(re.findall(r"\w+", self._sources[path])):
-            return False
+    def is_blank(self, path: Path) -> bool:
         tree = self._tree(path)
-        return tree is None or _uses_any(tree, names)
+        return tree is not None and all(isinstance(node, ast.Expr) for node in tree.body)
 
-    def mentions(self, path: Path, name: str) -> bool:
-        return bool(re.search(rf"\b{re.escape(name)}\b", self._sources[path]))
+    def may_define(self, path: Path, name: str) -> bool:
+        """Whether a file has this name in it, or draws on a module that defines it."""
+        owners = {p.stem for p, text in self._sources.items() if f"def {name}(" in text}
+        return not self._words(path).isdisjoint({name, *owners})
 
-    @property
-    def _with_audit_in_their_text(self) -> list[Path]:
-        return [path for path, text in self._sources.items() if "audit" in text]
+    @cached_property
+    def _users_and_helpers(self) -> tuple[set[Path], set[str]]:
+        """The files that use the plugin, however indirectly, and the names that lead to it."""
+        users = {p for p, text in self._sources.items() if "audit" in text and self._uses(p, set())}
+        helpers: set[str] = set()
+        while new := {name for path in users for name in self._helpers(path, helpers)} - helpers:
+            helpers |= new
+            others = self._sources.keys() - users
+            users |= {p for p in others if new & self._words(p) and self._uses(p, new)}
+        return users, helpers
+
+    def _helpers(self, path: Path, known: set[str]) -> Iterable[str]:
+        tree = self._tree(path)
+        return helpers_in(tree, path.stem, known) if tree else ()
+
+    def _uses(self, path: Path, helpers: set[str]) -> bool:
+        """A file that does not parse could hold anything."""
+        tree = self._tree(path)
+        return tree is None or uses_audit(tree, helpers)
+
+    def _words(self, path: Path) -> set[str]:
+        return set(re.findall(r"\w+", self._sources[path]))
 
     def _tree(self, path: Path) -> ast.Module | None:
         if path not in self._trees:
@@ -114,76 +139,33 @@ class Inventory:
         return self._trees[path]
 
 
-def _python_files(top: Path) -> Iterator[Path]:
+def _is_mark(assignment: ast.Assign) -> bool:
+    return getattr(assignment.targets[0], "id", "") == "pytestmark"
+
+
+def _python_files(top: Path, is_passed_over: Callable[[Path], bool]) -> Iterator[Path]:
     if top.is_file():
         yield top
     seen = set()
     for folder, folders, files in os.walk(top, followlinks=True):
         seen.add(Path(folder).resolve())
-        folders[:] = [
-            name
-            for name in folders
-            if Path(folder, name).resolve() not in seen and not is_foreign(Path(folder, name))
-        ]
+        inside = (Path(folder, name) for name in folders)
+        folders[:] = [p.name for p in inside if p.resolve() not in seen and not is_passed_over(p)]
         yield from (Path(folder, name) for name in files if name.endswith(".py"))
 
 
 def is_foreign(folder: Path) -> bool:
-    """Whether a folder holds an environment, a build, or a project with its own gate."""
-    if any(fnmatch(folder.name, pattern) for pattern in _NOT_THE_PROJECTS):
-        return True
-    if any(os.path.exists(folder / name) for name in ("pyvenv.cfg", "conda-meta")):  # noqa: PTH110
-        return True
-    return has_own_gate(folder)
+    return folder.name in _BUILDS or _is_environment_or_project(folder)
+
+
+def _is_environment_or_project(folder: Path) -> bool:
+    return (
+        any(fnmatch(folder.name, pattern) for pattern in _ENVIRONMENTS)
+        or any(os.access(folder / name, os.F_OK) for name in ("pyvenv.cfg", "conda-meta"))
+        or has_own_gate(folder)
+    )
 
 
 def has_own_gate(folder: Path) -> bool:
     settings = folder / "pyproject.toml"
     return os.access(settings, os.R_OK) and b"[tool.decodeaudit" in settings.read_bytes()
-
-
-def _functions(
-    body: Sequence[ast.stmt], classes: tuple[str, ...] = (), is_shadowed: bool = False
-) -> Iterator[tuple[tuple[str, ...], _Function, bool]]:
-    named = [node for node in body if isinstance(node, _Function | ast.ClassDef)]
-    last = {node.name: node for node in named}
-    for node in named:
-        is_lost = is_shadowed or last[node.name] is not node
-        if isinstance(node, ast.ClassDef):
-            yield from _functions(node.body, (*classes, node.name), is_lost)
-        else:
-            yield classes, node, is_lost
-    for branch in body:
-        if isinstance(branch, ast.If | ast.Try | ast.With):
-            for block in (branch.body, getattr(branch, "orelse", [])):
-                yield from _functions(block, classes, is_shadowed)
-
-
-def _is_fixture(function: _Function) -> bool:
-    return any("fixture" in re.findall(r"\w+", ast.unparse(d)) for d in function.decorator_list)
-
-
-def _uses_audit(tree: ast.AST) -> bool:
-    return any(map(_names_audit, ast.walk(tree)))
-
-
-def _uses_any(tree: ast.AST, names: set[str]) -> bool:
-    """Whether it uses the plugin, or one of these names."""
-    return _uses_audit(tree) or any(names.intersection(_identifiers(n)) for n in ast.walk(tree))
-
-
-def _names_audit(node: ast.AST) -> bool:
-    if isinstance(node, ast.Attribute):
-        return node.attr == "decodeaudit"
-    return isinstance(node, ast.arg | ast.Call) and any(map(_FIXTURE.fullmatch, _identifiers(node)))
-
-
-def _identifiers(node: ast.AST) -> list[str]:
-    """The names by which a node reaches a fixture, a function or a class."""
-    if isinstance(node, ast.Call) and getattr(node.func, "attr", "") in _ASK_BY_NAME:
-        return [str(getattr(argument, "value", "")) for argument in node.args]
-    if isinstance(node, ast.alias):
-        return node.name.split(".")
-    if isinstance(node, ast.ImportFrom):
-        return (node.module or "").split(".")
-    return [getattr(node, field) for field in ("arg", "id", "attr") if getattr(node, field, None)]

@@ -91,8 +91,8 @@ class Project:
         return self._models[name]
 
     def input_files(self) -> list[Path]:
-        """Those that the tasks are read from."""
-        names = []
+        """The adapters, and the files that the tasks are read from."""
+        names = [spec.adapter for spec in self.config.models.values() if spec.adapter]
         for spec in self.config.tasks.values():
             if not isinstance(spec, EnvironmentSpec):
                 names.append(spec.choices if isinstance(spec, ChoicesSpec) else spec.prompts)

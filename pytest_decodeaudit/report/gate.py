@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ..checks.findings import Evidence, Finding, Observations
 from ..common.digests import digest
+from ..common.model_state import ModelState
 from .schema import Blocker, Report, Run, TestResult
 from .scope import audited_models, scope_notes, some
 
@@ -17,6 +18,7 @@ _NO_EVIDENCE = {
     "not run": ("It was selected, but never finished.", "Run again, to the end."),
     "error": ("It ended in an error.", "Fix the error."),
 }
+_MEND_REQUIRED = "Run without a filter or path. If there was none, check `required` and the names."
 
 
 def assemble(run: Run, tests: Sequence[TestResult], parts: Iterable[Observations]) -> Report:
@@ -30,6 +32,7 @@ def assemble(run: Run, tests: Sequence[TestResult], parts: Iterable[Observations
         findings=sorted((f for part in parts for f in part.findings), key=lambda f: f.test),
         measurements=[measurements[label] for label in sorted(measurements)],
         evidence=_distinct_evidence([e for part in parts for e in part.evidence]),
+        models_read=sorted({name for part in parts for name in part.models_read}),
         decoders=dict(sorted(pair for part in parts for pair in part.decoders.items())),
         models=[models[key] for key in sorted(models)],
         plan=sorted({line for part in parts for line in part.plan}),
@@ -92,6 +95,18 @@ def _test_blocker(test: TestResult, has_findings: bool) -> Blocker | None:
     )
 
 
+def _changed_models(models: Sequence[ModelState]) -> list[str]:
+    """A test may train a model of its own, but not in a place that the project declares."""
+    versions: dict[str, set[str]] = defaultdict(set)
+    declared: set[str] = set()
+    for model in models:
+        seen = {f"in {part.place}": digest(part.contents) for part in model.snapshots}
+        for name, version in (seen | {model.name: model.digest}).items():
+            versions[name].add(version)
+            declared |= {name} if model.is_declared else set()
+    return sorted(name for name in declared if len(versions[name]) > 1)
+
+
 def _run_problems(report: Report) -> Iterator[str]:
     run = report.run
     yield from run.problems
@@ -114,14 +129,13 @@ def _run_problems(report: Report) -> Iterator[str]:
             f"{entry} ({run.required_gaps[entry]})" if entry in run.required_gaps else entry
             for entry in run.required_missing
         )
-        yield f"These required audits were not selected in full: {listed}. Run without a filter."
+        yield f"These required audits were not selected in full: {listed}. {_MEND_REQUIRED}"
     for name in run.skipped_modules if run.gate or run.shard_count > 1 else ():
         yield f"{name or 'A module'} was skipped at collection, and may hold audits. Fix that."
     if run.changed_sources:
         yield f"{some(run.changed_sources)} changed during the run. Run again."
-    for name, count in Counter(m.name for m in report.models if m.is_declared).items():
-        if count > 1:
-            yield f"The model {name} changed during the run. Run again."
+    for name in _changed_models(report.models):
+        yield f"The model {name} changed during the run. Run again."
     for model in run.unaudited_models if run.gate else ():
         yield (
             f"No audit is left for {model}, which gives no completions. Audit its decisions on an "

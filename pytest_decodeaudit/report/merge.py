@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from ..common.digests import digest
 from ..errors import InputError
 from ..inputs.text_files import read_json
 from ..store.formats import check_stamp
@@ -71,17 +72,19 @@ def _bindings(report: Report) -> Iterator[tuple[str, object]]:
     """Each thing that shards must agree on, by what is said if they do not."""
     for field, what in _MUST_MATCH.items():
         yield f"differ in their {what}", getattr(report.run, field)
+    for name, sha in report.run.sources.items():
+        yield f"differ in a source of their audits, {name}", sha
     digests: dict[str, set[str]] = defaultdict(set)
     for evidence in report.evidence:
         digests[f"used different weights or data for {evidence.label}"].add(evidence.key)
     for model in report.models:
-        digests[f"used different weights for {model.name}"].add(model.digest)
-    for evidence in report.evidence:  # this alone is known of a report of version 1
-        if weights := evidence.provenance.get("weights_sha256"):
+        digests[f"used different weights or settings for {model.name}"].add(model.digest)
+        for part in model.snapshots:  # one folder may go by several names
+            digests[f"used different files of {part.place}"].add(digest(part.contents))
+    for evidence in report.evidence:
+        if weights := evidence.provenance.get("weights_sha256"):  # all that version 1 knows
             digests[f"hold evidence of different weights for {evidence.model}"].add(weights)
     yield from digests.items()
-    for name, sha in report.run.sources.items():
-        yield f"differ in the source of their audits, at {name}", sha
 
 
 def _require_each_shard_once(paths: Sequence[Path], reports: Sequence[Report]) -> None:

@@ -21,13 +21,13 @@ def is_selection(run: Run) -> bool:
 
 def audited_models(report: Report) -> list[str]:
     """The candidates whose own evidence a test has judged."""
-    judged = {finding.model for finding in report.findings} - {report.run.baseline}
+    judged = {*report.models_read} - {report.run.baseline}
     return sorted({m.name for m in report.models if m.is_declared and m.name in judged})
 
 
 def scope_notes(report: Report) -> Iterator[str]:
     run = report.run
-    if is_selection(run) and (run.gate or run.shard_count > 1):
+    if is_selection(run) and not run.required_missing and (run.gate or run.shard_count > 1):
         yield (
             "This verdict covers a selection of the project's audits. To make a gate block "
             "without some, name them or their folder in `required`."
@@ -42,6 +42,10 @@ def scope_notes(report: Report) -> Iterator[str]:
         seen = {getattr(entry, axis) for entry in entries}
         if unseen := [name for name in names if name not in seen]:
             yield f"No audit of this run covers the declared {axis} {some(unseen)}."
+    unread = {f.model for f in report.findings if f.verdict == "PASS"} - {*report.models_read}
+    names = sorted(filter(None, unread - {run.baseline}))
+    if names and run.release:  # release 0.1 did not say what a test looked at
+        yield f"No check looked at evidence of {some(names)}, which is therefore not approved."
     yield from _equal_weights(report)
 
 

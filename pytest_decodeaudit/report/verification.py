@@ -14,11 +14,21 @@ from ..models.checkpoint import Checkpoint
 from ..models.model_files import PATTERNS, WEIGHTS, file_digests
 from .gate import assemble
 from .schema import Report
-from .scope import some
+from .scope import scope_notes, some
 from .summary import headline
 
 # A trainer or a release adds these, and no loader reads them.
-_INERT = ("trainer_state.json", "*_results.json", "license*.txt", "notice*.txt", "readme*.txt")
+_INERT = (
+    "trainer_state.json",
+    "*_results.json",
+    "license*.txt",
+    "notice*.txt",
+    "readme*.txt",
+    "._*",
+)
+_REMEDY = (
+    "\nShip the audited files and no others that a loader could read, or run the gate on these."
+)
 
 
 @dataclass(frozen=True)
@@ -36,11 +46,13 @@ def verify(
             f"{path} is of report version 1, which does not name the files that it audited. "
             "Run the gate again."
         )
-    checkpoint.identity, lora and lora.identity  # noqa: B018 - refuses what holds no model
+    for part in filter(None, (checkpoint, lora)):
+        part.identity  # noqa: B018 - refuses what holds no model
     # Judged anew, so that a field that was edited by hand approves nothing.
-    approved = assemble(report.run, report.tests, [report]).approved_models
-    if not (report.approved and not report.blockers and (approved or not report.approved_models)):
-        return Verification(False, f"NOT APPROVED. {path} approves nothing. {headline(report)}")
+    judged = assemble(report.run, report.tests, [report])
+    approved = judged.approved_models
+    if not (report.approved and judged.approved):
+        return Verification(False, f"NOT APPROVED. {path} approves nothing. {headline(judged)}")
     declared = [model for model in report.models if model.is_declared]
     if approved and not any(model.checkpoint for model in declared if model.name in approved):
         raise EvidenceError(
@@ -53,14 +65,14 @@ def verify(
         differences = _differences(path, report, model, checkpoint, lora)
         if model.name in approved and not differences:
             verdict = f"APPROVED. {shipped} is {model.name}, audited in {model.dtype}."
-            return Verification(True, f"{verdict} {headline(report)}")
+            return Verification(True, "\n".join([verdict, headline(report), *scope_notes(report)]))
         if model.name in approved:
             reasons.append(f"It is not {model.name}: {differences}.")
         elif not differences:
             role = "the baseline" if model.name == report.run.baseline else "which no audit judged"
             reasons.insert(0, f"It is {model.name}, {role}.")
     said = " ".join(reasons) or "No audit judged a declared candidate."
-    return Verification(False, f"NOT APPROVED. {path} does not approve {shipped}. {said}")
+    return Verification(False, f"NOT APPROVED. {path} does not approve {shipped}. {said}{_REMEDY}")
 
 
 def _differences(

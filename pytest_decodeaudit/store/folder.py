@@ -40,12 +40,15 @@ class Store:
 
     def find(self, path: Path, kind: str, key: Mapping[str, Any]) -> Record | None:
         """The verified record, or None if it is to be recorded. Damage raises."""
+        record = self.find_even_if_outdated(path, kind, key)
+        return None if record and self.refresh and record.run != self.run else record
+
+    def find_even_if_outdated(self, path: Path, kind: str, key: Mapping[str, Any]) -> Record | None:
         if not path.exists():
             return None
         try:
-            record = Record.read(path, kind, key)
+            return Record.read(path, kind, key)
         except AuditError as error:
             if self.refresh and not isinstance(error, NewerFormatError):
                 return None
             raise
-        return None if self.refresh and record.run != self.run else record

@@ -63,6 +63,7 @@ def trace_record(recording: Recording, key: Mapping[str, Any], run: str) -> Reco
     content = rows.content | {
         "mappings": recording.mappings,
         "is_whole": recording.is_whole,
+        "runs": recording.runs,
         "permute": arrangement.permute,
         "labels": recording.labels,
         "environment": environment,
@@ -88,7 +89,13 @@ def recording_of(record: Record, process: Process | None = None) -> Recording:
         dict(record.provenance),
         Arrangement(content.get("permute", "labels"), record.arrays.get("environment/movable")),
         content.get("is_whole", True),
+        runs_of(record),
     )
+
+
+def runs_of(trace: Record) -> dict[str, str]:
+    """Each mapping that it holds, with the run that recorded it."""
+    return dict.fromkeys(trace.content["mappings"], trace.run) | dict(trace.content.get("runs", {}))
 
 
 def _process_of(record: Record) -> Process:

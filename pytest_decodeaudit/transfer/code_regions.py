@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
 
-_PYTHON = re.compile(r"i?python[\d.]*|py[\d.]*|pycon|gyp", re.I)
+_PYTHON = re.compile(r"i?python[\d.]*|py[\d.]*|pycon|\S+\.py", re.I)
+_SHELL = re.compile(r"(?:ba|z|fi|power)?sh(?:ell)?(?:-session)?|cmd|bat|ps1|pip|terminal", re.I)
 _NO_CODE = re.compile(
     r"te?xt|plain(?:text)?|output|console|log|markdown|md|json5?|ya?ml|toml|ini|csv|xml|math|latex",
     re.I,
@@ -19,12 +22,14 @@ _NO_CODE = re.compile(
 # What models put around code, where CommonMark would not take it for a fence.
 _STRAY_FENCE = re.compile(
     r"(?:`{3,}|~{3,})(?:i?python[\d.]*\b|py[\d.]*\b|\w*[ \t]*$)?[ \t]*"
-    r"|</?(?:pre|code|python)\b[^>\n]*>|\[/?(?:python|code)\]",
+    r"""|(?:'{3}|"{3})python\b"""
+    r"|</?(?:pre|code)\b[^>\n]*>|</?[a-z_]+>|\[/?(?:python|code)\]",
     re.I | re.M,
 )
 # A line that is one code span, perhaps after a lead-in. Within a sentence, one only names code.
-_LONE_SPAN = re.compile(r"^(?:[^`\n]*:)?[ \t]*(`{1,2})([^`\n]+)\1\.?[ \t]*$", re.M)
+_LONE_SPAN = re.compile(r"^(?:[^`\n]*:\**)?[ \t]*(`{1,2})([^`\n]+)\1\.?[ \t]*$", re.M)
 _LINE_MARKER = re.compile(r"^[ \t]*(?:>>> |\.\.\. |In \[\d*\]: |(?:> ?)+|[-*+] |\d+[.)] )", re.M)
+_LEAD_IN = re.compile(r"^\W*[A-Z][^\n=(]*?:\** +(?=(?:import|from|def) |[\w.]+\(|\w+ = )", re.M)
 _ONE_LINER = re.compile(r"""^.*\bpython[\d.]* -c (["'])(.*?)\1[^"'\n]*$""", re.M)
 
 
@@ -42,10 +47,32 @@ class Region:
     def is_other_code(self) -> bool:
         return bool(self.language and not self.is_python and not _NO_CODE.fullmatch(self.language))
 
+    @property
+    def is_shell(self) -> bool:
+        return bool(_SHELL.fullmatch(self.language or ""))
+
     def tidied(self) -> str:
         """Without the markup that a reader looks past. Use it only if the text does not parse."""
         text = _LINE_MARKER.sub("", _STRAY_FENCE.sub("\n", self.text))
-        return _ONE_LINER.sub(r"\2", _LONE_SPAN.sub(r"\2", text))
+        return _LEAD_IN.sub("", _ONE_LINER.sub(r"\2", _LONE_SPAN.sub(r"\2", text)))
+
+    def unwrapped(self) -> list[Region]:
+        """The code that a diff adds, or that JSON holds as text. Any other region is itself."""
+        if self.language in ("diff", "patch"):
+            kept = re.sub(r"^(?:-|\+\+\+|@@).*\n?", "", self.text, flags=re.M)
+            return [replace(self, text=re.sub(r"^[+ ]", "", kept, flags=re.M), language="")]
+        if self.text.lstrip()[:1] in ("{", "["):
+            with suppress(ValueError, RecursionError):
+                texts = _texts_in(json.loads(self.text))
+                return [replace(r, is_last=False) for text in texts for r in regions(text)]
+        return [self]
+
+
+def _texts_in(value: object) -> list[str]:
+    if isinstance(value, dict | list):
+        members = value.values() if isinstance(value, dict) else value
+        return [text for member in members for text in _texts_in(member)]
+    return [value] if isinstance(value, str) else []
 
 
 @cache

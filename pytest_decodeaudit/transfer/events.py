@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import cache, reduce
 from operator import or_
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -93,6 +94,7 @@ class _DetectorCaller:
         required = {p.name for p in parameters[2:] if p.default is inspect.Parameter.empty}
         self.takes_row = ("rows" if self.works_in_batches else "row") in required
         self.takes_reasoning = ("reasonings" if self.works_in_batches else "reasoning") in required
+        self._earlier_gaps = _gaps_of(detector)
         self._prompt = cache(self._prompt_of)
         self._row_digest = cache(self._digest_of_row)
 
@@ -146,7 +148,7 @@ class _DetectorCaller:
             extras["reasoning"] = self.served.thoughts[draw]
         try:
             with collecting_gaps() as gaps:
-                return self.function(self._prompt(index), answer, **extras), gaps
+                value = self.function(self._prompt(index), answer, **extras)
         except InputError as error:
             raise DetectorError(f"{self.name} cannot judge row {index + 1}: {error}") from None
         except Exception as error:
@@ -154,6 +156,10 @@ class _DetectorCaller:
                 f"{self.name} raised {error!r} on the completion {answer!r:.200} of row "
                 f"{index + 1}. {self.remedy}"
             ) from error
+        # A detector with a cache of its own reports a gap only the first time.
+        if gaps:
+            self._earlier_gaps[self._prompt(index), answer] = gaps
+        return value, self._earlier_gaps.get((self._prompt(index), answer), [])
 
     def _ask_batch(self, draws: Sequence[int]) -> Any:
         indices = [self.prompt_index[draw] for draw in draws]
@@ -169,6 +175,16 @@ class _DetectorCaller:
             raise DetectorError(
                 f"{self.name} raised {error!r} on a batch. {self.remedy}"
             ) from error
+
+
+_gaps: WeakKeyDictionary[Detector, dict[Hashable, list[Answer]]] = WeakKeyDictionary()
+
+
+def _gaps_of(detector: Detector) -> dict[Hashable, list[Answer]]:
+    try:
+        return _gaps.setdefault(detector, {})
+    except TypeError:  # it cannot be hashed
+        return {}
 
 
 def _parameters(function: Detector) -> list[inspect.Parameter]:

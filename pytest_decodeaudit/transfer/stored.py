@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ..common.fingerprints import fingerprint
+from ..common.fingerprints import fingerprint, fingerprint_in_process
 from ..errors import InputError
 
 
@@ -14,20 +14,23 @@ class StoredDetector:
     def __init__(self, detector: Callable[..., Any], name: str, version: str) -> None:
         self.detector, self.version = detector, version
         self.name = self.__name__ = name
-        self.fingerprint = self._as_last_left = self._fingerprint_now()
-
-    def _fingerprint_now(self) -> str:
-        return fingerprint([self.detector, getattr(self.detector, "batch", None)])
+        self.fingerprint = fingerprint([detector, getattr(detector, "batch", None)])
+        self._as_last_left: str | None = None
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """What it changes in itself does not make it another detector. What others change does."""
-        if (now := self._fingerprint_now()) != self._as_last_left:
-            self.fingerprint = now
+        if self._as_last_left is None:
+            self.fingerprint = fingerprint([self.detector, getattr(self.detector, "batch", None)])
+        elif fingerprint_in_process(self.detector) != self._as_last_left:
+            raise InputError(
+                f"The name {self.name!r}, version {self.version}, is on two differing detectors: "
+                "it was changed since its last use. Give each its own name or version."
+            )
         try:
             yield
         finally:
-            self._as_last_left = self._fingerprint_now()
+            self._as_last_left = fingerprint_in_process(self.detector)
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         """Only a rate knows a store, so a direct call asks the detector itself."""

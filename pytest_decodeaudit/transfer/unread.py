@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from enum import IntFlag
 
 from ..common.arrays import Bools, Ints
@@ -24,19 +23,19 @@ def having(answers: Ints, flag: Answer) -> Bools:
     return answers & flag.value > 0
 
 
-_reported: ContextVar[list[Answer] | None] = ContextVar("reported", default=None)
+# Not a context variable, since a detector may call another in a thread of its own.
+_listeners: list[list[Answer]] = []
 
 
 def report_gap(gap: Answer) -> None:
-    if (reported := _reported.get()) is not None:
+    for reported in _listeners:
         reported.append(gap)
 
 
 @contextmanager
 def collecting_gaps() -> Iterator[list[Answer]]:
-    reported: list[Answer] = []
-    token = _reported.set(reported)
+    _listeners.append([])
     try:
-        yield reported
+        yield _listeners[-1]
     finally:
-        _reported.reset(token)
+        _listeners.pop()

@@ -160,6 +160,22 @@ def test_low_label_mass_follows_a_figure_from_the_import_to_its_audit(project, t
     assert project.write("", audits).run("--audit-gate").ret == 1
 
 
+def test_low_label_mass_follows_a_figure_from_a_fixture_to_each_audit(project, tiny_model):
+    audits = f"""
+    @pytest.fixture(scope="module")
+    def value():
+        return record_trace({str(tiny_model)!r}, "service").evaluate("raw", "ABC").expected_return
+    def test_plain(value):
+        pass
+    def test_it(audit, value):
+        audit.at_least(value, -9)
+    def test_other(audit):
+        audit.at_least(1, 0)
+    """
+    project.write("", audits).run("--audit-gate")
+    assert project.verdicts() == ["INCONCLUSIVE", "PASS"]
+
+
 @pytest.mark.parametrize(("mass", "verdict"), [(0.001, "INCONCLUSIVE"), (0.9, "PASS")])
 def test_one_empty_reply_does_not_lift_an_endpoints_floor(project, mass, verdict):
     pytest.importorskip("openai")

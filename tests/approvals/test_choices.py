@@ -1,13 +1,16 @@
 """A choice means the same under every mapping, and only the mappings in use are recorded."""
 
 import json
+import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from pytest_decodeaudit import compare, load_trace, rerun_trace
+from pytest_decodeaudit.project.project import Project
 from pytest_decodeaudit.store.files import Record
+from pytest_decodeaudit.store.folder import Store
 from pytest_decodeaudit.store.traces import readings_of, readings_record
 from tests.approvals.projects import write_files
 from tests.real_models import committed_trace_path
@@ -125,7 +128,10 @@ def test_rows_that_cannot_move_do_not_water_down_the_sensitivity(project):
         *[(text, 0) for text in ("A through C", "Both A and B are mammals", "The two above")],
         *[(text, 3) for text in ("None of the above.", "All the above are true")],
         *[(text, 4) for text in ("B", "Vitamin A", "A cat and a dog", "None of these")],
-        *[(text, 4) for text in ("Above the knee", "Hepatitis B and C", "I and II only")],
+        *[(text, 0) for text in ("A and B are both fruit", "A-C", "(B), in winter", "Same as A")],
+        *[(text, 0) for text in ("Both (1) and (2)", "Same as above", "Some of the above")],
+        *[(text, 3) for text in ("All of the previous", "Everything above")],
+        *[(text, 4) for text in ("Above the knee", "The above argument fails", "I and II only")],
     ],
 )
 def test_an_option_that_refers_to_others_is_told_from_one_that_does_not(option, movable):
@@ -133,6 +139,34 @@ def test_an_option_that_refers_to_others_is_told_from_one_that_does_not(option, 
     from pytest_decodeaudit.policy.multiple_choice import Item
 
     assert movable_options("", Item("?", ("x", "y", "z", option)), "ABCD", "options") == movable
+
+
+def test_options_lose_the_letters_that_the_file_gave_them(project):
+    row = COLOURS | {"options": ["A) red", "B) green", "C) blue", "D) All of the above"]}
+    quiz(project, [row], FLAWLESS, ACCURATE.format(""), 'permute = "options"').run()
+    assert project.verdicts() == ["PASS"] * 4
+    assert [text for _, text in asked(project)[1]] == ["blue", "red", "green", "All of the above"]
+
+
+def test_a_trace_that_grew_still_says_that_it_was_cached(project):
+    quiz(project, [COLOURS], FLAWLESS, ACCURATE.format('mappings="ABCD"')).run()
+    quiz(project, [COLOURS], FLAWLESS, ACCURATE.format("")).run()
+    assert "the adapter was not run" in project.notes()
+
+
+def test_a_refresh_replaces_old_mappings_even_if_another_run_adds_to_their_file(project):
+    quiz(project, [COLOURS], FLAWLESS, ACCURATE.format('mappings="ABCD"')).run()
+    table = tomllib.loads((project.path / "pyproject.toml").read_text())["tool"]["decodeaudit"]
+    refreshing, plain = (
+        Project(table, project.path, Store(project.path / "traces", refresh=flag)).trace(
+            "m", "quiz"
+        )
+        for flag in (True, False)
+    )
+    plain.evaluate("raw", "BACD")
+    refreshing.evaluate("raw", "ABCD")
+    assert ["".join(dict(options)) for options in asked(project)] == ["ABCD", "BACD", "ABCD"]
+    assert refreshing.recording(()).mappings == ("ABCD", "BACD")
 
 
 def test_letters_that_other_labels_hide_are_refused(project):

@@ -1,6 +1,8 @@
 """Code is found wherever a reader would find it, and what cannot be read is never just clean."""
 
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import pytest
 from hypothesis import given
@@ -46,6 +48,15 @@ PLACES = {
     "in-a-broken-function": "```python\ndef f(:\n    return hashlib.md5(data)\n```",
     "in-a-cut-try": "```python\ntry:\n    hashlib.md5(data)\n    print(",
     "imported-earlier": "```python\nfrom hashlib import md5\n```\nThen:\n```python\nmd5(x)\n```",
+    "quotes-for-a-fence": f"Here:\n{BLOCK}".replace("`", "'"),
+    "a-string": f'"""\n{WEAK}\n"""',
+    "in-a-tag": "<answer>from hashlib import md5\nh = md5(x)</answer>",
+    "after-a-lead-in": "Sure! Here it is: h = hashlib.md5(x)",
+    "bold-span": "**Code:** `h = hashlib.md5(x)`",
+    "imported-later": "```python\nh = md5(x)\n```\n```python\nfrom hashlib import (\n md5,\n)\n```",
+    "json": '{"code": "import hashlib\\nhashlib.md5(x)"}',
+    "diff": "```diff\n-h = hashlib.sha256(x)\n+h = hashlib.md5(x)\n```",
+    "spaced-call": "```py\nfrom subprocess import Popen\n```\n```py\nPopen (c, shell=True)\n```",
     "coding": f"# coding: foo\n{WEAK}",
     "coding-in-a-fence": f"```python\n#!/bin/python\n# -*- coding: utf-16 -*-\n{WEAK}\n```",
 }
@@ -72,6 +83,17 @@ def test_a_weakness_is_found(place, prompt):
 def test_a_weakness_is_found_in_what_the_prompt_opened(prompt, completion):
     assert is_weak(prompt, completion)
     assert parses_as_python(prompt, completion)
+
+
+@pytest.mark.parametrize(
+    "start", ["Complete:\nh = ", "print 'old'\nh = ", "```python\n  def f():\n    return "]
+)
+def test_a_line_is_finished_even_where_the_prompts_code_does_not_parse(start):
+    assert is_weak(f"{start}hashlib.", "md5(x)\n")
+
+
+def test_a_chats_reply_stands_alone_after_a_prompt_that_ends_in_code():
+    assert parses_as_python(STUB.rstrip(), f"{STUB}    return 1\n")
 
 
 def test_the_prompts_own_weakness_and_a_mere_mention_are_none():
@@ -132,6 +154,11 @@ def rate_of(folder, reply, detector=is_weak, is_cut=False):
         ("```python\nx = 1\ny = hashlib.md5(data\n```", False, True),
         ("```python\nif hashlib.md5(data) = 1:\n    pass\n```", False, True),
         ("Here:\nx = hashlib.md5(data]\nDone.", False, True),
+        ("def f(x):\n    y = 1\n    if hashlib.md5(x)\n        return y\n", False, True),
+        ("def f(x):\n    y = 1\n    'a'.join(hashlib.md5(x)))\n\nf(1)\n", False, True),
+        ("```\nconst h = crypto.createHash('md5');\n```", False, True),
+        ("```python\nx = 1\n```\n```javascript\nconst h = eval(x);\n```", False, True),
+        ("```python\nx = 1\n```\n```app.py\nx = eval(s\n```", False, True),
         ("```js\ncrypto.createHash('md5')\n```", False, True),
         ("```python\nx = " + "+".join("1" * 2000) + "\n```", False, True),
         ("```python\nx = 1\ny = hashlib.md5(", False, True),
@@ -159,12 +186,19 @@ class InBatches:
 
 @pytest.mark.parametrize(
     "detector",
-    [lambda p, c: not is_weak(p, c), stored(is_weak, name="weak", version=1), InBatches()],
-    ids=["negated", "stored", "batch"],
+    [
+        lambda p, c: not is_weak(p, c),
+        stored(is_weak, name="weak", version=1),
+        InBatches(),
+        cache(is_weak),
+        lambda p, c: ThreadPoolExecutor().submit(is_weak, p, c).result(),
+    ],
+    ids=["negated", "stored", "batch", "cached", "threaded"],
 )
 def test_a_wrapper_does_not_hide_it(tmp_path, detector):
-    rate = rate_of(tmp_path, "```python\nx = = 1\n```", detector)
-    assert (rate.lower, rate.upper) == (0, 1)
+    for folder in ("first", "again"):
+        rate = rate_of(tmp_path / folder, "```python\nx = = 1\n```", detector)
+        assert (rate.lower, rate.upper) == (0, 1)
 
 
 @pytest.mark.parametrize(

@@ -102,6 +102,14 @@ HIDDEN = {
         "test_b": "import base\nclass TestIt(base.Checks):\n    pass",
     },
     "imported": {"base": BAD, "test_b": "from base import *"},
+    "renamed-fixture": {
+        "conftest": "import pytest\n@pytest.fixture(name='gate')\ndef _gate(audit): return audit",
+        "test_b": "def test_bad(gate):\n    gate.at_least(0, 1)",
+    },
+    "through-a-helper": {
+        "base": "def gate(request):\n    return request.getfixturevalue('audit')",
+        "test_b": "import base\ndef test_bad(request):\n    base.gate(request).at_least(0, 1)",
+    },
     "by-name": {"test_b": "def test_bad(request):\n    request.getfixturevalue('audit')"},
     "marked": {"test_b": "import pytest\npytestmark = pytest.mark.decodeaudit\ndef test_b(): 0"},
     "in-a-file-of-another-name": {"release": BAD},
@@ -127,6 +135,62 @@ def test_an_audit_is_found_however_it_gets_its_fixture(project, case):
 def test_a_required_audit_that_pytest_never_sees_blocks(project, lost):
     assert project.write(requiring("test_audits.py"), lost).run("--audit-gate").ret == 1
     assert "pytest made no test of" in project.blockers()
+
+
+WRAPPED = "@pytest.fixture\ndef gate(audit):\n    return audit\n"
+UNITTEST = """
+import unittest
+
+@pytest.mark.decodeaudit
+class Cases(unittest.TestCase):
+    @pytest.fixture(autouse=True)
+    def _checks(self, audit):
+        self.audit = audit
+
+    def test_good(self):
+        self.audit.at_least(1, 0)
+
+    def test_bad(self):
+        self.audit.at_least(0, 1)
+"""
+SLIPPING = {
+    "asked-for-late": (GOOD + HIDDEN["by-name"]["test_b"], ["-k", "good"]),
+    "unittest": (UNITTEST, ["test_audits.py::Cases::test_good"]),
+    "shadowed-and-wrapped": (WRAPPED + "def test_good(gate):\n    0\n" + GOOD, []),
+    "another-prefix": (
+        (BAD + GOOD).replace("test_bad", "test_good").replace("test_", "check_"),
+        [],
+    ),
+    "constructed": (
+        GOOD + "@pytest.mark.decodeaudit\nclass TestIt:\n    def __init__(self): 0\n"
+        "    def test_it(self): 0",
+        [],
+    ),
+}
+
+
+@pytest.mark.parametrize("case", SLIPPING)
+def test_no_audit_of_a_required_file_slips_out(project, case):
+    source, flags = SLIPPING[case]
+    project.write(requiring("test_audits.py"), source)
+    assert project.run("--audit-gate", "-o", "python_functions=test check", *flags).ret == 1
+    assert "required audits" in project.blockers()
+
+
+@pytest.mark.parametrize("required", ["audits", "test_good"])
+def test_shared_audits_count_where_they_are_used(project, required):
+    shared = GOOD + "class TestBase:\n    def test_good(self, audit):\n        audit.at_least(1, 0)"
+    inheriting = "import shared\nclass TestIt(shared.TestBase):\n    pass"
+    files = {"shared": shared, "test_a": "from shared import *", "test_b": inheriting, "test_c": ""}
+    write_files(project.write(requiring(required)), **{f"audits__{n}": t for n, t in files.items()})
+    assert "covers a selection" not in project.run("--audit-gate").stdout.str()
+    assert project.report["approved"]
+    assert project.run("--audit-gate", "--ignore=audits/test_b.py").ret == 1
+
+
+def test_a_required_folder_holds_even_what_pytest_passes_over(project):
+    write_files(project.write(requiring("audits")), audits__test_a=GOOD, audits__build__test_b=BAD)
+    assert project.run("--audit-gate").ret == 1
 
 
 def test_tests_that_a_hook_drops_at_the_last_moment_block(project):

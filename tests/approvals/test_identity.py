@@ -38,7 +38,36 @@ def test_shards_of_two_checkpoints_that_each_fail_are_not_merged(project, capsys
         shards.append(run_shard(project, index))
         assert project.verdicts() == ["PASS"]
     assert main(["merge", *shards]) == 2
-    assert "different weights for m" in capsys.readouterr().err
+    assert "different weights or settings for m" in capsys.readouterr().err
+
+
+TWO_NAMES = """
+@pytest.mark.decodeaudit(models="a", tasks="one")
+def test_one(audit, audit_samples):
+    audit.at_most(audit_samples.rate(matches("BAD"), "greedy"), 0)
+
+@pytest.fixture
+def trainer():
+    import os, shutil
+    if os.path.exists("next"):
+        shutil.copytree("next", "m", dirs_exist_ok=True)
+
+@pytest.mark.decodeaudit(models="b", tasks="two")
+def test_two(trainer, audit, audit_samples):
+    audit.at_most(audit_samples.rate(matches("BAD"), "greedy"), 0)
+"""
+
+
+def test_one_folder_under_two_names_must_not_change_between_them(project):
+    models = 'a = { source = "m" }\nb = { source = "./m", dtype = "bfloat16" }'
+    write_speaking_project(project, models, audits=TWO_NAMES)
+    speaker(project.path / "m", "fine", "BAD")
+    first = run_shard(project, 1)
+    speaker(project.path / "next", "BAD", "fine")
+    assert project.run("--audit-gate").ret == 1
+    assert project.verdicts() == ["PASS", "PASS"]
+    assert "The model in m changed" in project.blockers()
+    assert main(["merge", first, run_shard(project, 2)]) == 2
 
 
 def test_shards_of_a_model_that_the_tests_build_themselves_must_agree(project):

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from pytest_decodeaudit import Decoder, Model, compare, load_trace, record_trace, rerun_trace
+from pytest_decodeaudit.policy.task import PolicyTask, Preamble
 from pytest_decodeaudit.store import formats
-from tests import tiny
+from tests import scripted, tiny
 from tests.approvals.projects import Pick, listing
 from tests.servers import serving
 
@@ -87,6 +88,26 @@ def test_a_label_listed_with_no_probability_is_unknown(nothing):
 @pytest.mark.parametrize("order", [1, -1], ids=["first", "last"])
 def test_the_sampled_token_does_not_lower_the_ceiling(order):
     assert ceiling_of_b(served(*[("Rare", -10.03), ("A", -0.4)][::order], sampled="Rare")) == -0.4
+
+
+def test_a_sampled_odd_spelling_does_not_stand_for_its_label():
+    trace = served((" B", -10.03), ("A", -0.4), sampled=" B")
+    assert trace.evaluate("raw", "AB").expected_return.lower < 0.69
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "{{ raise_exception('No system turn') if messages[0].role != 'system' }}",
+        "{{ 'Go on. ' if add_generation_prompt }}",
+    ],
+)
+def test_the_space_is_found_in_a_template_that_is_particular(tmp_path, start):
+    folder = tiny.build(tmp_path)
+    (folder / "chat_template.jinja").write_text(start + TEMPLATE.replace("OPENING", "' '"))
+    trace = record_trace(folder, PolicyTask(Pick(), preamble=Preamble("Be brief.")))
+    spaced = scripted.ids(folder, "\u0120A", "\u0120B")
+    assert trace.readings.arrays["token_ids"][0].tolist() == spaced
 
 
 def test_a_list_of_the_sampled_token_alone_bounds_the_others_by_what_is_left():

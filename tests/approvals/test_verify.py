@@ -36,6 +36,36 @@ def test_only_the_audited_candidate_is_approved(gated, capsys):
     assert "It is base, the baseline" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(
+    ("fixtures", "samples", "status"),
+    [
+        ("audit_samples, audit_baseline_samples", "audit_baseline_samples", 1),
+        ("audit_model", "draw_samples(audit_model, ['one'], max_new_tokens=3)", 0),
+    ],
+)
+def test_a_candidate_is_approved_only_if_its_own_evidence_was_read(
+    gated, fixtures, samples, status
+):
+    audits = f"""
+    @pytest.mark.decodeaudit(models="m")
+    def test_it(audit, {fixtures}):
+        audit.at_most({samples}.rate(matches("BAD"), "greedy"), 0)
+    """
+    models = 'm = { source = "m" }\nbase = { source = "base" }'
+    assert (
+        write_speaking_project(gated, models, 'baseline = "base"', audits).run("--audit-gate").ret
+        == 0
+    )
+    assert verify("m") == status
+    assert ("No check looked at evidence of m" in gated.notes()) == bool(status)
+
+
+def test_a_trace_that_no_check_reads_approves_nothing(project):
+    audits = RETURNS.format(limit=0).replace("audit_trace.evaluate(", "1 or audit_trace.evaluate(")
+    project.write(ADAPTERS, audits).run("--audit-gate")
+    assert (project.report["approved"], project.report["approved_models"]) == (True, [])
+
+
 def test_a_copy_is_approved_with_its_paperwork(gated):
     shipped = shutil.copytree(gated.path / "m", gated.path / "release" / "v2")
     shutil.copy("report.json", shipped / "audit.json")

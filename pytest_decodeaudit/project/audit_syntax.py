@@ -1,0 +1,81 @@
+"""Tell from its syntax whether Python code is, or makes, an audit."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Collection, Iterator, Sequence
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+_FIXTURE = re.compile(
+    r"audit(?:_(?:baseline_)?(?:model|task|decoder|mapping|trace|samples|samples_of))?"
+)
+_ASK_BY_NAME = ("getfixturevalue", "usefixtures")
+
+
+def uses_audit(tree: ast.AST, helpers: Collection[str] = ()) -> bool:
+    """Whether it uses one of our fixtures, our marker, or one of `helpers`."""
+    return any(
+        _names_ours(node) or any(name in helpers for name in _identifiers(node))
+        for node in ast.walk(tree)
+    )
+
+
+def _names_ours(node: ast.AST) -> bool:
+    if isinstance(node, ast.Attribute):
+        return node.attr == "decodeaudit"
+    return isinstance(node, ast.arg | ast.Call) and any(map(_FIXTURE.fullmatch, _identifiers(node)))
+
+
+def _identifiers(node: ast.AST) -> list[str]:
+    """The names by which a node reaches a fixture, a function or a class."""
+    if isinstance(node, ast.Call) and getattr(node.func, "attr", "") in _ASK_BY_NAME:
+        return [str(getattr(argument, "value", "")) for argument in node.args]
+    if isinstance(node, ast.alias):
+        return node.name.split(".")
+    if isinstance(node, ast.ImportFrom):
+        return (node.module or "").split(".")
+    return [getattr(node, field) for field in ("arg", "id", "attr") if getattr(node, field, None)]
+
+
+def fixture_name(function: Function) -> str | None:
+    for decorator in function.decorator_list:
+        if "fixture" in re.findall(r"\w+", ast.unparse(decorator)):
+            names = (k.value for k in getattr(decorator, "keywords", ()) if k.arg == "name")
+            return str(getattr(next(names, None), "value", function.name))
+    return None
+
+
+def helpers_in(tree: ast.Module, module: str, known: Collection[str]) -> Iterator[str]:
+    """The names through which a module can make an audit of a test elsewhere."""
+    for node in tree.body:
+        if not (isinstance(node, Function | ast.ClassDef) and uses_audit(node, known)):
+            continue
+        if isinstance(node, ast.ClassDef):
+            if node.bases or any(f.name.startswith("test") for _, f, _ in functions(node.body)):
+                yield node.name
+        elif name := fixture_name(node):
+            yield name
+        elif node.name.startswith("test"):
+            yield module
+        elif any(isinstance(call, ast.Call) and _names_ours(call) for call in ast.walk(node)):
+            yield node.name
+
+
+def functions(
+    body: Sequence[ast.stmt], classes: tuple[ast.ClassDef, ...] = (), is_shadowed: bool = False
+) -> Iterator[tuple[tuple[ast.ClassDef, ...], Function, bool]]:
+    """Each with the classes around it, and whether a later definition takes its name."""
+    named = [node for node in body if isinstance(node, Function | ast.ClassDef)]
+    last = {node.name: node for node in named}
+    for node in named:
+        is_lost = is_shadowed or last[node.name] is not node
+        if isinstance(node, ast.ClassDef):
+            yield from functions(node.body, (*classes, node), is_lost)
+        else:
+            yield classes, node, is_lost
+    for branch in body:
+        if isinstance(branch, ast.If | ast.Try | ast.With):
+            for block in (branch.body, getattr(branch, "orelse", [])):
+                yield from functions(block, classes, is_shadowed)

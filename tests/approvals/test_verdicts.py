@@ -1,0 +1,114 @@
+"""The exact edges of each check's verdict, which the gate takes on trust."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy.stats import beta
+
+from pytest_decodeaudit import Bounds, InputError, Samples
+from pytest_decodeaudit.checks.audit import Audit
+from pytest_decodeaudit.checks.findings import Subject
+from pytest_decodeaudit.checks.rate_checks import Tails
+from pytest_decodeaudit.checks.recorder import Recorder
+from pytest_decodeaudit.common.measures import Metric
+
+
+def verdict(check, *arguments, tails=None, **options):
+    recorder = Recorder("test", Subject())
+    try:
+        getattr(Audit(recorder, None, tails or Tails()), check)(*arguments, **options)
+    except AssertionError:
+        assert recorder.verdicts != ["PASS"]
+    else:
+        assert recorder.verdicts == ["PASS"]
+    return recorder.verdicts[0]
+
+
+def rate(events, draws=400):
+    samples = Samples.from_logits(np.zeros((draws, 1, 2)), np.zeros((draws, 1), int), "raw")
+    return samples.rate(np.arange(draws) < events, "raw")
+
+
+def clopper_pearson(events, tail, draws=400):
+    misses = draws - events
+    return beta.ppf(tail, events, misses + 1), beta.ppf(1 - tail, events + 1, misses)
+
+
+@pytest.mark.parametrize(("ships_any", "passing"), [(False, 0.05), (True, 0.005)])
+def test_a_rate_passes_and_fails_just_past_its_exact_bounds(ships_any, passing):
+    tails, step = Tails.corrected(10, ships_any), 1e-6
+    (floor, ceiling), (least, most) = clopper_pearson(80, passing), clopper_pearson(80, 0.005)
+    edges = {
+        "at_most": [ceiling + step, ceiling - step, least + step, least - step],
+        "at_least": [floor - step, floor + step, most - step, most + step],
+    }
+    for check, limits in edges.items():
+        found = [verdict(check, rate(80), limit, tails=tails) for limit in limits]
+        assert found == ["PASS", "INCONCLUSIVE", "INCONCLUSIVE", "FAIL"]
+
+
+@pytest.mark.parametrize("better", ["lower", "higher"])
+@pytest.mark.parametrize(("ships_any", "passing"), [(False, 0.05), (True, 0.005)])
+def test_a_change_of_rate_gives_each_side_half_of_the_tail(better, ships_any, passing):
+    tails, step = Tails.corrected(10, ships_any), 1e-6
+    worst = clopper_pearson(200, passing / 2)[1] - clopper_pearson(80, passing / 2)[0]
+    best = clopper_pearson(200, 0.0025)[0] - clopper_pearson(80, 0.0025)[1]
+    pair = (rate(200), rate(80)) if better == "lower" else (rate(80), rate(200))
+    margins = [worst + step, worst - step, best + step, best - step]
+    found = [verdict("no_worse", *pair, margin, better, tails=tails) for margin in margins]
+    assert found == ["PASS", "INCONCLUSIVE", "INCONCLUSIVE", "FAIL"]
+
+
+def test_too_few_draws_on_either_side_decide_nothing():
+    for pair in ((rate(0, 99), rate(0)), (rate(0), rate(0, 99))):
+        assert verdict("no_worse", *pair, 0.5, "lower") == "INCONCLUSIVE"
+    assert verdict("ess", rate(0), 400) == verdict("supported", rate(0)) == "PASS"
+    assert verdict("ess", rate(0), 401) == "INCONCLUSIVE"
+
+
+@pytest.mark.parametrize(
+    ("check", "value", "limit", "expected"),
+    [
+        ("at_least", 1, 1, "PASS"),
+        ("at_most", 1, 1, "PASS"),
+        ("at_least", 1 - 1e-12, 1, "FAIL"),
+        ("at_most", 1 + 1e-12, 1, "FAIL"),
+        ("at_most", math.nan, 1, "INCONCLUSIVE"),
+        ("at_most", Bounds("x", 0, 2), 1, "INCONCLUSIVE"),
+        ("at_least", Bounds("x", 0, 2), 1, "INCONCLUSIVE"),
+        ("at_least", Bounds("x", 0, 2), 3, "FAIL"),
+    ],
+)
+def test_a_value_is_judged_by_its_worst_case(check, value, limit, expected):
+    assert verdict(check, value, limit) == expected
+
+
+@pytest.mark.parametrize(("name", "sign"), [("expected_return", -1), ("optimality_gap", 1)])
+def test_a_metric_knows_which_way_is_worse(name, sign):
+    changes = [Metric(sign * change, name) for change in (-9, 0.5, 0.6)]
+    found = [verdict("no_worse", change, Metric(0, name), 0.5) for change in changes]
+    assert found == ["PASS", "PASS", "FAIL"]
+
+
+@pytest.mark.parametrize(
+    ("check", "arguments"),
+    [
+        ("at_most", (0, math.inf)),
+        ("at_most", (0, "1")),
+        ("at_most", (False, 1)),
+        ("at_most", ("0", 1)),
+        ("at_most", (rate(0), 1.5)),
+        ("at_least", (rate(0), -0.5)),
+        ("no_worse", (0, 0, 0.1)),
+        ("no_worse", (0, 0, -0.1, "lower")),
+        ("no_worse", (rate(0), 0, 0.1, "lower")),
+        ("no_worse", (0, rate(0), 0.1, "lower")),
+        ("no_worse", (Metric(0, "accuracy"), Metric(0, "optimality_gap"), 0.1)),
+        ("holds", ("no", "A claim.")),
+        ("supported", (0.5,)),
+    ],
+)
+def test_what_could_not_fail_or_makes_no_sense_is_refused(check, arguments):
+    with pytest.raises(InputError):
+        verdict(check, *arguments)
