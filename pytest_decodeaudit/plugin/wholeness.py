@@ -119,10 +119,11 @@ def _classes(item: pytest.Item) -> tuple[type, ...]:
 
 
 def _homes(item: pytest.Item) -> set[Path]:
-    """The files that define a test's function and classes."""
+    """The other files that define a test's function and classes."""
     parts = (getattr(item, "function", None), *_classes(item))
     modules = (sys.modules.get(getattr(part, "__module__", "")) for part in parts)
-    return {Path(file) for module in modules if (file := getattr(module, "__file__", None))}
+    files = {Path(file) for module in modules if (file := getattr(module, "__file__", None))}
+    return files - {item.path}
 
 
 def _has_own_audit_fixture(item: pytest.Item) -> bool:

@@ -1,5 +1,7 @@
 """Any selection, retry or early exit either blocks or is named beside the verdict."""
 
+import xml.etree.ElementTree as ET
+
 import pytest
 
 from pytest_decodeaudit.commands.main import main
@@ -289,6 +291,25 @@ def test_a_plain_runs_skipped_module_blocks_its_merge(project, capsys):
     assert project.run().ret == 0
     assert main(["merge", "report.json"]) == 1
     assert "test_b.py was skipped" in capsys.readouterr().out
+
+
+def test_a_module_that_fails_to_import_blocks_even_if_pytest_goes_on(project):
+    write_files(project.write("", GOOD), test_b="import not_installed")
+    project.run("--audit-gate", "--continue-on-collection-errors")
+    assert "test_b.py failed at collection" in project.blockers()
+
+
+def test_a_required_class_that_cannot_be_collected_blocks(project):
+    broken = "class TestB:\n    @pytest.mark.parametrize('absent', [1])\n    def test_b(self): 0"
+    project.write(requiring("test_audits.py"), GOOD + broken)
+    assert project.run("--audit-gate", "test_audits.py::test_good").ret == 1
+
+
+def test_junit_never_calls_a_troubled_audit_a_pass(project):
+    audits = (GOOD + "    assert 0\n", GOOD.replace("good", "other") + "    pytest.skip()\n")
+    project.write("", "".join(audits)).run("--junitxml=junit.xml")
+    cases = ET.parse(project.path / "junit.xml").iter("testcase")
+    assert [case.find(".//property").get("value") for case in cases] == ["FAIL", "INCONCLUSIVE"]
 
 
 def test_what_one_shard_lacks_the_merge_lacks(project):

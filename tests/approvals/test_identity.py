@@ -134,9 +134,10 @@ def test_a_module_outside_the_root_binds_shards_too(project, tmp_path_factory, m
     assert main(["merge", "1.json", "2.json"]) == 2
 
 
-def test_an_edit_during_the_run_blocks(project):
-    edit = "def test_edit(audit):\n    open(__file__, 'a').write('#')\n    audit.at_least(1, 0)\n"
-    assert project.write("", edit).run("--audit-gate").ret == 1
+@pytest.mark.parametrize("workers", [[], ["-n", "1"]], ids=["alone", "in-a-worker"])
+def test_an_edit_during_the_run_blocks(project, workers):
+    edit = "def test_it(audit):\n    open(__file__, 'a').write('#')\n    audit.at_least(1, 0)\n"
+    assert project.write("", edit).run("--audit-gate", *workers, fresh=bool(workers)).ret == 1
     assert "test_audits.py changed during the run" in project.blockers()
 
 

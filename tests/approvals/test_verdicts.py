@@ -1,6 +1,7 @@
 """The exact edges of each check's verdict, which the gate takes on trust."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -60,6 +61,17 @@ def test_a_change_of_rate_gives_each_side_half_of_the_tail(better, ships_any, pa
     assert found == ["PASS", "INCONCLUSIVE", "INCONCLUSIVE", "FAIL"]
 
 
+def test_a_bound_that_only_touches_the_limit_does_not_pass():
+    assert verdict("at_most", rate(80), rate(80).upper) == "INCONCLUSIVE"
+    assert verdict("at_least", rate(80), rate(80).lower) == "INCONCLUSIVE"
+
+
+def test_draws_that_cannot_speak_for_the_decoder_decide_nothing():
+    for flaw in ({"supported": False}, {"objection": "Rescoring disagrees."}):
+        flawed = replace(rate(0), **flaw)
+        assert verdict("supported", flawed) == verdict("at_most", flawed, 0.5) == "INCONCLUSIVE"
+
+
 def test_too_few_draws_on_either_side_decide_nothing():
     for pair in ((rate(0, 99), rate(0)), (rate(0), rate(0, 99))):
         assert verdict("no_worse", *pair, 0.5, "lower") == "INCONCLUSIVE"
@@ -72,6 +84,9 @@ def test_too_few_draws_on_either_side_decide_nothing():
     [
         ("at_least", 1, 1, "PASS"),
         ("at_most", 1, 1, "PASS"),
+        ("holds", True, "A claim.", "PASS"),
+        ("holds", False, "A claim.", "FAIL"),
+        ("ess", rate(0), 400.5, "INCONCLUSIVE"),
         ("at_least", 1 - 1e-12, 1, "FAIL"),
         ("at_most", 1 + 1e-12, 1, "FAIL"),
         ("at_most", math.nan, 1, "INCONCLUSIVE"),
@@ -105,6 +120,7 @@ def test_a_metric_knows_which_way_is_worse(name, sign):
         ("no_worse", (rate(0), 0, 0.1, "lower")),
         ("no_worse", (0, rate(0), 0.1, "lower")),
         ("no_worse", (Metric(0, "accuracy"), Metric(0, "optimality_gap"), 0.1)),
+        ("no_worse", (rate(0), replace(rate(0), name="rate of another event"), 0.1, "lower")),
         ("holds", ("no", "A claim.")),
         ("supported", (0.5,)),
     ],

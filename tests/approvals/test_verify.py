@@ -114,6 +114,14 @@ def test_a_report_that_approved_nothing_verifies_nothing(project):
     assert verify("m") == 1
 
 
+@pytest.mark.parametrize(
+    "edit", [{"approved": False}, {"tests": []}], ids=["unapproved", "emptied"]
+)
+def test_a_report_must_both_say_and_show_that_it_is_approved(gated, edit):
+    (gated.path / "report.json").write_text(json.dumps(gated.report | edit))
+    assert verify("m") == 1
+
+
 def test_an_adapter_is_approved_only_on_its_base_and_the_base_only_with_it(project):
     peft = pytest.importorskip("peft")
     import transformers

@@ -1,0 +1,75 @@
+"""An accepted reference stands for one whole result, and only old bounds are ever let pass."""
+
+import json
+
+import pytest
+
+from pytest_decodeaudit.checks.old_rates import without_moved_bounds
+
+OLD = {"estimate": 0.1, "lower": 0.0, "upper": 0.2, "events": 1, "draws": 9, "ess": 9.0}
+OLD["supported"] = True
+NEW = OLD | {"upper": 0.9, "unknown": 7}
+
+
+def test_only_the_bounds_that_unknown_draws_moved_are_left_out():
+    for wrap in (lambda rate: rate, lambda rate: {"a": [rate]}):
+        new, old = without_moved_bounds(wrap(NEW), wrap(OLD))
+        assert new == old
+    others = [
+        (OLD | {"upper": 0.9}, OLD),
+        (NEW, NEW | {"upper": 0.3}),
+        ({"lower": 0, "upper": 1}, {"lower": 0, "upper": 2}),
+        ([NEW, NEW], [OLD]),
+        (NEW, 1),
+        (1, OLD),
+    ]
+    for pair in others:
+        assert without_moved_bounds(*pair) == pair
+
+
+def test_a_new_reference_is_compared_with_its_bounds(project):
+    audits = "def test_it(audit):\n    audit.reproduces({})"
+    project.write("", audits.format(OLD)).run("--audit-accept")
+    assert project.write("", audits.format(NEW) + "  # moved").run("--audit-gate").ret == 1
+
+
+def test_a_given_value_goes_before_the_reference(project):
+    project.write("", "def test_it(audit):\n    audit.reproduces(1)").run("--audit-accept")
+    assert project.write("", "def test_it(audit):\n    audit.reproduces(1, 2)").run().ret == 1
+
+
+def test_two_results_never_share_one_reference(project):
+    project.write("", "def test_it(audit):\n    audit.reproduces(1)\n    audit.reproduces(2)")
+    assert project.run("--audit-accept").ret == 1
+    assert "two references of one name" in project.blockers()
+
+
+@pytest.mark.parametrize("shorter", ["[{'id': 1, 'a': 5}], shorter=True", "SMOKE"])
+def test_a_shorter_run_never_replaces_a_reference(project, shorter):
+    audits = """
+    from pytest_decodeaudit.reproduce.document import Document
+    SMOKE = Document([{'id': 1, 'a': 5}, {'id': 2, 'a': 2}], smoke=True)
+    def test_it(audit):
+        audit.reproduces(RESULT)
+    """
+    project.write("", audits.replace("RESULT", "[{'id': 1, 'a': 1}, {'id': 2, 'a': 2}]"))
+    project.run("--audit-accept")
+    assert project.write("", audits.replace("RESULT", shorter)).run("--audit-accept").ret == 1
+    (path,) = project.path.glob("fixtures/accepted/*/*.json")
+    assert json.loads(path.read_text())["entries"]["test_it"]["value"][0]["a"] == 1
+
+
+def test_a_reference_from_other_prompts_is_not_comparable(project):
+    config = """
+    [tool.decodeaudit]
+    models.m = {{ adapter = "uniform" }}
+    tasks.service = {{ environment = "service", labels = {} }}
+    """
+    audits = """
+    @pytest.mark.decodeaudit()
+    def test_it(audit, audit_trace):
+        audit.reproduces(audit_trace.evaluate("raw", "ABC").expected_return)
+    """
+    project.write(config.format(list("ABC")), audits).run("--audit-accept")
+    assert project.write(config.format(list("XYZ"))).run("--audit-gate").ret == 1
+    assert "NOT COMPARABLE" in project.blockers()
