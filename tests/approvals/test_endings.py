@@ -1,0 +1,69 @@
+"""A run whose checks all pass is still not approved unless it ends well."""
+
+import shutil
+
+import pytest
+
+from pytest_decodeaudit.commands.main import main
+from tests.approvals.projects import GOOD, run_shard, write_files
+
+WITH_FINALIZER = (
+    "def test_it(audit, request):\n    request.addfinalizer({})\n    audit.at_least(1, 0)\n"
+)
+ENDINGS = {
+    "exit-in-teardown": (WITH_FINALIZER.format("lambda: pytest.exit('', returncode=0)"), ""),
+    "error-in-teardown": (WITH_FINALIZER.format("lambda: 1 / 0"), ""),
+    "error-of-no-audit": (GOOD + "def test_plain(absent):\n    pass", ""),
+    "failed-subtest": (
+        "def test_it(audit, subtests):\n    with subtests.test():\n        pytest.skip()\n"
+        "    audit.at_least(1, 0)",
+        "",
+    ),
+    **{
+        name: (
+            GOOD,
+            "import pytest\n@pytest.hookimpl(wrapper=True)\n"
+            f"def pytest_runtestloop(session):\n    yield\n    {statement}\n    return True",
+        )
+        for name, statement in [
+            ("failed-by-a-plugin", "session.testsfailed += 1"),
+            ("interrupted-at-the-end", "raise session.Interrupted('Stop.')"),
+        ]
+    },
+}
+
+
+@pytest.mark.parametrize("case", ENDINGS)
+def test_a_bad_ending_blocks(project, case):
+    audits, conftest = ENDINGS[case]
+    write_files(project.write("", audits), conftest=conftest)
+    assert project.run("--audit-gate").ret != 0
+    assert not project.report["approved"]
+
+
+@pytest.mark.parametrize("flags", [[], ["--audit-gate"]], ids=["plain", "gate"])
+def test_a_report_that_cannot_be_written_fails_the_run(project, flags):
+    project.write("", GOOD + "    open('out', 'w').close()")
+    assert project.run("--audit-report=out/r.json", *flags).ret == 1
+
+
+def test_a_single_shard_is_never_approved(project):
+    project.write("", GOOD + GOOD.replace("good", "other"))
+    assert project.run("--audit-gate", "--audit-shard=1/2").ret == 1
+
+
+def test_a_swallowed_failure_is_never_accepted(project):
+    body = "    audit.reproduces(1)\n    with pytest.raises(AssertionError):\n        audit.at_most(1, 0)"
+    project.write("", f"def test_it(audit):\n{body}").run("--audit-accept")
+    assert not (project.path / "fixtures").exists()
+
+
+def test_an_installed_copy_of_the_projects_package_binds_shards(project, monkeypatch, tmp_path):
+    write_files(project, src__limits__none="")
+    (project.path / "src" / "limits" / "__init__.py").touch()
+    installed = shutil.copytree(project.path / "src", tmp_path / "site-packages")
+    monkeypatch.syspath_prepend(installed)
+    project.write("", "import limits\n" + GOOD + GOOD.replace("good", "other"))
+    first = run_shard(project, 1)
+    (installed / "limits" / "__init__.py").write_text("LIMIT = 2")
+    assert main(["merge", first, run_shard(project, 2)]) == 2
