@@ -53,9 +53,27 @@ def test_a_single_shard_is_never_approved(project):
 
 
 def test_a_swallowed_failure_is_never_accepted(project):
-    body = "    audit.reproduces(1)\n    with pytest.raises(AssertionError):\n        audit.at_most(1, 0)"
+    body = "    audit.reproduces(1)\n    with pytest.raises(AssertionError):\n"
+    body += "        audit.at_most(1, 0)"
     project.write("", f"def test_it(audit):\n{body}").run("--audit-accept")
     assert not (project.path / "fixtures").exists()
+
+
+@pytest.mark.parametrize("edited", ["early.py", "late.py", "a/conftest.py"])
+def test_a_module_that_is_edited_once_it_has_run_blocks(project, edited):
+    edit = f"    open({edited!r}, 'a').write('#')\n"
+    importing = GOOD.replace("good", "first") + "    import late\n"
+    first, second = (importing, GOOD + edit) if edited == "late.py" else (GOOD + edit, importing)
+    conftests = {"a__conftest": "", "a__test_a": GOOD, "b__conftest": "", "b__test_b": GOOD}
+    write_files(project.write("", f"import early\n{first}{second}"), early="", late="", **conftests)
+    assert project.run("--audit-gate", "test_audits.py", "a", "b").ret == 1
+    assert f"{edited} changed during the run" in project.blockers()
+
+
+def test_a_shards_earlier_report_does_not_outlive_a_bad_start(project):
+    run_shard(project.write("", GOOD), 1, 1)
+    write_files(project, conftest="import not_installed")
+    assert not (project.path / run_shard(project, 1, 1)).exists()
 
 
 def test_an_installed_copy_of_the_projects_package_binds_shards(project, monkeypatch, tmp_path):

@@ -108,7 +108,7 @@ def test_a_report_that_approved_nothing_verifies_nothing(project):
     assert main(["merge", *shards, "--report=whole.json"]) == verify("m", report="whole.json") == 0
     speaker(project.path / "m", "BAD")
     project.run("--audit-gate")
-    assert verify("m") == 1
+    assert (verify("m"), project.report["approved_models"]) == (1, [])
     edited = project.report | {"approved": True, "blockers": [], "approved_models": ["m"]}
     (project.path / "report.json").write_text(json.dumps(edited))
     assert verify("m") == 1
@@ -162,6 +162,12 @@ def test_a_hub_commit_is_approved_by_name_and_as_a_download(project, tiny_model)
     )
     shipped = shutil.copytree(cached, project.path / "shipped", copy_function=os.symlink)
     assert verify(shipped) == 0
+    (shipped / "model.safetensors").rename(project.path / "aside")
+    shutil.copy(tiny_model / "model.safetensors", shipped)
+    bare = project.report | {"evidence": []}  # as when only the plain functions were used
+    (project.path / "bare.json").write_text(json.dumps(bare))
+    assert verify(shipped) == verify(shipped, report="bare.json") == 1
+    (project.path / "aside").replace(shipped / "model.safetensors")
     (shipped / "tokenizer_config.json").unlink()
     (shipped / "tokenizer_config.json").write_text("{}")
     assert verify(shipped) == 1
