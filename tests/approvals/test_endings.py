@@ -19,6 +19,13 @@ ENDINGS = {
         "    audit.at_least(1, 0)",
         "",
     ),
+    "a-crash-before-the-pass": (
+        GOOD,
+        "import pytest\ndef pytest_runtest_protocol(item):\n"
+        "    crash = pytest.TestReport(item.nodeid, item.location, {}, 'rerun', 'Lost.', '???')\n"
+        "    item.config.pluginmanager.get_plugin('decodeaudit-ledger')"
+        ".pytest_runtest_logreport(crash)",
+    ),
     **{
         name: (
             GOOD,

@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -148,7 +150,7 @@ def test_what_cannot_be_known_exits_2(project, tiny_model):
         assert verify(tiny_model, report=report) == 2
 
 
-def test_a_hub_commit_is_approved_by_name_and_as_a_download(project, tiny_model):
+def test_a_hub_commit_is_approved_by_name_and_as_a_download(project, tiny_model, monkeypatch):
     hub = pytest.importorskip("huggingface_hub")
     shutil.copytree(ROOT / "traces", project.path / "traces")
     entry = f'base = {{ source = "{SMOL}", revision = "{SMOL_COMMIT}" }}'
@@ -161,6 +163,16 @@ def test_a_hub_commit_is_approved_by_name_and_as_a_download(project, tiny_model)
         SMOL, revision=SMOL_COMMIT, allow_patterns=patterns, ignore_patterns="*/*"
     )
     shipped = shutil.copytree(cached, project.path / "shipped", copy_function=os.symlink)
+
+    def download_afresh(*arguments, allow_patterns, **options):
+        """This machine's cache holds the weights already, as a deploy machine's would not."""
+        folder = Path(tempfile.mkdtemp(dir=project.path))
+        for pattern in allow_patterns:
+            for path in Path(cached).glob(pattern):
+                (folder / path.name).symlink_to(path)
+        return folder
+
+    monkeypatch.setattr(hub, "snapshot_download", download_afresh)
     assert verify(shipped) == 0
     (shipped / "model.safetensors").rename(project.path / "aside")
     shutil.copy(tiny_model / "model.safetensors", shipped)
