@@ -9,9 +9,10 @@ from __future__ import annotations
 import ast
 import inspect
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import dataclass
 from datetime import date
 from enum import Enum
 from functools import lru_cache, partial
@@ -28,16 +29,23 @@ _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 _DEEPEST = 8
 _CREDENTIAL = re.compile(r"api_?key|(?:access|api|auth|hf)_?token", re.I)
+_SETTINGS = (str, Number, Enum, PurePath, re.Pattern, tuple, frozenset)
 _MUTATORS = {"append", "appendleft", "extend", "add", "update", "setdefault", "insert", "pop"}
 
 
+@dataclass(frozen=True)
+class _View:
+    in_process: bool = False
+    changing: frozenset[str] = frozenset()  # attributes that the functions around a value write to
+
+
 def fingerprint(value: Any) -> str:
-    return digest(_describe(value, 0, set()))
+    return digest(_describe(value, 0, _View()))
 
 
 def fingerprint_in_process(value: Any) -> str:
-    """With the globals that a function reads too, which may differ between machines."""
-    return digest([_describe(value, 0, set()), _describe(_globals_read(value), 0, set())])
+    """With what may differ between machines too: globals, folders and private settings."""
+    return digest([_describe(one, 0, _View(True)) for one in (value, _globals_read(value))])
 
 
 def _globals_read(value: Any) -> dict[str, Any]:
@@ -59,17 +67,16 @@ def _names(code: CodeType) -> set[str]:
     return {*code.co_names}.union(*map(_names, inner))
 
 
-def _describe(value: Any, depth: int, changing: set[str]) -> Any:
-    """`changing` names the attributes that the functions around `value` write to."""
+def _describe(value: Any, depth: int, view: _View) -> Any:
     if value is None or isinstance(value, str | bytes | Number | Enum | date):
         return repr(value)
     if isinstance(value, PurePath):  # its folder differs between checkouts
-        return value.name
+        return str(value) if view.in_process else value.name
     if isinstance(value, type | ModuleType):
         return value.__name__
     if depth == _DEEPEST:
         return None
-    describe = partial(_describe, depth=depth + 1, changing=changing)
+    describe = partial(_describe, depth=depth + 1, view=view)
     if isinstance(value, re.Pattern):
         return [repr(value.pattern), value.flags]
     if isinstance(value, np.ndarray):
@@ -85,37 +92,45 @@ def _describe(value: Any, depth: int, changing: set[str]) -> Any:
     if isinstance(value, FunctionType):
         variables, attributes = _changed_by(value)
         captured = _without(_captured(value), variables)
-        return [_code(value), describe(captured, changing=changing | attributes)]
+        return [
+            _code(value),
+            describe(captured, view=_View(view.in_process, view.changing | attributes)),
+        ]
     if isinstance(value, MethodType):
-        return [describe(value.__func__), _describe_object(value.__self__, depth, changing)]
+        return [describe(value.__func__), _describe_object(value.__self__, depth, view)]
     if hasattr(value, "__wrapped__"):  # as by functools.cache
         return describe(value.__wrapped__)
-    return _describe_object(value, depth, changing)
+    return _describe_object(value, depth, view)
 
 
-def _describe_object(instance: Any, depth: int, changing: set[str]) -> Any:
+def _describe_object(instance: Any, depth: int, view: _View) -> Any:
     """The detector itself counts whole. Of a client that it holds, the public values do."""
     members: dict[str, Any] = {}
     for kind in reversed(type(instance).__mro__[:-1]):
         # Special methods may be generated, and differ between versions of Python.
         members |= {n: m for n, m in vars(kind).items() if n == "__call__" or n[:2] != "__"}
     methods = {name: m for name, m in members.items() if isinstance(m, FunctionType)}
-    changing = changing.union(*(_changed_by(method)[1] for method in methods.values()))
+    changing = view.changing.union(*(_changed_by(method)[1] for method in methods.values()))
+    view = _View(view.in_process, changing)
     slots = (n for n, member in members.items() if isinstance(member, MemberDescriptorType))
     own = {name: getattr(instance, name, None) for name in slots} | getattr(
         instance, "__dict__", {}
     )
     name = getattr(instance, "__qualname__", type(instance).__qualname__)
     if depth > 1:
-        public = {n: v for n, v in own.items() if not n.startswith("_") and n not in changing}
+        shown = {
+            name: value
+            for name, value in _without(own, changing).items()
+            if not name.startswith("_") or (view.in_process and isinstance(value, _SETTINGS))
+        }
         # Deeper down lie connections and caches, which differ from run to run.
-        return [name, _describe(public, max(depth + 1, _DEEPEST - 2), changing)]
+        return [name, _describe(shown, max(depth + 1, _DEEPEST - 2), view)]
     values = _without(_without(members, set(methods)) | own, changing)
     codes = {name: _code(method) for name, method in methods.items()}
-    return [name, codes, _describe(values, depth + 1, changing)]
+    return [name, codes, _describe(values, depth + 1, view)]
 
 
-def _without(values: Mapping[str, Any], names: set[str]) -> dict[str, Any]:
+def _without(values: Mapping[str, Any], names: Container[str]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if name not in names}
 
 
@@ -145,7 +160,7 @@ def _code(function: FunctionType) -> Any:
 def _bytecode(code: CodeType) -> Any:
     """For a function with no source. Unlike source, this differs between versions of Python."""
     constants = [
-        _bytecode(value) if isinstance(value, CodeType) else _describe(value, 0, set())
+        _bytecode(value) if isinstance(value, CodeType) else _describe(value, 0, _View())
         for value in code.co_consts
     ]
     return [code.co_code.hex(), code.co_names, constants]

@@ -33,10 +33,7 @@ ModelLike = Model | str | os.PathLike[str]
 
 
 def as_model(model: ModelLike) -> Model:
-    if not isinstance(model, Model):
-        return Model(model)
-    model.note_use()
-    return model
+    return model if isinstance(model, Model) else Model(model)
 
 
 def record_trace(
@@ -51,7 +48,9 @@ def record_trace(
     recording = TraceJob(model, built).obtain(built.mappings)
     for note in recording.origin.notes:
         current_run().notes[f"{model.name}, {built.name}: {note}"] = None
-    return Trace.of(recording, floor)
+    trace = Trace.of(recording, floor)
+    trace.on_read = model.note_use
+    return trace
 
 
 def draw_samples(
@@ -91,6 +90,7 @@ def draw_samples(
     job = SampleJob(as_model(model), task, expected)
     if task.is_pooled:
         job.draws(None)
+    job.on_read = job.model.note_use
     return Samples(job)
 
 
@@ -143,4 +143,5 @@ def score_tokens(
     ]
     steps = engine.run(requests, [ids], len(requests))
     found = {one.request.tag: one.log_probabilities for completed in steps for one in completed}
+    model.note_use()
     return [found[at] for at in range(len(lists))]

@@ -111,6 +111,7 @@ class Model:
         return f"{' with '.join(relative)} ({digest(settings)[:8]})"
 
     def note_use(self) -> None:
+        """Tell the run that its evidence was read, which no fixture may know of."""
         if self._is_declared:
             current_run().models_read.add(self.name)
 

@@ -42,4 +42,5 @@ def rerun_trace(model: ModelLike, trace: Trace, first: int | None = None) -> Doc
         for rows in blocks(count, UNIT_ROWS):
             readings += reader.read_rendered(prompts[rows], labels[rows], trace.provenance["chat"])
             progress.update(rows.stop - rows.start)
+    model.note_use()
     return trace_document(trace, Readings.pack(readings, legal), reader.provenance())

@@ -57,6 +57,7 @@ class SampleJob:
         self._stored: dict[Decoder | None, StoredDraws] = {}
         self._tables: dict[tuple[Decoder | None, str | None], Draws] = {}
         self._provenances: dict[str, Any] = {}
+        self.on_read: Callable[[], None] = lambda: None
 
     @cached_property
     def pool(self) -> dict[Decoder, int]:
@@ -120,6 +121,7 @@ class SampleJob:
         if (drawer, engine) not in self._tables:
             stored.refuse_unlike_versions(engine)
             self._tables[drawer, engine] = stored.table(engine)
+        self.on_read()
         return self._tables[drawer, engine]
 
     def scores(self, target: Decoder) -> Scores:

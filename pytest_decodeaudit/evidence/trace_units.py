@@ -104,6 +104,8 @@ class TraceUnits:
             record = Record.read(path, "readings", self._key(rows))
             readings.append(readings_of(record))
             provenances.append(record.provenance)
+            if record.run != self.model.store.run:  # one unit of an earlier run makes all cached
+                run = record.run
         return Recording(
             task.process,
             tuple(self.mappings),

@@ -6,6 +6,8 @@ from collections.abc import Generator
 
 import pytest
 
+from ..common.escaping import encodable
+
 
 class Retries:
     def __init__(self) -> None:
@@ -35,7 +37,7 @@ class Retries:
             self.troubles.setdefault(report.nodeid, f"its {report.when} {report.outcome}")
         if report.nodeid in self._retried:
             reason = self.troubles[report.nodeid].partition("\n")[0][:300]
-            report.retried_after = reason.encode(errors="replace").decode()  # type: ignore[attr-defined]
+            report.retried_after = encodable(reason)  # type: ignore[attr-defined]
 
     def send(self, report: pytest.TestReport, observations: str) -> None:
         """Attach them, with those of any earlier report that was never logged."""

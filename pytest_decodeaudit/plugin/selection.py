@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from .state import BASELINE_FIXTURES, PROJECT, axes_of, is_audit, project_of, wa
 class Selection:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
-        self.collected: list[pytest.Item] = []
+        self.collected: dict[pytest.Item, None] = {}
         self._opened: set[Path] = set()
         self._unopened_classes: dict[pytest.Collector, None] = {}
         # Plain values, which a worker can send to the controller.
@@ -26,7 +26,7 @@ class Selection:
         made = yield
         nodes = made if isinstance(made, list) else [made]
         self._opened.add(collector.path)
-        self.collected += [node for node in nodes if isinstance(node, pytest.Item)]
+        self._count(nodes)
         self._unopened_classes |= {n: None for n in nodes if isinstance(n, pytest.Collector)}
         return made
 
@@ -36,15 +36,18 @@ class Selection:
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_make_collect_report(self) -> Generator[None, Any, Any]:
         report = yield  # unittest's cases arise elsewhere than in the hook above
-        self.collected += [node for node in report.result if isinstance(node, pytest.Item)]
+        self._count(report.result)
         return report
+
+    def _count(self, nodes: Iterable[object]) -> None:
+        self.collected |= {node: None for node in nodes if isinstance(node, pytest.Item)}
 
     def _open_the_other_classes(self) -> None:
         """Given one test of a file, pytest never looks into the file's other classes."""
         while self._unopened_classes:
             collector, _ = self._unopened_classes.popitem()
             try:
-                self.collected += [n for n in collector.collect() if isinstance(n, pytest.Item)]
+                self._count(collector.collect())
             except (Exception, pytest.skip.Exception, pytest.fail.Exception):
                 self._opened.discard(collector.path)
 
@@ -108,7 +111,7 @@ class Selection:
         if wants_verdict(self.config) or self.config.option.audit_usage:
             from .wholeness import Wholeness
 
-            wholeness = Wholeness(self.config, required, self.collected, self._opened)
+            wholeness = Wholeness(self.config, required, list(self.collected), self._opened)
             known = wholeness.audits
             missing, left_out = wholeness.required_missing(selected), wholeness.left_out()
         return {

@@ -77,6 +77,7 @@ class Trace:
         self._fetch, self.min_label_mass = fetch, 0.0
         self.fetched: Recording | None = None
         self.was_read = False
+        self.on_read: Callable[[], None] = lambda: None
         # The plugin sets this to hear of each outcome that a test looks at.
         self.observer: Callable[[Outcome], None] | None = None
 
@@ -86,6 +87,7 @@ class Trace:
     def recording(self, mappings: Sequence[str] | None = None) -> Recording:
         """One that holds `mappings`, by default all."""
         self.was_read = True
+        self.on_read()
         return self.prefetch(self.mappings if mappings is None else mappings)
 
     def prefetch(self, mappings: Sequence[str]) -> Recording:

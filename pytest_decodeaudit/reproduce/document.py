@@ -26,6 +26,7 @@ DECISION_FIELDS = {"state", "mapping", "prompt_sha256", "input_sha256", "choice"
 # Counts the corrections that have moved rates' bounds. 2: unknown draws count against them.
 BOUNDS_REVISION = 2
 _UNNAMED_INDEX = "a DataFrame's unnamed index of integers (name it to compare it)"
+_FIELD_NAMES = "the field names of named tuples or structured arrays (give dicts to compare them)"
 
 
 class _Missing:
@@ -99,7 +100,20 @@ def as_document(value: Any) -> Document:
         return value
     if isinstance(value, Trace):
         return trace_document(value, value.readings, value.provenance)
-    return Document(plain(value))
+    return Document(plain(value), left_out=(_FIELD_NAMES,) if _names_fields(value) else ())
+
+
+def _names_fields(value: Any) -> bool:
+    """Named tuples and structured arrays are compared by position, as references store them."""
+    if isinstance(value, np.ndarray | np.generic):
+        return bool(value.dtype.names)
+    if dataclasses.is_dataclass(value) and not isinstance(value, Table):
+        return any(_names_fields(getattr(value, f.name)) for f in dataclasses.fields(value))
+    if isinstance(value, Mapping):
+        return any(map(_names_fields, value.values()))
+    if isinstance(value, list | tuple):
+        return hasattr(value, "_fields") or any(map(_names_fields, value))
+    return False
 
 
 def plain(value: Any) -> Any:
@@ -107,7 +121,7 @@ def plain(value: Any) -> Any:
     if value is None or type(value) in (str, int, float, bool, Table):
         return value
     if isinstance(value, np.ndarray | np.generic):
-        return plain(value.tolist()) if value.dtype == object else value.tolist()
+        return plain(value.tolist()) if value.dtype.kind in "OV" else value.tolist()
     for kind in (float, int, str):
         if isinstance(value, kind):
             return kind(value)

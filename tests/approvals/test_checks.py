@@ -36,6 +36,20 @@ samples = Samples.from_logits(np.zeros((400, 1, 3)), np.arange(400)[:, None] % 3
 def finding(token):
     return lambda prompt, tokens: token in tokens
 
+class Client:
+    def __init__(self, token):
+        self._token = token
+
+    def ask(self, tokens):
+        return self._token in tokens
+
+def asking(client):
+    return lambda prompt, tokens: client.ask(tokens)
+
+def reading(folder):
+    path = __import__("pathlib").Path(folder, "words.txt")
+    return lambda prompt, tokens: int(path.parent.name) in tokens
+
 def by_global(prompt, tokens):
     return helper(tokens)
 
@@ -69,6 +83,9 @@ def test_it(audit):
         ("finding(0)", "finding(0)", 2, "from 0 to 1"),
         ("lambda p, c: 0 in c", "lambda p, c: 1 in c", 0.5, "differ in their code"),
         ("finding(0)", "finding(1)", 0.5, "differ in their code"),
+        ("asking(Client(0))", "asking(Client(1))", 0.5, "differ in their code"),
+        ("asking(Client(0))", "asking(Client(0))", 0.5, None),
+        ("reading('0')", "reading('1')", 0.5, "differ in their code"),
         ("by_global", "by_global", 0.5, "differ in their code"),
         ("finding(0), given=finding(0)", "finding(0), given=finding(1)", 1, "differ in their code"),
         ("lambda p, c: 0 in c", "lambda p, c: 0 in c", 0.5, None),

@@ -1,5 +1,8 @@
 """A comparison reads all that it is given, or says what it left out."""
 
+from collections import namedtuple
+
+import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -78,6 +81,12 @@ def test_hidden_files_and_links_of_a_folder_are_listed(tmp_path):
     (tmp_path / "new" / "latest").symlink_to(tmp_path / "old")
     headline = compare(tmp_path / "new", tmp_path / "old").headline
     assert "the hidden a/.cache; latest, which is a link" in headline
+
+
+def test_field_names_that_are_not_compared_are_listed():
+    new, old = namedtuple("New", "recall precision"), namedtuple("Old", "precision recall")
+    assert "field names" in compare({"a": [new(1, 2)]}, {"a": [old(1, 2)]}).headline
+    assert "field names" in compare(np.zeros(1, [("a", float)]), [[0.0]]).headline
 
 
 def test_an_index_that_is_no_row_number_is_listed():

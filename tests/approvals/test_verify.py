@@ -62,6 +62,37 @@ def test_a_candidate_is_approved_only_if_its_own_evidence_was_read(
     assert ("No check looked at evidence of m" in gated.notes()) == bool(status)
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        "draw_samples(audit_model, ['one'], max_new_tokens=3, draw_with='each')",
+        "draw_samples(audit_model, ['one'], max_new_tokens=3)",
+    ],
+)
+def test_samples_that_nothing_reads_approve_nothing(gated, call):
+    audits = f"""
+    @pytest.mark.decodeaudit
+    def test_it(audit, audit_model):
+        {call}
+        audit.holds(True, "It has a name.")
+    """
+    assert write_speaking_project(gated, audits=audits).run("--audit-gate").ret == 0
+    assert verify("m") == 1
+
+
+@pytest.mark.parametrize(("use", "approved"), [("", []), (".evaluate('raw', 'ABC')", ["m"])])
+def test_a_trace_from_the_plain_function_approves_once_it_is_read(project, use, approved):
+    audits = f"""
+    @pytest.mark.decodeaudit
+    def test_it(audit, audit_model):
+        record_trace(audit_model, "service"){use}
+        audit.holds(True, "It has a name.")
+    """
+    config = '[tool.decodeaudit.models]\nm = { adapter = "uniform" }'
+    project.write(config, audits).run("--audit-gate")
+    assert project.report["approved_models"] == approved
+
+
 def test_a_trace_that_no_check_reads_approves_nothing(project):
     audits = RETURNS.format(limit=0).replace("audit_trace.evaluate(", "1 or audit_trace.evaluate(")
     project.write(ADAPTERS, audits).run("--audit-gate")
