@@ -13,6 +13,9 @@ import pytest
 from ..project.inventory import Definition, Inventory, Naming
 from .state import is_audit
 
+# A function's file, and its name there, as in TestSafety.test_limit.
+_Key = tuple[Path, str]
+
 
 def names(test: str, pattern: str) -> bool:
     """A pattern is a folder, a file, a test's name, or its id cut after a class or function."""
@@ -104,26 +107,36 @@ class Wholeness:
         return Path(os.path.relpath(path, self.root)).as_posix()
 
 
-def _key(definition: Definition) -> tuple[str, str]:
-    return (definition.classes or (str(definition.path),))[-1], definition.name
+def _key(definition: Definition) -> _Key:
+    return definition.path.resolve(), ".".join([*definition.classes, definition.name])
 
 
-def _keys(item: pytest.Item) -> set[tuple[str, str]]:
+def _keys(item: pytest.Item) -> set[_Key]:
     """Those of the definitions that a test may have come from."""
-    owners = [owner.__name__ for owner in _classes(item)] or [str(item.path)]
-    return {(owner, getattr(item, "originalname", item.name)) for owner in owners}
+    name, function = getattr(item, "originalname", item.name), getattr(item, "function", None)
+    keys = {(_home(owner, item), f"{owner.__qualname__}.{name}") for owner in _classes(item)}
+    defined_as = getattr(function, "__qualname__", "")
+    if defined_as and "<locals>" not in defined_as:
+        keys.add((_home(function, item), defined_as))
+    # A decorator's wrapper may not say what it wraps.
+    return keys or {(item.path.resolve(), name)}
 
 
 def _classes(item: pytest.Item) -> tuple[type, ...]:
     return getattr(getattr(item, "cls", None), "__mro__", ())
 
 
+def _home(part: object, item: pytest.Item) -> Path:
+    """The file that defines a test's function, or one of its classes."""
+    module = getattr(item, "module", None)
+    if (name := getattr(part, "__module__", "")) != getattr(module, "__name__", None):
+        module = sys.modules.get(name)
+    return Path(getattr(module, "__file__", None) or item.path).resolve()
+
+
 def _homes(item: pytest.Item) -> set[Path]:
     """The other files that define a test's function and classes."""
-    parts = (getattr(item, "function", None), *_classes(item))
-    modules = (sys.modules.get(getattr(part, "__module__", "")) for part in parts)
-    files = {Path(file) for module in modules if (file := getattr(module, "__file__", None))}
-    return files - {item.path}
+    return {path for path, _ in _keys(item)} - {item.path.resolve()}
 
 
 def _has_own_audit_fixture(item: pytest.Item) -> bool:

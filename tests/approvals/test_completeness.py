@@ -1,6 +1,7 @@
 """Any selection, retry or early exit either blocks or is named beside the verdict."""
 
 import xml.etree.ElementTree as ET
+from textwrap import indent
 
 import pytest
 
@@ -386,4 +387,30 @@ def test_nothing_is_accepted_from_a_test_that_does_not_pass_whole(project, case)
 def test_subtests_that_all_pass_are_accepted_and_approved(project):
     body = "    with subtests.test():\n        pass\n    audit.reproduces(1)"
     project.write("", f"def test_it(audit, subtests):\n{body}").run("--audit-accept")
+    assert project.run("--audit-gate").ret == 0
+
+
+RELEASE = "class TestRelease:\n    def test_limit(self, audit):\n        audit.at_least(1, 0)\n"
+CONSTRUCTED = RELEASE + "    def __init__(self): 0\n"
+
+
+@pytest.mark.parametrize("mode", ["prepend", "importlib"])
+def test_a_class_does_not_stand_in_for_its_namesake_in_another_file(project, mode):
+    write_files(project.write(requiring(".")), test_a=RELEASE, test_b=RELEASE)
+    assert project.run("--audit-gate", f"--import-mode={mode}").ret == 0
+    write_files(project, test_b=CONSTRUCTED)
+    assert project.run("--audit-gate", f"--import-mode={mode}").ret == 1
+    assert "no test of test_b.py::TestRelease::test_limit" in project.blockers()
+
+
+def test_a_class_does_not_stand_in_for_its_namesake_in_another_class(project):
+    source = f"class TestA:\n{indent(RELEASE, '    ')}class TestB:\n{indent(CONSTRUCTED, '    ')}"
+    write_files(project.write(requiring(".")), test_a=source)
+    assert project.run("--audit-gate").ret == 1
+
+
+def test_a_wrapped_audit_is_known_by_its_name(project):
+    wrap = "def wrap(test):\n    def wrapper(audit):\n        test(audit)\n    return wrapper"
+    source = f"from tools import wrap\n@wrap\n{GOOD}"
+    write_files(project.write(requiring(".")), tools=wrap, test_a=source)
     assert project.run("--audit-gate").ret == 0
