@@ -43,6 +43,7 @@ class Wholeness:
         self.patterns = {entry: _normalised(entry) for entry in required}
         places = [self.root / pattern.partition("::")[0] for pattern in self.patterns.values()]
         naming = Naming(*(config.getini(f"python_{n}") for n in ("files", "classes", "functions")))
+        self._naming = naming
         self.inventory = Inventory(self.root, filter(Path.exists, places), naming)
         self._opened = {path.resolve() for path in opened}
 
@@ -57,22 +58,27 @@ class Wholeness:
         }
 
     @cached_property
+    def _reached(self) -> set[Path]:
+        """The opened files, and the shared modules whose tests they import or inherit.
+
+        A file named as a test is no such module: it may make tests that only opening it shows.
+        """
+        homes = set().union(*map(_homes, self.collected))
+        return self._opened | {path for path in homes if not self._naming.is_test_file(path)}
+
+    @cached_property
     def _unopened(self) -> list[Path]:
-        # A module whose tests another imports or inherits need not be collected itself.
-        reached = self._opened | {
-            path.resolve() for path in set().union(*map(_homes, self.collected))
-        }
-        files = (path for path in self.inventory.test_files if path.resolve() not in reached)
+        files = (path for path in self.inventory.test_files if path.resolve() not in self._reached)
         return sorted(path for path in files if not self.inventory.is_blank(path))
 
     @cached_property
     def _uncollected(self) -> list[str]:
-        """Audits in opened files that pytest made no test of."""
+        """Audits in reached files that pytest made no test of."""
         made = set().union(*map(_keys, self.collected))
         return [
             "::".join([self._relative(one.path), *one.classes, one.name])
             for one in self.inventory.definitions
-            if one.path.resolve() in self._opened and (one.is_shadowed or _key(one) not in made)
+            if one.path.resolve() in self._reached and (one.is_shadowed or _key(one) not in made)
         ]
 
     def left_out(self) -> list[str]:
@@ -91,7 +97,9 @@ class Wholeness:
                 return f"{self._relative(path)} was not collected"
         for test in self._uncollected:
             if names(test, pattern.partition("[")[0]):
-                return f"pytest made no test of {test}, as when two have one name"
+                return (
+                    f"pytest made no test of {test}, as when two have one name or none imports it"
+                )
         named = [test for test in sorted(self.audits) if names(test, pattern)]
         if unselected := [test for test in named if test not in selected]:
             return f"{unselected[0]} was not selected"

@@ -414,3 +414,35 @@ def test_a_wrapped_audit_is_known_by_its_name(project):
     source = f"from tools import wrap\n@wrap\n{GOOD}"
     write_files(project.write(requiring(".")), tools=wrap, test_a=source)
     assert project.run("--audit-gate").ret == 0
+
+
+BASE = "class Checks:\n    limit = 0\n    def test_limit(self, audit):\n"
+BASE += "        audit.at_least(0, self.limit)\n"
+INHERITS = "from {} import Checks\nclass TestRelease(Checks):\n    pass"
+IMPORTS = "from {} import test_good"
+
+
+@pytest.mark.parametrize(
+    ("module", "source", "release"),
+    [
+        ("test_safety", BASE + BAD, INHERITS),
+        ("test_safety", GOOD + BAD, IMPORTS),
+        ("test_safety", BASE + "class TestStrict(Checks):\n    limit = 1", INHERITS),
+        ("shared", BASE + BAD, INHERITS),
+        ("shared", GOOD + BAD, IMPORTS),
+    ],
+    ids=["inherited", "imported", "subclass", "shared-inherited", "shared-imported"],
+)
+def test_taking_one_audit_from_a_file_does_not_hide_its_others(project, module, source, release):
+    files = {f"audits__{module}": source, "audits__test_release": release.format(module)}
+    write_files(project.write(requiring("audits")), **files)
+    assert project.run("--audit-gate", "audits/test_release.py").ret == 1
+    assert f"audits/{module}.py" in project.blockers()
+    result = project.write("").run("--audit-gate", "audits/test_release.py")
+    result.stdout.fnmatch_lines(["Gate: PASS*It covers a selection.*"])
+
+
+def test_a_shared_audit_counts_under_another_name(project):
+    renamed = "from shared import test_good as test_release"
+    write_files(project.write(requiring(".")), shared=GOOD, test_a=renamed)
+    assert project.run("--audit-gate").ret == 0
