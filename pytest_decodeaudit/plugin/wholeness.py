@@ -148,7 +148,8 @@ def _homes(item: pytest.Item) -> set[Path]:
 
 
 def _has_own_audit_fixture(item: pytest.Item) -> bool:
-    return "audit" in getattr(item, "fixturenames", ())
+    """Whether `audit` is the suite's own fixture of that name, which only reads like ours."""
+    return not is_audit(item) and "audit" in getattr(item, "fixturenames", ())
 
 
 def _normalised(entry: str) -> str:
