@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -14,10 +15,19 @@ _FIXTURE = re.compile(
 _ASK_BY_NAME = ("getfixturevalue", "usefixtures")
 
 
-def uses_audit(tree: ast.AST, helpers: Collection[str] = ()) -> bool:
+class Helper(NamedTuple):
+    """A fixture, or else a function, class or module, that can make an audit of a test."""
+
+    name: str
+    is_fixture: bool = False
+
+
+def uses_audit(tree: ast.AST, helpers: Collection[Helper] = ()) -> bool:
     """Whether it uses one of our fixtures, our marker, or one of `helpers`."""
     return any(
-        _names_ours(node) or any(name in helpers for name in _identifiers(node))
+        _names_ours(node)
+        or any(Helper(name, is_fixture=True) in helpers for name in _fixtures_asked_for(node))
+        or any(Helper(name) in helpers for name in _identifiers(node))
         for node in ast.walk(tree)
     )
 
@@ -25,18 +35,26 @@ def uses_audit(tree: ast.AST, helpers: Collection[str] = ()) -> bool:
 def _names_ours(node: ast.AST) -> bool:
     if isinstance(node, ast.Attribute):
         return node.attr == "decodeaudit"
-    return isinstance(node, ast.arg | ast.Call) and any(map(_FIXTURE.fullmatch, _identifiers(node)))
+    return any(map(_FIXTURE.fullmatch, _fixtures_asked_for(node)))
+
+
+def _fixtures_asked_for(node: ast.AST) -> list[str]:
+    if isinstance(node, Function):
+        return [parameter.arg for parameter in (*node.args.args, *node.args.kwonlyargs)]
+    if isinstance(node, ast.Call) and getattr(node.func, "attr", "") in _ASK_BY_NAME:
+        return [str(getattr(argument, "value", "")) for argument in node.args]
+    return []
 
 
 def _identifiers(node: ast.AST) -> list[str]:
-    """The names by which a node reaches a fixture, a function or a class."""
-    if isinstance(node, ast.Call) and getattr(node.func, "attr", "") in _ASK_BY_NAME:
-        return [str(getattr(argument, "value", "")) for argument in node.args]
+    """The names by which a node reaches a function, a class or a module."""
     if isinstance(node, ast.alias):
         return node.name.split(".")
     if isinstance(node, ast.ImportFrom):
         return (node.module or "").split(".")
-    return [getattr(node, field) for field in ("arg", "id", "attr") if getattr(node, field, None)]
+    if isinstance(node, ast.Attribute):
+        return [node.attr]
+    return [node.id] if isinstance(node, ast.Name) else []
 
 
 def fixture_name(function: Function) -> str | None:
@@ -47,20 +65,20 @@ def fixture_name(function: Function) -> str | None:
     return None
 
 
-def helpers_in(tree: ast.Module, module: str, known: Collection[str]) -> Iterator[str]:
+def helpers_in(tree: ast.Module, module: str, known: Collection[Helper]) -> Iterator[Helper]:
     """The names through which a module can make an audit of a test elsewhere."""
     for node in tree.body:
         if not (isinstance(node, Function | ast.ClassDef) and uses_audit(node, known)):
             continue
         if isinstance(node, ast.ClassDef):
             if node.bases or any(f.name.startswith("test") for _, f, _ in functions(node.body)):
-                yield node.name
+                yield Helper(node.name)
         elif name := fixture_name(node):
-            yield name
+            yield Helper(name, is_fixture=True)
         elif node.name.startswith("test"):
-            yield module
+            yield Helper(module)
         elif any(isinstance(call, ast.Call) and _names_ours(call) for call in ast.walk(node)):
-            yield node.name
+            yield Helper(node.name)
 
 
 def functions(

@@ -13,7 +13,7 @@ from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
 
-from .audit_syntax import fixture_name, functions, helpers_in, uses_audit
+from .audit_syntax import Helper, fixture_name, functions, helpers_in, uses_audit
 
 # These two make the default of pytest's norecursedirs, and caches.
 _ENVIRONMENTS = (
@@ -59,6 +59,12 @@ class Definition:
     is_shadowed: bool  # by a later one of its name, so that it can never run
 
 
+@dataclass(frozen=True)
+class _Usage:
+    files: set[Path]  # that use the plugin, however indirectly
+    helpers: set[Helper]  # through which they do
+
+
 class Inventory:
     """`required` places are searched besides `root`, even where pytest would pass them over."""
 
@@ -82,20 +88,19 @@ class Inventory:
     @cached_property
     def may_hold_audits(self) -> set[Path]:
         """Test files that use the plugin, or a fixture, base class or imported test that does."""
-        return self._users_and_helpers[0] & self.test_files
+        return self._usage.files & self.test_files
 
     @cached_property
     def definitions(self) -> list[Definition]:
-        users, helpers = self._users_and_helpers
         found = []
-        for path in sorted(users):
+        for path in sorted(self._usage.files):
             body = getattr(self._tree(path), "body", [])
             marks = [node for node in body if isinstance(node, ast.Assign) and _is_mark(node)]
             for classes, function, is_shadowed in functions(body):
                 names = tuple(one.name for one in classes)
                 parts = [function, *marks, *(d for one in classes for d in one.decorator_list)]
                 is_test = self._naming.is_test(names, function.name) and not fixture_name(function)
-                if is_test and any(uses_audit(part, helpers) for part in parts):
+                if is_test and any(uses_audit(part, self._usage.helpers) for part in parts):
                     found.append(Definition(path, names, function.name, is_shadowed))
         return found
 
@@ -109,21 +114,21 @@ class Inventory:
         return not self._words(path).isdisjoint({name, *owners})
 
     @cached_property
-    def _users_and_helpers(self) -> tuple[set[Path], set[str]]:
-        """The files that use the plugin, however indirectly, and the names that lead to it."""
-        users = {p for p, text in self._sources.items() if "audit" in text and self._uses(p, set())}
-        helpers: set[str] = set()
-        while new := {name for path in users for name in self._helpers(path, helpers)} - helpers:
+    def _usage(self) -> _Usage:
+        """Start from the files that use the plugin, and follow their helpers until none is new."""
+        files = {p for p, text in self._sources.items() if "audit" in text and self._uses(p, set())}
+        helpers: set[Helper] = set()
+        while new := {one for path in files for one in self._helpers(path, helpers)} - helpers:
             helpers |= new
-            others = self._sources.keys() - users
-            users |= {p for p in others if new & self._words(p) and self._uses(p, new)}
-        return users, helpers
+            names, others = {helper.name for helper in new}, self._sources.keys() - files
+            files |= {p for p in others if names & self._words(p) and self._uses(p, new)}
+        return _Usage(files, helpers)
 
-    def _helpers(self, path: Path, known: set[str]) -> Iterable[str]:
+    def _helpers(self, path: Path, known: set[Helper]) -> Iterable[Helper]:
         tree = self._tree(path)
         return helpers_in(tree, path.stem, known) if tree else ()
 
-    def _uses(self, path: Path, helpers: set[str]) -> bool:
+    def _uses(self, path: Path, helpers: set[Helper]) -> bool:
         """A file that does not parse could hold anything."""
         tree = self._tree(path)
         return tree is None or uses_audit(tree, helpers)

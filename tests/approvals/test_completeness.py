@@ -446,3 +446,13 @@ def test_a_shared_audit_counts_under_another_name(project):
     renamed = "from shared import test_good as test_release"
     write_files(project.write(requiring(".")), shared=GOOD, test_a=renamed)
     assert project.run("--audit-gate").ret == 0
+
+
+@pytest.mark.parametrize("body", ["gate = 2", "dict(gate=2)", "print.gate", "lambda gate: 2"])
+def test_a_variable_named_like_a_fixture_makes_no_audit(project, body):
+    unit = f"def test_unit():\n    {body}\n"
+    files = {"conftest": f"import pytest\n{WRAPPED}", "test_a": GOOD + unit, "unit__test_b": unit}
+    write_files(project.write(requiring("test_a.py")), **files)
+    result = project.run("--audit-gate", "test_a.py::test_good")
+    assert result.ret == 0
+    assert "covers a selection" not in result.stdout.str()
