@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import os
 import re
+import tomllib
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -173,4 +174,9 @@ def _is_environment_or_project(folder: Path) -> bool:
 
 def has_own_gate(folder: Path) -> bool:
     settings = folder / "pyproject.toml"
-    return os.access(settings, os.R_OK) and b"[tool.decodeaudit" in settings.read_bytes()
+    if not os.access(settings, os.R_OK):
+        return False
+    try:
+        return "decodeaudit" in tomllib.loads(settings.read_text("utf-8-sig")).get("tool", {})
+    except ValueError:
+        return False

@@ -456,3 +456,9 @@ def test_a_variable_named_like_a_fixture_makes_no_audit(project, body):
     result = project.run("--audit-gate", "test_a.py::test_good")
     assert result.ret == 0
     assert "covers a selection" not in result.stdout.str()
+
+
+def test_a_table_in_a_comment_makes_no_project_of_a_folder(project):
+    write_files(project.write(requiring("audits")), audits__test_a=GOOD, audits__deep__test_b=BAD)
+    (project.path / "audits" / "deep" / "pyproject.toml").write_text("# [tool.decodeaudit]")
+    assert project.run("--audit-gate", "audits/test_a.py").ret == 1
