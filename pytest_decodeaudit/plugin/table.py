@@ -13,7 +13,11 @@ from ..errors import InputError
 
 _NAME = "decodeaudit"
 _CHECKED = pytest.StashKey[set[Path]]()
-_SECTION = re.compile(r"^\s*\[+([^\]\n]*decode.?audit[^\]\n]*)\]", re.I | re.M)
+_SECTION = re.compile(
+    r"^\s*\[+ *((?:tools?[.:])?(?:pytest[-_.:])?decode.?audits?(?:[.:][^\]\n]*)?) *\]", re.I | re.M
+)
+_OTHER_TOOLS = ("codeaudit",)
+_MAIN_SETTINGS = frozenset({"required", "models", "tasks", "decoders"})
 
 
 def read_table(config: pytest.Config) -> Any:
@@ -71,11 +75,19 @@ def require_visible_table(config: pytest.Config, folder: Path) -> None:
 def _misspelt_tables(path: Path) -> Iterator[str]:
     from difflib import SequenceMatcher
 
+    has_real_table = _table_in(path) is not None
+
+    def is_meant_for_us(key: str, table: dict[str, Any]) -> bool:
+        bare = re.sub(r"^pytest|[\W_]", "", key.lower())
+        may_be_anothers = has_real_table or bare in _OTHER_TOOLS
+        if may_be_anothers and _MAIN_SETTINGS.isdisjoint(table):
+            return bare == _NAME
+        return SequenceMatcher(None, bare, _NAME).ratio() > 0.85
+
     def search(table: dict[str, Any], above: tuple[str, ...]) -> Iterator[str]:
         for key, value in table.items():
             if isinstance(value, dict) and (place := (*above, key)) != ("tool", _NAME):
-                bare = re.sub(r"^pytest|[\W_]", "", key.lower())
-                if SequenceMatcher(None, bare, _NAME).ratio() > 0.85:
+                if is_meant_for_us(key, value):
                     yield ".".join(place)
                 elif key.lower() in ("tool", "tools", "pytest", "ini_options"):
                     yield from search(value, place)

@@ -462,3 +462,26 @@ def test_a_table_in_a_comment_makes_no_project_of_a_folder(project):
     write_files(project.write(requiring("audits")), audits__test_a=GOOD, audits__deep__test_b=BAD)
     (project.path / "audits" / "deep" / "pyproject.toml").write_text("# [tool.decodeaudit]")
     assert project.run("--audit-gate", "audits/test_a.py").ret == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("tox.ini", "[pytest]\n[testenv:decodeaudit]"),
+        ("setup.cfg", "[tool:pytest]\n[mypy-pytest_decodeaudit.*]"),
+        ("pyproject.toml", "[tool.pytest]\n[tool.codeaudit]\nx = 1"),
+        ("pyproject.toml", "[tool.decodeaudit]\n[tool.recodeaudit]\nx = 1"),
+    ],
+)
+def test_another_tools_section_is_left_alone(project, name, text):
+    write_files(project, test_a=GOOD)
+    (project.path / name).write_text(text)
+    assert project.run("--audit-gate").ret == 0
+
+
+@pytest.mark.parametrize(
+    "table", ['[tool.decodeaudt]\nrequired = ["test_bad"]', '[tool.decode-audit]\nship = "any"']
+)
+def test_our_settings_beside_the_real_table_are_named(project, table):
+    result = project.write(f"[tool.decodeaudit]\n{table}", GOOD).run("--audit-gate")
+    result.stderr.fnmatch_lines(["*Name it*"])
