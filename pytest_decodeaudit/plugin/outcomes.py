@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from ..errors import AuditError, EvidenceError
+from .doubts import Doubts
 from .retries import Retries
 from .state import RECORDER, REFERENCES, RUN, SKIP_BODY, is_audit, recorder_of
 
@@ -17,37 +18,16 @@ if TYPE_CHECKING:
 
 class Outcomes:
     def __init__(self, config: pytest.Config) -> None:
-        self.option, self.run = config.option, config.stash[RUN]
+        self.option = config.option
         self.retries = Retries()
         config.pluginmanager.register(self.retries, "decodeaudit-retries")
+        config.pluginmanager.register(Doubts(config.stash[RUN]), "decodeaudit-doubts")
         self._is_in_call = False
-        self._doubts_of_fixtures: dict[str, dict[str, None]] = {}
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, Any, Any]:
-        """A fixture's figures outlive the test that set it up, and so must their doubts."""
-        before, self.run.doubts = self.run.doubts, {}
-        try:
-            return (yield)
-        finally:
-            self._doubts_of_fixtures[fixturedef.argname] = self.run.doubts
-            self.run.doubts = before | self.run.doubts
-
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        """Doubts end with the test that raised them. Those from imports wait for an audit."""
-        waiting = dict(self.run.doubts)
-        try:
-            return (yield)
-        finally:
-            self.run.doubts = {} if is_audit(item) else waiting
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
         if SKIP_BODY in item.stash:
             pytest.skip("planned")
-        for fixture in getattr(item, "fixturenames", ()):
-            self.run.doubts |= self._doubts_of_fixtures.get(fixture, {})
         self._is_in_call = True
         try:
             return (yield)

@@ -211,3 +211,49 @@ def test_one_empty_reply_does_not_lift_an_endpoints_floor(project, mass, verdict
         """
         project.write(config, audits).run("--audit-gate")
     assert project.verdicts() == [verdict]
+
+
+DOUBTED_FIXTURE = """
+@pytest.fixture(scope="module")
+def value():
+    return record_trace({!r}, "service").evaluate("raw", "ABC").expected_return
+
+@pytest.fixture(scope="module")
+def rounded(request):
+    return round(request.getfixturevalue("value"), 3)
+
+def test_plain(value, rounded):
+    pass
+
+def test_by_name(audit, request):
+    audit.at_least(request.getfixturevalue("value"), -9)
+
+def test_through_another(audit, rounded):
+    audit.at_least(rounded, -9)
+
+class TestOverridden:
+    @pytest.fixture
+    def value(self, value):
+        return round(value, 3)
+
+    def test_overridden(self, audit, value):
+        audit.at_least(value, -9)
+
+class TestReplaced:
+    @pytest.fixture
+    def value(self):
+        return 1
+
+    def test_replaced(self, audit, value, request):
+        audit.at_least(value, -9)
+
+def test_afterwards(audit, value):
+    audit.at_least(value, -9)
+"""
+
+
+def test_low_label_mass_follows_a_fixture_however_it_is_reached(project, tiny_model):
+    project.write("", DOUBTED_FIXTURE.format(str(tiny_model))).run("--audit-gate")
+    assert sorted(project.verdicts()) == [*["INCONCLUSIVE"] * 4, "PASS"]
+    (passed,) = (f["test"] for f in project.report["findings"] if f["verdict"] == "PASS")
+    assert passed.endswith("test_replaced")
