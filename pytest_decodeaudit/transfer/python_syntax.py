@@ -47,12 +47,14 @@ def adds_code(tree: ast.Module, given: str, written: str, documents: bool) -> bo
     for statement in _statements(tree, given):
         if not _may_be_prose(statement) or _acts(statement, source):
             return True
-        if documents and (ast.get_source_segment(source, statement) or "")[-3:] in (
-            "'" * 3,
-            '"' * 3,
-        ):
+        if documents and _is_docstring(statement, source):
             return True
     return False
+
+
+def _is_docstring(statement: ast.stmt, source: str) -> bool:
+    text = ast.get_source_segment(source, statement) or ""
+    return text.endswith(("'''", '"""'))
 
 
 def _statements(tree: ast.AST, given: str) -> Iterator[ast.stmt]:
