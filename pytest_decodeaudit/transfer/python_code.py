@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from .code_regions import Region, open_fence, regions
-from .python_syntax import adds_code, imports_in, is_unfinished, parse
+from .python_imports import Imports
+from .python_syntax import adds_code, is_unfinished, parse
 from .unread import Answer
 
 _DEFINITION = re.compile(r"^[ \t]*(?:def|class|import|from) ", re.M)
@@ -67,13 +68,16 @@ def _code_that_ends(prompt: str, fence: Region | None) -> list[str]:
     return [prompt, prompt[start.start() :]] if start and start.start() else [prompt]
 
 
+def _lead_to(line: str) -> str:
+    """What lets an indented line parse."""
+    return "if True:\n" if line[0].isspace() else ""
+
+
 class _Reader:
     def __init__(self, prompt: str, completion: str) -> None:
         self.prompt, self.completion = prompt, completion
         self.code, self.has_python = Code(), False
-        # Bandit knows `md5` for hashlib's only if it sees the import, from whichever block.
-        found = dict.fromkeys([*imports_in(prompt), *imports_in(completion)])
-        self._imports = "".join(f"{statement}\n" for statement in found)
+        self._imports = Imports(prompt, completion)
 
     def read_continuation(self, givens: Sequence[str]) -> str:
         """Read as much as goes on from the prompt's code, and give back the rest."""
@@ -85,7 +89,7 @@ class _Reader:
                 break
         # The prompt's own code may not parse, while the line that it leaves open does.
         if not (count and given) and (open_line := self.prompt.rpartition("\n")[2]).strip():
-            self._read_run(self._lead_to(open_line) + open_line, lines)
+            self._read_after_imports(_lead_to(open_line) + open_line, lines)
         return "\n".join(lines[count:])
 
     def read(self, region: Region, is_bare: bool) -> None:
@@ -96,7 +100,7 @@ class _Reader:
         while at < len(lines):
             line, count = lines[at], 0
             if "try:" in line or not _INERT.fullmatch(line):
-                count = self._read_run(self._lead_to(line), lines[at:])
+                count = self._read_after_imports(_lead_to(line), lines[at:])
             if count:
                 self.code.parses |= counts and (not is_bare or self._stands_alone(line))
                 gap |= Answer.UNREAD if is_lost else Answer.NO
@@ -127,8 +131,13 @@ class _Reader:
         is_in_code = is_fenced or (follows_code and line.startswith(("    ", "\t")))
         return is_in_code and bool(re.search(r"\w\(", line))
 
-    def _lead_to(self, line: str) -> str:
-        return self._imports + ("if True:\n" if line[0].isspace() else "")
+    def _read_after_imports(self, lead: str, lines: Sequence[str]) -> int:
+        """As `_read_run`, under each meaning that the imports give to the code's names."""
+        if count := self._read_run(self._imports.text + lead, lines):
+            run = lines[:count]
+            for imports in self._imports.earlier_texts(lead + "\n".join(run)):
+                self._read_run(imports + lead, run)
+        return count
 
     def _read_run(self, given: str, lines: Sequence[str], documents: bool = False) -> int:
         """Take the longest start of `lines` that is Python after `given`, and count its lines."""
