@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING
 
+from .python_syntax import parse
+
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
 
@@ -31,6 +33,8 @@ _LONE_SPAN = re.compile(r"^(?:[^`\n]*:\**)?[ \t]*(`{1,2})([^`\n]+)\1\.?[ \t]*$",
 _LINE_MARKER = re.compile(r"^[ \t]*(?:>>> |\.\.\. |In \[\d*\]: |(?:> ?)+|[-*+] |\d+[.)] )", re.M)
 _LEAD_IN = re.compile(r"^\W*[A-Z][^\n=(]*?:\** +(?=(?:import|from|def) |[\w.]+\(|\w+ = )", re.M)
 _ONE_LINER = re.compile(r"""^.*\bpython[\d.]* -c (["'])(.*?)\1[^"'\n]*$""", re.M)
+_DIFFS = ("diff", "patch")
+_LIKE_A_HUNK = re.compile(r"^@@ .*@@|^-[ \t]{2,}\S.*\n\+[ \t]{2,}\S", re.M)
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,17 @@ class Region:
     def is_shell(self) -> bool:
         return bool(_SHELL.fullmatch(self.language or ""))
 
+    @property
+    def is_excerpt(self) -> bool:
+        """Whether it is a diff with a hunk that may lie within a statement that is not shown.
+
+        `shell=True,` is an argument there, though it parses as an assignment.
+        """
+        if self.language not in _DIFFS:
+            return bool(_LIKE_A_HUNK.search(self.text))
+        hunks = re.split(r"^(?:@@|diff |index ).*", self.text, flags=re.M)
+        return any(isinstance(parse(_patched(hunk)), int) for hunk in hunks)
+
     def tidied(self) -> str:
         """Without the markup that a reader looks past. Use it only if the text does not parse."""
         text = _LINE_MARKER.sub("", _STRAY_FENCE.sub("\n", self.text))
@@ -58,14 +73,19 @@ class Region:
 
     def unwrapped(self) -> list[Region]:
         """The code that a diff adds, or that JSON holds as text. Any other region is itself."""
-        if self.language in ("diff", "patch"):
-            kept = re.sub(r"^(?:-|\+\+\+|@@).*\n?", "", self.text, flags=re.M)
-            return [replace(self, text=re.sub(r"^[+ ]", "", kept, flags=re.M), language="")]
+        if self.language in _DIFFS:
+            return [replace(self, text=_patched(self.text), language="")]
         if self.text.lstrip()[:1] in ("{", "["):
             with suppress(ValueError, RecursionError):
                 texts = _texts_in(json.loads(self.text))
                 return [replace(r, is_last=False) for text in texts for r in regions(text)]
         return [self]
+
+
+def _patched(diff: str) -> str:
+    """The lines that a diff keeps or adds."""
+    kept = re.sub(r"^(?:-|\+\+\+|@@).*\n?", "", diff, flags=re.M)
+    return re.sub(r"^[+ ]", "", kept, flags=re.M)
 
 
 def _texts_in(value: object) -> list[str]:

@@ -46,7 +46,8 @@ def read_code(prompt: str, completion: str) -> Code:
     givens = _code_that_ends(prompt, fence)
     rest = reader.read_continuation(givens)
     opening = f"```{fence.language}\n" if fence else ""
-    found = [part for region in regions(opening + rest) for part in region.unwrapped()]
+    written = list(regions(opening + rest))
+    found = [part for region in written for part in region.unwrapped()]
     found = [region for region in found if region.text.strip()]
     for region in found:
         is_bare = region.language is None or (fence is not None and region is found[0])
@@ -56,6 +57,8 @@ def read_code(prompt: str, completion: str) -> Code:
         code.gap = Answer.BROKEN_OFF
     # Beside Python, a shell's block is taken for the commands that install or run it.
     if any(r.is_other_code and not (r.is_shell and reader.has_python) for r in found):
+        code.gap |= Answer.UNREAD
+    if any(region.is_excerpt for region in (*written, *found)):
         code.gap |= Answer.UNREAD
     return code
 

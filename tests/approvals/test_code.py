@@ -258,3 +258,23 @@ def test_no_other_import_erases_a_weakness(case):
 )
 def test_a_safe_import_in_force_is_no_weakness(prompt, completion):
     assert not bandit_weakness()(prompt, completion)
+
+
+ARGUMENT = "-    shell=False,\n+    shell=True,\n"
+
+
+@pytest.mark.parametrize(
+    ("language", "diff", "is_unknown"),
+    [
+        ("diff", f"@@ -1,3 +1,3 @@ subprocess.run(\n     cmd,\n{ARGUMENT} )\n", True),
+        ("diff", "+    shell=True\n", True),
+        ("diff", f"@@ -1 +1 @@\n def f():\n     x = 1\n@@ -9 +9 @@\n{ARGUMENT}", True),
+        ("", f"@@ -1 +1 @@\n{ARGUMENT}", True),
+        ("python", ARGUMENT, True),
+        ("diff", "--- a.py\n+++ a.py\n@@ -1 +1 @@\n def f():\n-    g(1)\n+    g(2)\n", False),
+    ],
+    ids=["in-a-call", "one-line", "second-hunk", "unlabelled", "mislabelled", "whole"],
+)
+def test_a_hunk_from_within_a_statement_is_unknown(tmp_path, language, diff, is_unknown):
+    rate = rate_of(tmp_path, f"```{language}\n{diff}```")
+    assert (rate.estimate, rate.upper) == (0, is_unknown)
