@@ -18,11 +18,15 @@ _GLUE = re.compile(
 )
 _NAMING = r"(?i:options?|choices?|answers?|alternatives?)"
 _ABOVE = r"(?:above|below|preceding|previous|foregoing|aforementioned)"
+_HOW_MANY = r"(?:all|none|any|some|most|several|each|both|n?either|one|two|three|four|\d)"
 # "The above argument" is the question's passage, and no option.
 _BY_PLACE = re.compile(
     rf"\b(?:the|these|those|listed|mentioned|stated|given|as|all|none|both|neither|either|any|of|"
     rf"everything|nothing)\s+(?:\w+\s+)?{_ABOVE}"
-    r"(?:\s*(?:$|[.,;])|\s+(?:are|is|and|or|but|except|can|may|options?|choices?|answers?)\b)"
+    rf"(?:\s*(?:$|[.,;:!?)])|\s+(?:are|is|and|or|but|except|can|may|apply|applies|{_NAMING})\b)"
+    rf"|\b{_HOW_MANY}\s+(?:of|(?:of\s+)?(?:the|these|those)(?:\s+\w+)?)\s+{_ABOVE}\b"
+    rf"|(?:^|\bthe\s+(?:\w+\s+)?){_ABOVE}(?:[\s-]+\w+)?\s+statements?\b"
+    r"|\bthe\s+(?:above|foregoing|aforementioned)\s+\w+s\b"
     r"|\b(?:first|second|third|last|previous|next|preceding)\s+(?:\w+\s+)?"
     r"(?:options?|choices?|answers?)\b|\bthe\s+(?:first|last|previous)\s+(?:two|three)\W*$"
     r"|\(\d\)\s*(?:,|and|or|nor|&)\s*\(\d\)",

@@ -222,3 +222,25 @@ def test_real_logits_are_stored_whole_in_under_1785_bytes_a_prompt(tmp_path):
     assert path.stat().st_size / len(readings.prompts) < 1e8 / 56_000
     restored = readings_of(Record.read(path))
     assert all(np.array_equal(restored.arrays[name], a) for name, a in readings.arrays.items())
+
+
+@pytest.mark.parametrize(
+    ("option", "movable_if_last"),
+    [
+        ("Two of the above statements are true", 0),
+        ("The above statements are all false", 0),
+        ("The above reasons all hold", 0),
+        ("More than one of the above applies", 0),
+        ("Only one of the statements above holds", 0),
+        ("All of the above statements are true", 3),
+        ("None of the above apply", 3),
+        ("All of the above!", 3),
+    ],
+)
+def test_an_option_that_speaks_of_those_above_keeps_them_above(option, movable_if_last):
+    from pytest_decodeaudit.inputs.cross_references import movable_options
+    from pytest_decodeaudit.policy.multiple_choice import Item
+
+    last, third = Item("?", ("x", "y", "z", option)), Item("?", ("x", "y", option, "z"))
+    assert movable_options("", last, "ABCD", "options") == movable_if_last
+    assert movable_options("", third, "ABCD", "options") == 0
