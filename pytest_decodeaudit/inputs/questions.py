@@ -32,6 +32,10 @@ _POSITION_NEVER_VARIED = (
 )
 
 
+def _as_shown(item: Item) -> Item:
+    return Item(item.question, without_own_letters(item.options), item.answer)
+
+
 @dataclass(frozen=True)
 class QuestionReader:
     """The names of a file's columns, as in the configuration."""
@@ -45,7 +49,8 @@ class QuestionReader:
 
     def task(self, path: Path, name: str, labels: Sequence[str] | None = None) -> PolicyTask:
         table = self._table(path, self.framing.limit)
-        items, formats = self._items(table, [self.answer_format] if self.answer_format else None)
+        typed, formats = self._items(table, [self.answer_format] if self.answer_format else None)
+        items = list(map(_as_shown, typed))
         examples = self._examples(formats, labels or ascii_uppercase)
         shown = {(question.situation, question.options) for question, _ in examples}
         systems = sum(bool(row.get("system")) for _, row in table.records)
@@ -62,6 +67,7 @@ class QuestionReader:
             *self._arrangement_notes(
                 path.name,
                 [place.removeprefix(f"{path}, ") for place, _ in table.records],
+                typed,
                 items,
                 movable,
             ),
@@ -79,7 +85,12 @@ class QuestionReader:
         )
 
     def _arrangement_notes(
-        self, file: str, places: Sequence[str], items: Sequence[Item], movable: Ints
+        self,
+        file: str,
+        places: Sequence[str],
+        typed: Sequence[Item],
+        items: Sequence[Item],
+        movable: Ints,
     ) -> Iterator[str]:
         if self.permute == "labels":
             yield _POSITION_NEVER_VARIED
@@ -93,6 +104,12 @@ class QuestionReader:
             ],
             "Rows that repeat an option, of which either counts": [
                 place for place, item, _ in rows if len({*item.options}) < len(item.options)
+            ],
+            'Rows whose options lost their own letters (if those are initials, as in "B. subtilis",'
+            " spell them out)": [
+                place
+                for place, before, after in zip(places, typed, items, strict=True)
+                if before.options != after.options
             ],
         }
         for kind, found in kinds.items():
@@ -140,8 +157,7 @@ class QuestionReader:
             raise InputError(f"{answers[keys.index(None)].place} marks no option as right.")
         rows = zip(questions, answers, keys, strict=True)
         return [
-            Item(question, without_own_letters(answer.options.texts), key)
-            for question, answer, key in rows
+            Item(question, tuple(answer.options.texts), key) for question, answer, key in rows
         ], formats
 
     def _question(self, place: str, row: Fields) -> str:
@@ -188,7 +204,7 @@ class QuestionReader:
             items, _ = self._items(table, formats)
         except InputError:  # this file spells its answers in another way
             items, _ = self._items(table, None)
-        for (place, row), item in zip(table.records, items, strict=True):
+        for (place, row), item in zip(table.records, map(_as_shown, items), strict=True):
             if len(labels) < len(item.options):
                 raise InputError(f"{place} has more options than the task has `labels`.")
             # However the file spells the answer, the model is to learn to give its label.

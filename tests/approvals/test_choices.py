@@ -244,3 +244,9 @@ def test_an_option_that_speaks_of_those_above_keeps_them_above(option, movable_i
     last, third = Item("?", ("x", "y", "z", option)), Item("?", ("x", "y", option, "z"))
     assert movable_options("", last, "ABCD", "options") == movable_if_last
     assert movable_options("", third, "ABCD", "options") == 0
+
+
+def test_options_that_lose_their_initials_are_noted(project):
+    species = ["A. thaliana", "B. subtilis", "C. elegans", "D. melanogaster"]
+    quiz(project, [COLOURS, COLOURS | {"options": species}], FIRST, STEADY).run()
+    assert "spell them out): 1 of 2 (quiz.jsonl, line 2)" in project.notes()
