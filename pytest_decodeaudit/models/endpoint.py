@@ -157,7 +157,8 @@ def _logprob_reading(
     ceilings = [score if found else most for score, found in zip(scores, spellings, strict=True)]
     for at, key in enumerate(keys):
         # An odd spelling that is listed only since it was sampled tells nothing of the usual one.
-        if stray and stray[0] != key and spellings[at] == [stray[1]] and stray[0].strip() == key:
+        is_odd = stray and stray[0] != key and stray[0].strip() == key.strip()
+        if stray and is_odd and spellings[at] == [stray[1]]:
             ceilings[at] = float(np.logaddexp(scores[at], most))
     mass = {"label_mass": sum(map(math.exp, scores))}
     return Reading(

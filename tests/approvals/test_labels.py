@@ -132,3 +132,10 @@ def first_two(choice):
     return [
         (e["token"], e["logprob"]) for e in choice["logprobs"]["content"][0]["top_logprobs"][:2]
     ]
+
+
+def test_an_odd_spelling_does_not_stand_for_a_label_with_a_space_either():
+    from pytest_decodeaudit.models.endpoint import _logprob_reading
+
+    reading = _logprob_reading("", [" A", " B"], [("B", -10.03), (" A", -0.4)], "B")
+    assert reading.ceilings[1] > -0.4
