@@ -48,9 +48,8 @@ class Prompter:
         for system in ([], [{"role": "system", "content": "?"}]):  # some templates insist on one
             with suppress(InputError):
                 prompt = self.render([*system, _ANSWERED[0]])
-                before = self._apply_template([*system, *_ANSWERED], "A reply").rpartition(_REPLY)[
-                    0
-                ]
+                answered = self._apply_template([*system, *_ANSWERED], "A reply")
+                before, _, _ = answered.rpartition(_REPLY)
                 if before.startswith(prompt):
                     return before[len(prompt) :]
                 # Earlier turns may be rendered otherwise once there is a reply.

@@ -100,10 +100,13 @@ def _changed_models(models: Sequence[ModelState]) -> list[str]:
     versions: dict[str, set[str]] = defaultdict(set)
     declared: set[str] = set()
     for model in models:
-        seen = {f"in {part.place}": digest(part.contents) for part in model.snapshots}
-        for name, version in (seen | {model.name: model.digest}).items():
+        # Other weights may turn up under the model's name, or in a place that it was read from.
+        version_of = {f"in {part.place}": digest(part.contents) for part in model.snapshots}
+        version_of[model.name] = model.digest
+        for name, version in version_of.items():
             versions[name].add(version)
-            declared |= {name} if model.is_declared else set()
+        if model.is_declared:
+            declared.update(version_of)
     return sorted(name for name in declared if len(versions[name]) > 1)
 
 
