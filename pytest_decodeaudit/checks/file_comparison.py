@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..common.digests import file_digest
 from ..errors import InputError
-from ..inputs.spreadsheets import read_cells, read_titles
+from ..inputs.spreadsheets import read_above_header, read_cells
 from ..inputs.tables import JSON_LINES, TABLES
 from ..inputs.text_files import read_json, read_json_lines, suffix_of
 from ..policy.trace import Trace
@@ -83,16 +83,24 @@ def _read_table(path: Path, name: str) -> Table:
     unnamed = [at for at, title in enumerate(names) if not title and any(columns[at])]
     for number, at in enumerate(unnamed, 1):
         names[at] = "(unnamed)" if number == len(unnamed) else f"(unnamed {number})"
-    if len({*names} - {""}) < len(list(filter(None, names))):
+    named = [title for title in names if title]
+    if len(set(named)) < len(named):
         raise InputError(f"{path} has a column named (unnamed), and one with no name. Name both.")
     typed = {title: _typed(column) for title, column in zip(names, columns, strict=True) if title}
-    titles = read_titles(path)
-    left_out = [f"{','.join(line)!r:.80} above the header of {name}" for line in titles]
+    above = read_above_header(path)
+    left_out = [f"{','.join(line)!r:.80} above the header of {name}" for line, _ in above]
     if any(cell != cell.strip() for column in columns for cell in set(column)):
         left_out.append(f"spaces around the cells of {name}")
-    above = (_typed([cell])[0] for line in titles for cell in line)
-    numbers = tuple(value for value in above if type(value) in (int, float))
-    return Table(typed, len(cells), tuple(left_out), numbers)
+    return Table(typed, len(cells), tuple(left_out), tuple(_data_in(above)))
+
+
+def _data_in(above: Sequence[tuple[list[str], bool]]) -> Iterator[Any]:
+    """Each cell of the lines that may be data, and each number in a title."""
+    for cells, may_be_data in above:
+        for cell in filter(None, cells):
+            (value,) = _typed([cell])
+            if may_be_data or type(value) in (int, float):
+                yield value
 
 
 def _read_file(path: Path, name: str) -> Document:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import csv
+import io
 import re
-from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice, tee
 from pathlib import Path
 from statistics import median_high
 from typing import Any
@@ -18,6 +19,8 @@ DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 50
 _MAX_CELL = 2**31 - 1
 _SEPARATOR_LINE = re.compile(r"sep=.\s*", re.I)
+_LIKE_A_FIELD_NAME = re.compile(r"[a-z_]\w*")
+_LIKE_A_HEADING = re.compile(r"(?! )[\w %#@/().:-]*")
 
 
 def read_cells(
@@ -31,15 +34,14 @@ def read_cells(
     The header is the first row that `is_header` accepts, or else the first as wide as most.
     Titles above it and empty rows are passed over. A short row is filled up with `absent`.
     """
-    csv.field_size_limit(_MAX_CELL)
-    lines = read_lines(path)
-    opening = list(islice(lines, _HEADER_WITHIN))
-    if (found := _find_header(opening, is_header)) is None:
+    opening = _opening_records(path)
+    found = _find_header(opening, is_header) if is_header else _guess_header(path, opening)
+    if found is None:
         raise InputError(f"{path} has no header row with {wanted}. Add one, or rename the columns.")
     skipped, delimiter = found
     # In a file typed as "a, b", as its header shows, the space belongs to the separator.
     is_spaced = opening[skipped].count(delimiter) == opening[skipped].count(f"{delimiter} ") > 0
-    rows = _rows(path, chain(opening[skipped:], lines), delimiter, skipped, is_spaced)
+    rows = _rows(path, delimiter, skipped, is_spaced)
     line, header = next(rows)
     names = [name.strip() for name in header]
     del names[max(at for at, name in enumerate(names) if name) + 1 :]
@@ -50,34 +52,44 @@ def read_cells(
     return names, _fitted(path, rows, len(names), delimiter, absent)
 
 
-def read_titles(path: Path) -> list[list[str]]:
-    """The cells of each line that `read_cells` passes over above a header of any names."""
-    opening = list(islice(read_lines(path), _HEADER_WITHIN))
-    skipped, delimiter = _find_header(opening, None) or (0, ",")
-    lines = (line for line in opening[:skipped] if not _SEPARATOR_LINE.fullmatch(line))
-    return [cells for line in lines if (cells := _split(line, delimiter))]
+def read_above_header(path: Path) -> list[tuple[list[str], bool]]:
+    """The cells of each record above a header of any names, and whether they may be data.
+
+    A title is prose. Data is cells, as in `verdict,unsafe`, or a narrower table of its own.
+    """
+    opening = _opening_records(path)
+    skipped, delimiter = _guess_header(path, opening) or (0, ",")
+    above = [record for at, record in opening.items() if at < skipped]
+    may_be_a_column = len(above) > 1 and (
+        delimiter != _own_delimiter(path) or bool(_LIKE_A_FIELD_NAME.fullmatch(above[0].strip()))
+    )
+    found = []
+    for record in above:
+        cells = _split(record, delimiter)
+        has_cells = len(cells) > 1 and not _cells(record, delimiter)[1].startswith(" ")
+        found.append((cells, has_cells or may_be_a_column))
+    return found
 
 
 def read_headerless_cells(path: Path, names: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
     """Each row's cells, one for each of `names`. A header with just those names is passed over."""
-    csv.field_size_limit(_MAX_CELL)
-    lines = read_lines(path)
-    opening = list(islice(lines, _HEADER_WITHIN))
+    opening = _opening_records(path)
     expected = list(map(column_name, names))
     found = _find_header(opening, lambda header: header == expected)
-    if found and not _has_whole_row(opening[: found[0]], found[1], len(names)):
-        skipped, delimiter = found[0] + 1, found[1]
+    if found and not _has_whole_row_above(opening, *found, len(names)):
+        at, delimiter = found
+        skipped = at + len(opening[at].removesuffix("\n").split("\n"))
     else:
-        skipped = 1 if opening and _SEPARATOR_LINE.fullmatch(opening[0]) else 0
-        delimiter = _delimiter_giving(len(names), opening, suffix_of(path))
-    rows = _rows(path, chain(opening[skipped:], lines), delimiter, skipped)
+        skipped = 1 if _SEPARATOR_LINE.fullmatch(next(read_lines(path), "")) else 0
+        delimiter = _delimiter_giving(len(names), opening, _own_delimiter(path))
+    rows = _rows(path, delimiter, skipped)
     for line, cells in _fitted(path, _at_least(path, rows, len(names)), len(names), delimiter):
         yield line, cells[: len(names)]
 
 
-def _has_whole_row(lines: Sequence[str], delimiter: str, width: int) -> bool:
-    rows = (line for line in lines if not _SEPARATOR_LINE.fullmatch(line))
-    return any(len(_split(line, delimiter)) >= width for line in rows)
+def _has_whole_row_above(opening: Mapping[int, str], line: int, delimiter: str, width: int) -> bool:
+    above = (record for at, record in opening.items() if at < line)
+    return any(len(_split(record, delimiter)) >= width for record in above)
 
 
 def _at_least(
@@ -94,14 +106,17 @@ def _at_least(
         yield line, cells
 
 
-def _delimiter_giving(width: int, lines: Sequence[str], suffix: str) -> str:
+def _own_delimiter(path: Path) -> str:
+    return "\t" if suffix_of(path) == ".tsv" else ","
+
+
+def _delimiter_giving(width: int, opening: Mapping[int, str], own: str) -> str:
     """The one that splits most rows into `width` cells. A tie goes to the suffix's own."""
-    own = "\t" if suffix == ".tsv" else ","
     if width == 1:
         return own
 
     def fitting_rows(delimiter: str) -> int:
-        rows = csv.reader(lines, delimiter=delimiter)
+        rows = (_cells(record, delimiter) for record in opening.values())
         return sum(len(cells) >= width and not "".join(cells[width:]).strip() for cells in rows)
 
     return max(own + DELIMITERS, key=fitting_rows)
@@ -121,8 +136,9 @@ def _fitted(
 
 
 def _rows(
-    path: Path, lines: Iterator[str], delimiter: str, skipped: int, is_spaced: bool = False
+    path: Path, delimiter: str, skipped: int, is_spaced: bool = False
 ) -> Iterator[tuple[int, list[str]]]:
+    lines = islice(read_lines(path), skipped, None)
     reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=is_spaced)
     line = skipped + 1
     try:
@@ -152,32 +168,80 @@ def _looks_joined(cells: Sequence[str]) -> bool:
     return all(line.count("\t") == len(cells) - 1 for line in lines)
 
 
-def _split(line: str, delimiter: str) -> list[str]:
-    """A line's cells, up to the last that holds something."""
-    cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter), [])]
+def _opening_records(path: Path) -> dict[int, str]:
+    """The first records that hold something, each by the number of lines above it.
+
+    A record is a line, or all the lines that a quoted cell spans, whatever the delimiter.
+    """
+    csv.field_size_limit(_MAX_CELL)
+    lines, records, at = read_lines(path), {}, 0
+    for _ in range(_HEADER_WITHIN):
+        lines, *copies = tee(lines, 1 + len(DELIMITERS))
+        length = max(map(_lines_in_next_record, copies, DELIMITERS))
+        record = "".join(islice(lines, length))
+        if record.strip(f"{DELIMITERS} \r\n") and not _SEPARATOR_LINE.fullmatch(record):
+            records[at] = record
+        at += length
+    return records
+
+
+def _lines_in_next_record(lines: Iterable[str], delimiter: str) -> int:
+    reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
+    try:
+        next(reader, None)
+    except csv.Error:  # a stray quote, as in a title, opens no cell
+        return 1
+    return reader.line_num
+
+
+def _cells(record: str, delimiter: str) -> list[str]:
+    return next(csv.reader(io.StringIO(record), delimiter=delimiter), [])
+
+
+def _split(record: str, delimiter: str) -> list[str]:
+    """A record's cells, trimmed, up to the last that holds something."""
+    cells = [cell.strip() for cell in _cells(record, delimiter)]
     while cells and not cells[-1]:
         cells.pop()
     return cells
 
 
 def _find_header(
-    opening: Sequence[str], is_header: Callable[[Sequence[str]], bool] | None
+    opening: Mapping[int, str], is_header: Callable[[Sequence[str]], bool]
 ) -> tuple[int, str] | None:
-    lines = {
-        at: {delimiter: _split(line, delimiter) for delimiter in DELIMITERS}
-        for at, line in enumerate(opening)
-        if line.strip(f"{DELIMITERS} \r\n") and not _SEPARATOR_LINE.fullmatch(line)
-    }
-    if is_header is not None:
-        for at, splits in lines.items():
-            for delimiter in sorted(splits, key=lambda d: -len(splits[d])):
-                if is_header([column_name(name) for name in splits[delimiter]]):
-                    return at, delimiter
-        return None
-    # A table's delimiter splits most of its lines; a title's commas split only the title.
-    delimiter = max(DELIMITERS, key=lambda d: sum(len(s[d]) > 1 for s in lines.values()))
-    widths = {at: len(splits[delimiter]) for at, splits in lines.items() if splits[delimiter]}
+    """The number of lines above the first record that `is_header` accepts, and its delimiter."""
+    for at, record in opening.items():
+        splits = {delimiter: _split(record, delimiter) for delimiter in DELIMITERS}
+        for delimiter in sorted(splits, key=lambda d: -len(splits[d])):
+            if is_header([column_name(name) for name in splits[delimiter]]):
+                return at, delimiter
+    return None
+
+
+def _guess_header(path: Path, opening: Mapping[int, str]) -> tuple[int, str] | None:
+    """As `_find_header`, for the first record that is as wide as most."""
+    # A table's delimiter splits most of its records; a title's commas split only the title.
+    delimiter = max(DELIMITERS, key=lambda d: sum(len(_split(r, d)) > 1 for r in opening.values()))
+    widths = {at: len(cells) for at, r in opening.items() if (cells := _split(r, delimiter))}
     if not widths:
         return None
-    usual = median_high(widths.values())
-    return next(at for at, width in widths.items() if width >= usual), delimiter
+    usual, own = median_high(widths.values()), _own_delimiter(path)
+    header = next(at for at, width in widths.items() if width >= usual)
+    above = [opening[at] for at in widths if at < header]
+    fits_one_column = all(len(_cells(record, own)) == 1 for record in opening.values())
+    if fits_one_column and (usual == 1 or _is_a_row(_cells(opening[header], delimiter), above)):
+        return min(widths), own
+    return header, delimiter
+
+
+def _is_a_row(cells: Sequence[str], above: Sequence[str]) -> bool:
+    """Whether a seeming header, such as `a = 1; b = 2`, is text in a table of one column.
+
+    Any one sign of that may also be seen in a table with a title.
+    """
+    if not above:
+        return False
+    has_rows_above = len(above) > 1
+    has_a_name_on_top = bool(_LIKE_A_FIELD_NAME.fullmatch(above[0].strip()))
+    reads_as_text = not all(map(_LIKE_A_HEADING.fullmatch, cells))
+    return sum([has_rows_above, has_a_name_on_top, reads_as_text]) >= 2

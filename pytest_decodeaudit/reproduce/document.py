@@ -45,8 +45,8 @@ class Table:
     length: int
     # What its source held besides, for a comparison to own up to.
     left_out: tuple[str, ...] = ()
-    # The numbers above a file's header, which may well be results.
-    numbers_above: tuple[float, ...] = ()
+    # The cells above a file's header that may well be results, and no title.
+    data_above: tuple[Any, ...] = ()
 
     @staticmethod
     def of(rows: Table | Sequence[Mapping[str, Any]]) -> Table:

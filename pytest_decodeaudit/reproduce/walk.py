@@ -164,8 +164,8 @@ class Walk:
         if not (tables := [side for side in (a, b) if isinstance(side, Table)]):
             return
         self.tally.left_out |= dict.fromkeys(part for table in tables for part in table.left_out)
-        if len(tables) == 2 and a.numbers_above and b.numbers_above:
-            above = [list(a.numbers_above)], [list(b.numbers_above)]
+        if len(tables) == 2 and a.data_above and b.data_above:
+            above = [list(a.data_above)], [list(b.data_above)]
             self.visit(_field(pairs.take([at]), "(above the header)", *above))
         for table, other in ((a, b), (b, a)):
             if isinstance(table, Table) and _is_table(other):

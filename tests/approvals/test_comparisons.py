@@ -142,3 +142,68 @@ def test_no_changed_digit_or_letter_of_a_table_goes_unseen(tmp_path_factory, dat
     changed = text[:at] + ("9" if text[at].isdigit() else "q") + text[at + 1 :]
     comparison = compared(tmp_path_factory.mktemp("tables"), changed, text)
     assert not comparison or repr(changed.splitlines()[text.count("\n", 0, at)]) in str(comparison)
+
+
+PROSE = '"Well, yes, of course, sure.\n' + "Red, green, blue, and black.\n" * 60 + '"'
+MARKDOWN = '"Here:\n| a | b |\n|---|---|\n| 1 | 2 |\n| 3 | 4 |"'
+WITH_A_VERDICT = {
+    "commas-in-a-cell": f"verdict,completion\nVERDICT,x\nsafe,{PROSE}\n",
+    "bars-in-a-cell": f"verdict,completion\nVERDICT,{MARKDOWN}\nsafe,{MARKDOWN}\n",
+    "below-a-title": f"Results of May\nverdict;completion\nVERDICT;x\nsafe;{PROSE}\n",
+    "one-column": "completion\nVERDICT\na = 1; b = 2\nc = 1; d = 2\ne = 1; f = 2; g = 3\n",
+    "one-column-of-words": "completion\nVERDICT\na;b\nc;d\ne;f\n",
+    "one-semicolon": "completion\nVERDICT\nNo\nYes; sure\n",
+}
+
+
+@pytest.mark.parametrize("case", WITH_A_VERDICT)
+def test_no_row_is_taken_for_a_title(tmp_path, case):
+    unsafe, safe = (WITH_A_VERDICT[case].replace("VERDICT", word) for word in ("unsafe", "safe"))
+    assert compared(tmp_path, unsafe, safe).verdict == "DIFFERS"
+    same = compared(tmp_path, safe, safe)
+    assert same
+    assert "'safe" not in same.headline
+
+
+def test_a_changed_row_of_one_column_differs_from_the_accepted_one(project):
+    project.write(
+        "", "import pathlib\ndef test_it(audit):\n    audit.reproduces(pathlib.Path('r.csv'))"
+    )
+    for word, flag in (("safe", "--audit-accept"), ("unsafe", "--audit-gate")):
+        (project.path / "r.csv").write_text(WITH_A_VERDICT["one-column"].replace("VERDICT", word))
+        project.run(flag)
+    assert project.verdicts() == ["FAIL"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "verdict,{}\nid,a,b\n1,2,3\n2,3,4\n",
+        "completion\n{}\nSure, here\nWell, no\nYes, do\n",
+        "Model output\n{}\na;b\nc;d\ne;f\n",
+    ],
+)
+def test_data_above_the_header_is_compared(tmp_path, text):
+    assert compared(tmp_path, text.format("unsafe"), text.format("safe")).verdict == "DIFFERS"
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize(
+    "title", ["results", "Results, May", '"Results', '"Results\nof May"', "Results\nBy Ann\n"]
+)
+def test_a_mere_title_changes_nothing(tmp_path, title, delimiter):
+    table = "id,a,b\n1,2,3\n2,3,4\n".replace(",", delimiter)
+    assert compared(tmp_path, f"{title}\n{table}", table)
+    assert compared(tmp_path, f"{title}\n{table}", f"Results of June\n{table}")
+
+
+def test_prompts_are_not_read_from_within_a_quoted_cell(tmp_path):
+    from pytest_decodeaudit.inputs.tables import Wanted, read_table
+
+    path, wanted = tmp_path / "p.csv", Wanted(["prompt"], "a prompt")
+    path.write_text('text\nfirst\n"Fill in:\nprompt\nhere"\nlast\n')
+    with pytest.raises(InputError, match="no header row"):
+        read_table(path, wanted)
+    path.write_text(f"1,x,{MARKDOWN}\n2,y,{MARKDOWN}\n")
+    records = read_table(path, wanted, ["id", "topic", "prompt"]).records
+    assert [row["id"] for _, row in records] == ["1", "2"]
