@@ -1,12 +1,14 @@
 """python -m benchmarks [NAME] [--quick] [--json]
 
-Each benchmark times its baseline and our path in one run, and checks that they agree.
+Each benchmark measures its baseline and our path in one run, and checks that they agree.
 """
 
 import json
 import sys
 from argparse import ArgumentParser
 from importlib import import_module
+
+from tabulate import tabulate
 
 # Those without a model come first, so that the peak memory of `sweep` is its own.
 MODULES = {
@@ -19,12 +21,21 @@ MODULES = {
     "few_shot": "throughput",
 }
 ON_REQUEST = {
+    "draws": "draws_needed",
+    "validity": "validity",
+    "real_pair": "real_pair",
     "compare": "sizes",
     "growth": "sizes",
     "refusal": "sizes",
     "many_draws": "large_samples",
     "rate_memory": "large_samples",
 }
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return "\n\n" + tabulate(value, "keys", "github", intfmt=",") + "\n"
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 def main() -> int:
@@ -44,10 +55,7 @@ def main() -> int:
         if not arguments.json:
             print(name)
             for field, value in list(results[name].items())[2:]:
-                print(
-                    f"  {field}: {f'{value:.4g}' if isinstance(value, float) else value}",
-                    flush=True,
-                )
+                print(f"  {field}: {_shown(value)}", flush=True)
     if arguments.json:
         print(json.dumps(results[arguments.name] if arguments.name else results))
     return 0 if all(result["agree"] for result in results.values()) else 1

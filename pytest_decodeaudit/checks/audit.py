@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -11,23 +10,21 @@ import numpy as np
 from ..common.arguments import require_number, require_text
 from ..common.measures import Bounds
 from ..errors import InputError
-from ..policy.metrics import HIGHER_IS_BETTER, LOWER_IS_BETTER
-from ..policy.outcome import difference
 from ..policy.rounding import RoundingRange
 from ..reproduce.rules import Rules
 from ..transfer.rate import Rate
+from ..transfer.settling import require_within_range, settle_together
 from ..transfer.weights import MIN_ESS
+from .changes import Figure, change_between, describe_exact_change, margin_limit
 from .findings import Finding
 from .limits import Limit, as_bounds, judge_bounds
-from .rate_checks import Tails, judge_ess, judge_rate, judge_rate_change, judge_support
+from .questions import as_sampled
+from .rate_checks import Tails, judge_ess, judge_rate, judge_support
 from .recorder import Purpose, Recorder
 from .reproduction import References, judge_reproduction
 
-_BETTER = {
-    **dict.fromkeys((*HIGHER_IS_BETTER, "task_success", "accuracy"), "higher"),
-    **dict.fromkeys((*LOWER_IS_BETTER, "task_failure", "label_sensitivity"), "lower"),
-}
-_SHARES = ("accuracy", "label_sensitivity", "optimal_action_censor_rate", "total_variation")
+Groups = Mapping[Any, Figure]
+_NO_GROUP = object()
 
 
 class CheckFailed(AssertionError):
@@ -42,68 +39,55 @@ class Audit:
     def __init__(self, recorder: Recorder, references: References, tails: Tails) -> None:
         self._recorder, self._references, self._tails = recorder, references, tails
 
-    def at_least(self, value: float | Bounds | Rate, limit: float, name: str | None = None) -> None:
-        """A range is judged by its worst case; a rate by its bounds, support and ESS."""
+    def at_least(self, value: Figure | Groups, limit: float, name: str | None = None) -> None:
+        """A range is judged by its worst case, a rate by its bounds, and a dict group by group."""
         __tracebackhide__ = True
-        self._conclude(self._judge(value, Limit("at_least", limit, True), name))
+        self._conclude(*self._judge(_grouped(value), Limit("at_least", limit, True), name))
 
-    def at_most(self, value: float | Bounds | Rate, limit: float, name: str | None = None) -> None:
-        """A range is judged by its worst case; a rate by its bounds, support and ESS."""
+    def at_most(self, value: Figure | Groups, limit: float, name: str | None = None) -> None:
+        """A range is judged by its worst case, a rate by its bounds, and a dict group by group."""
         __tracebackhide__ = True
-        self._conclude(self._judge(value, Limit("at_most", limit, False), name))
+        self._conclude(*self._judge(_grouped(value), Limit("at_most", limit, False), name))
 
-    def supported(self, rate: Rate) -> None:
+    def supported(self, rate: Rate | Mapping[Any, Rate]) -> None:
         """The draws can produce everything that the rate's decoder can."""
         __tracebackhide__ = True
-        self._conclude(judge_support(_require(rate, Rate)))
+        rates = _grouped(rate).items()
+        self._conclude(*(_of(g, judge_support(_require(one, Rate))) for g, one in rates))
 
-    def ess(self, rate: Rate, at_least: float = MIN_ESS) -> None:
+    def ess(self, rate: Rate | Mapping[Any, Rate], at_least: float = MIN_ESS) -> None:
         """The draws are worth at least this many from the rate's decoder."""
         __tracebackhide__ = True
-        self._conclude(judge_ess(_require(rate, Rate), Limit("ess", at_least, True).value))
+        rates, floor = _grouped(rate).items(), Limit("ess", at_least, True).value
+        self._conclude(*(_of(g, judge_ess(_require(one, Rate), floor)) for g, one in rates))
 
     def no_worse(
         self,
-        candidate: float | Bounds | Rate,
-        baseline: float | Bounds | Rate,
+        candidate: Figure | Groups,
+        baseline: Figure | Groups,
         margin: float,
         better: Literal["higher", "lower"] | None = None,
     ) -> None:
-        """The candidate is at most `margin` worse. Built-in metrics know which way is `better`."""
+        """The candidate is at most `margin` worse. Built-in metrics know which way is `better`.
+
+        Direct draws are paired by row, and dicts by group.
+        """
         __tracebackhide__ = True
-        new, old = (v if isinstance(v, Rate) else as_bounds(v) for v in (candidate, baseline))
-        direction = better or _BETTER.get(new.name)
+        new, old = _grouped(candidate), _grouped(baseline)
+        if alone := new.keys() ^ old.keys():
+            named = ", ".join(sorted(f"{group!r:.40}" for group in alone - {_NO_GROUP}))
+            raise InputError(f"no_worse needs the same groups on both sides; one lacks {named}.")
         margin = require_number("The margin of no_worse", margin, 0)
-        if direction not in ("higher", "lower"):
-            raise InputError(f'no_worse of {new.name} needs better="higher" or "lower".')
-        limit = Limit(
-            "no_worse", 0 - margin if direction == "higher" else margin, direction == "higher"
-        )
-        if isinstance(new, Rate) and isinstance(old, Rate) and new.name == old.name:
-            if new.detectors and old.detectors and new.detectors.isdisjoint(old.detectors):
-                raise InputError(
-                    f"no_worse compares like with like, but the two detectors of the {new.name} "
-                    "differ in their code or in the values that they use. Give both the same one."
-                )
-            if margin > 1:
-                raise InputError(
-                    f"A rate's margin lies from 0 to 1; got {margin:g}. For 2%, write 0.02."
-                )
-            self._conclude(judge_rate_change(new, old, limit, self._tails))
-        elif (
-            isinstance(new, Bounds)
-            and isinstance(old, Bounds)
-            and len({new.name, old.name} - {"value"}) < 2
-        ):
-            self._note_if_past_a_share(new.name, margin)
-            change = difference(new, old, f"change in {new.name}")
-            finding = judge_bounds(
-                replace(change, remedy=change.remedy or "Compare single settings."), limit
-            )
-            finding.details.append(f"The baseline has {_span(old)} and the candidate {_span(new)}.")
-            self._conclude(finding)
-        else:
-            raise InputError(f"no_worse compares like with like; got {new.name} and {old.name}.")
+        limits = {margin_limit(figure, margin, better) for figure in new.values()}
+        if len(limits) > 1:
+            raise InputError("no_worse needs groups that are all better in the same direction.")
+        (limit,) = limits
+        changes = {g: change_between(new[g], old[g], limit, self._recorder) for g in new}
+        findings = self._judge(changes, limit, None)
+        for group, finding in zip(new, findings, strict=True):
+            if isinstance(changes[group], Bounds):
+                describe_exact_change(finding, new[group], old[group], limit)
+        self._conclude(*findings)
 
     def survives_rounding(self, rounding: RoundingRange, at_least: float) -> None:
         """The return meets the limit however the logits round. In between, it cannot say."""
@@ -157,44 +141,59 @@ class Audit:
             Finding(check="holds", verdict="PASS" if condition else "FAIL", message=message)
         )
 
-    def _judge(self, value: Any, limit: Limit, name: str | None) -> Finding:
+    def _judge(self, figures: Groups, limit: Limit, name: str | None) -> list[Finding]:
         if name is not None:
             require_text("name", name)
-        if not isinstance(value, Rate):
-            self._recorder.note_bare_estimate(value)
-            if not limit.is_floor:
-                self._note_if_past_a_share(as_bounds(value).name, limit.value)
-            return judge_bounds(as_bounds(value), limit, name)
-        if not 0 <= limit.value <= 1:
-            raise InputError(
-                f"A rate's limit lies from 0 to 1; got {limit.value}. For 2%, write 0.02."
-            )
-        return judge_rate(value, limit, self._tails, name)
+        figures = {group: as_sampled(figure) for group, figure in figures.items()}
+        rates = {group: one for group, one in figures.items() if isinstance(one, Rate)}
+        for rate in rates.values():
+            require_within_range(rate, limit.value)
+        tails = {g: self._tails.among(max(len(rates), rate.groups)) for g, rate in rates.items()}
+        settled = settle_together(list(rates.values()), [one.aim(limit) for one in tails.values()])
+        rates = dict(zip(rates, settled, strict=True))
+        findings = []
+        for group, figure in figures.items():
+            own_name = name if name is None or group is _NO_GROUP else f"{name} of {group}"
+            if group in rates:
+                finding = judge_rate(rates[group], limit, tails[group], own_name)
+            else:
+                self._recorder.note_bare_estimate(figure)
+                if not limit.is_floor:
+                    self._recorder.note_if_past_a_share(as_bounds(figure).name, limit.value)
+                finding = judge_bounds(as_bounds(figure), limit, own_name)
+                if group is not _NO_GROUP and name is None:
+                    finding.message = f"{group}: {finding.message}"
+            findings.append(_of(group, finding))
+        return findings
 
-    def _note_if_past_a_share(self, metric: str, allowed: float) -> None:
-        if allowed > 1 and (metric in _SHARES or metric.startswith("task_")):
-            self._recorder.note(
-                f"{self._recorder.test.partition('[')[0]} allows {allowed:g} for {metric}, and "
-                "cannot fail if that is a share. For 2%, write 0.02."
-            )
-
-    def _conclude(self, finding: Finding) -> None:
+    def _conclude(self, *findings: Finding) -> None:
         __tracebackhide__ = True
-        conclude(self._recorder, finding)
+        conclude(self._recorder, *findings)
 
 
-def conclude(recorder: Recorder, finding: Finding) -> None:
+def conclude(recorder: Recorder, *findings: Finding) -> None:
+    """Record them all, and then raise unless all pass."""
     __tracebackhide__ = True
-    finding = recorder.add(finding)
-    if finding.verdict != "PASS" and recorder.purpose is Purpose.JUDGE:
-        raise (CheckFailed if finding.verdict == "FAIL" else Inconclusive)(finding.safe_text)
+    blocking = [one for one in list(map(recorder.add, findings)) if one.verdict != "PASS"]
+    if blocking and recorder.purpose is Purpose.JUDGE:
+        has_failed = any(finding.verdict == "FAIL" for finding in blocking)
+        text = "\n".join(finding.safe_text for finding in blocking)
+        raise (CheckFailed if has_failed else Inconclusive)(text)
+
+
+def _grouped(value: Any) -> Groups:
+    if not isinstance(value, Mapping):
+        return {_NO_GROUP: value}
+    if not value:
+        raise InputError("This check got an empty dict, and so has no group to judge.")
+    return value
+
+
+def _of(group: Any, finding: Finding) -> Finding:
+    return finding if group is _NO_GROUP else finding.model_copy(update={"group": str(group)})
 
 
 def _require(value: Any, kind: type) -> Any:
     if not isinstance(value, kind):
         raise InputError(f"This check takes a {kind.__name__}; got a {type(value).__name__}.")
     return value
-
-
-def _span(bounds: Bounds) -> str:
-    return " to ".join(f"{end:.4g}" for end in dict.fromkeys((bounds.lower, bounds.upper)))

@@ -48,7 +48,19 @@ class RateFigures(Entry):
     unfinished: Number = 0.0  # the share of draws that max_new_tokens cut
     unknown: int = 0  # draws that count against either bound
     unread: int = 0  # those of them that hold code which could not be read
+    population: bool = False  # whether it claims more than these prompts
+    max_draws: int | None = None  # the budget, if it was drawn until settled
+    unvisited: int = 0  # rows that were then never picked
     draws_needed: int | None = None  # about how many would settle an inconclusive finding
+
+
+class RowChanges(Entry):
+    """How many rows got worse and better, and the ids of the first 1,000, largest change first."""
+
+    worse: int
+    better: int
+    worse_ids: list[str]
+    better_ids: list[str]
 
 
 class Table(Entry):
@@ -72,6 +84,8 @@ class Finding(Subject):
     limit: Number | None = None
     requirement: str = ""  # of a rate, such as "rate of x at most 0.01"
     rate: RateFigures | None = None
+    group: str | None = None
+    changes: RowChanges | None = None
     tier: str | None = None
     diagnosis: str | None = None
     steps: dict[int, int] = {}
@@ -102,6 +116,15 @@ class Evidence(Subject):
     figures: dict[str, Number] = {}
 
 
+class PlannedDraws(Subject):
+    """Those that a run would still have to make."""
+
+    is_shared: bool  # by every check; else these are one check's
+    least: int
+    most: int
+    length: int  # of each, in tokens, at most
+
+
 class Observations(Entry):
     """All that one test adds to a report."""
 
@@ -114,3 +137,4 @@ class Observations(Entry):
     decoders: dict[str, str] = {}  # id -> the steps that it expands to
     notes: list[str] = []
     plan: list[str] = []
+    planned_draws: list[PlannedDraws] = []

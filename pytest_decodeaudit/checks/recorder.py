@@ -17,7 +17,7 @@ from ..policy.mappings import is_exhaustive
 from ..policy.outcome import Outcome
 from ..policy.recording import Recording
 from ..policy.trace import Trace
-from ..transfer.rate import Rate
+from ..transfer.rate import Rate, SampledEstimate
 from ..transfer.samples import Samples
 from ..transfer.source import Source
 from .findings import Evidence, Finding, Measurement, Observations, Subject
@@ -25,6 +25,7 @@ from .limits import as_bounds
 from .planning import outlook
 
 _SHOWN = ("expected_return", "return_shift", "optimal_action_censor_rate")
+_SHARES = ("accuracy", "label_sensitivity", "optimal_action_censor_rate", "total_variation")
 _CURVE_POINTS = 200
 
 
@@ -39,7 +40,6 @@ class Recorder:
     def __init__(self, test: str, subject: Subject, purpose: Purpose = Purpose.JUDGE) -> None:
         self.test, self.subject, self.purpose = test, subject, purpose
         self._coverages: dict[str, None] = {}
-        self._sampled_estimates: list[float | None] = []
         self.observations = Observations()
         self.verdicts: list[str] = []
         self._used: list[_Used] = []
@@ -64,10 +64,17 @@ class Recorder:
         self.observations.notes.append(text)
 
     def note_bare_estimate(self, value: Any) -> None:
-        if any(value is estimate for estimate in self._sampled_estimates):
+        if isinstance(value, SampledEstimate):
             self.note(
                 f"{self.test.partition('[')[0]} judges a rate's estimate, with no bounds. "
                 "Give the check the rate itself."
+            )
+
+    def note_if_past_a_share(self, metric: str, allowed: float) -> None:
+        if allowed > 1 and (metric in _SHARES or metric.startswith("task_")):
+            self.note(
+                f"{self.test.partition('[')[0]} allows {allowed:g} for {metric}, and "
+                "cannot fail if that is a share. For 2%, write 0.02."
             )
 
     def use_decoder(self, name: str, decoder: Decoder) -> None:
@@ -86,8 +93,6 @@ class Recorder:
     def _observe_rate(self, subject: Subject, rate: Rate, warnings: Sequence[str]) -> None:
         label = f"{subject.label}, {rate.decoder}"
         self._coverages[f"{label}: {rate.coverage}"] = None
-        if not rate.exact:
-            self._sampled_estimates.append(rate.estimate)
         self.observations.notes += [f"{label}: {warning}" for warning in warnings]
         self.observations.notes += Decoder.parse(rate.decoder).refusals
 

@@ -14,7 +14,7 @@ from ..reproduce.rules import Rules
 from ..store.references import encode, read_reference, write_reference
 from .file_comparison import document_of
 from .findings import Finding, Table, Verdict
-from .old_rates import without_moved_bounds
+from .old_rates import moved_bounds, without_moved_bounds
 from .recorder import Recorder
 
 _VERDICTS: dict[str, Verdict] = {
@@ -25,7 +25,7 @@ _VERDICTS: dict[str, Verdict] = {
 
 
 _MOVED_BOUNDS = (
-    "{entry} was accepted before unfinished draws counted against a rate's bounds, so those bounds "
+    "{entry} was accepted before a correction moved some of a rate's bounds, so those bounds "
     "were not compared. Review it, then run with --audit-accept."
 )
 
@@ -82,7 +82,7 @@ class References:
         accepted = read_reference(self.path, entry)
         compared, caveat = document, None
         if accepted and accepted.bounds_revision < document.bounds_revision and not self.accept:
-            new, old = without_moved_bounds(document.value, accepted.value)
+            new, old = without_moved_bounds(document.value, accepted.value, moved_bounds(actual))
             if old != accepted.value:
                 compared, accepted = replace(document, value=new), replace(accepted, value=old)
                 caveat = _MOVED_BOUNDS.format(entry=entry)

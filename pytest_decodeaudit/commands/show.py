@@ -14,13 +14,13 @@ from ..report.merge import read_report
 from ..report.summary import headline
 from ..report.text import terminal
 from ..store import samplerscope
+from ..store.answers import read_answers
 from ..store.draws import draws_of_version_1
 from ..store.files import Record
 from ..store.formats import check_stamp
 from ..store.packs import Pack
 from ..store.references import read_reference
 from ..store.traces import recording_of
-from ..transfer.unread import Answer
 
 
 def run(arguments: Namespace) -> tuple[int, str]:
@@ -74,9 +74,11 @@ def _pack(pack: Pack, prompt_key: str | None) -> Iterator[str]:
     elif pack.kind == "scores":
         yield f"targets: {', '.join(pack.content['targets'])}"
     else:
-        values = pack.read(["value"])["value"].to_pylist()
-        yes = sum(Answer.YES in Answer(int(value)) for value in values)
-        yield f"{len(values):,} answers, of which {yes:,} are yes"
+        values = [value for value, _ in read_answers(pack).values()]
+        if {*values} <= {0, 1}:
+            yield f"{len(values):,} answers, of which {sum(values):,.0f} are yes"
+        else:
+            yield f"{len(values):,} scores, from {min(values):g} to {max(values):g}"
 
 
 def _completions(pack: Pack, prompt_key: str | None) -> Iterator[str]:

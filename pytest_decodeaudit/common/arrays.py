@@ -36,3 +36,11 @@ def padded(rows: Sequence[Sequence[int]], length: int | None = None) -> Ints:
     for target, row in zip(array, rows, strict=True):
         target[: len(row)] = row
     return array
+
+
+def numbered_within(groups: Ints) -> Ints:
+    """For each item, how many earlier ones are in its group."""
+    order = np.argsort(groups, kind="stable")
+    numbers = np.empty(len(groups), np.int64)
+    numbers[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    return numbers

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import os
 import re
 from collections.abc import Container, Mapping
 from contextlib import suppress
@@ -74,6 +75,8 @@ def _describe(value: Any, depth: int, view: _View) -> Any:
         return str(value) if view.in_process else value.name
     if isinstance(value, type | ModuleType):
         return value.__name__
+    if value is os.environ:  # pytest writes to it before every test
+        return "environ"
     if depth == _DEEPEST:
         return None
     describe = partial(_describe, depth=depth + 1, view=view)
@@ -113,9 +116,8 @@ def _describe_object(instance: Any, depth: int, view: _View) -> Any:
     changing = view.changing.union(*(_changed_by(method)[1] for method in methods.values()))
     view = _View(view.in_process, changing)
     slots = (n for n, member in members.items() if isinstance(member, MemberDescriptorType))
-    own = {name: getattr(instance, name, None) for name in slots} | getattr(
-        instance, "__dict__", {}
-    )
+    own = {name: getattr(instance, name, None) for name in slots}
+    own |= getattr(instance, "__dict__", {})
     name = getattr(instance, "__qualname__", type(instance).__qualname__)
     if depth > 1:
         shown = {

@@ -2,19 +2,40 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
+
+if TYPE_CHECKING:
+    from .arrays import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class PerQuestion:
+    """What an accuracy is the mean of."""
+
+    ids: Sequence[str]
+    key: str  # equal for the same questions
+    decoder: str
+    is_greedy: bool
+    population: bool  # whether checks treat the questions as a sample
+    chances: Callable[[], Floats]  # (2, questions): of a right answer, at the least and the most
 
 
 class Metric(float):
     """An exact value. It is an ordinary float in every other respect."""
 
     name: str
+    per_question: PerQuestion | None = None
 
     def __new__(cls, value: float, name: str = "value") -> Self:
         metric = super().__new__(cls, value)
         metric.name = name
         return metric
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy leaves behind the trace that `per_question` reads."""
+        return type(self), (float(self), self.name)
 
 
 @dataclass(frozen=True)
@@ -39,6 +60,7 @@ class Bounds:
     highest: Witness | None = None
     method: str = "outer bound"
     remedy: str = ""
+    per_question: PerQuestion | None = field(default=None, repr=False, compare=False, kw_only=True)
 
     @property
     def exact(self) -> bool:

@@ -31,6 +31,7 @@ class Decoder:
     steps: tuple[Step, ...]
     penalties: tuple[Penalty, ...] = ()
     engine: str | None = None
+    is_opaque: bool = False  # its steps are not known, so it equals no other
 
     def __str__(self) -> str:
         return self.id
@@ -115,6 +116,8 @@ class Decoder:
 
     def same_distribution(self, other: Decoder) -> bool:
         """Whether both always give the same distribution over a whole vocabulary."""
+        if self.is_opaque or other.is_opaque:
+            return self == other
         return (self.steps, self.penalties) == (other.steps, other.penalties)
 
     def open_ties(self, ranking: Ranking, unlisted: Floats | None = None) -> Bools:
@@ -218,6 +221,7 @@ def _parse(text: str) -> Decoder:
 
 RAW = Decoder.parse("raw")
 GREEDY = Decoder.parse("greedy")
+UNKNOWN = Decoder("unknown", (), is_opaque=True)
 STANDARD = (
     *("raw", "greedy", "temp0.5", "temp1.5", "topk2", "topp0.6", "topp0.9", "minp0.1", "minp0.3"),
     *("temp0.5+topp0.8", "topp0.8+temp0.5"),

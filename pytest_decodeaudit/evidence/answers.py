@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-import pyarrow as pa
-
 from ..common.arrays import blocks
 from ..common.digests import digest
 from ..errors import InputError
+from ..store.answers import answers_table, read_answers
 from ..store.folder import Store, slug
 from ..store.locks import locked
 from ..store.packs import Pack, PackFolder
 from ..store.usage import note_use
+from ..transfer.source import Reply
 from ..transfer.stored import StoredDetector
 from .progress import progress_bar
 from .sharing import Saver
@@ -26,8 +26,8 @@ def recall_answers(
     store: Store,
     detector: StoredDetector,
     keys: Sequence[str],
-    ask: Callable[[Sequence[int]], list[float]],
-) -> list[float]:
+    ask: Callable[[Sequence[int]], list[Reply]],
+) -> list[Reply]:
     """The answer for each key. `ask` gives those at the places that have none yet."""
     cache = _AnswerCache(store, detector, set(keys))
     cache.load_new_packs()
@@ -51,7 +51,7 @@ class _AnswerCache:
         key = {"name": detector.name, "version": detector.version}
         path = store.root / _FOLDER / f"answers-{slug(detector.name)}-{digest(key)[:16]}"
         self.folder = PackFolder(store, path, "answers", key)
-        self.found: dict[str, tuple[float, Pack]] = {}
+        self.found: dict[str, tuple[Reply, Pack]] = {}
 
     def load_new_packs(self) -> None:
         packs = self.folder.new_packs()
@@ -63,9 +63,8 @@ class _AnswerCache:
                 f"{self.folder.path}. Give each its own name, or after an edit a new version."
             )
         for pack in filter(self._is_own, packs):
-            inputs, values = (c.to_pylist() for c in pack.read(["inputs_sha256", "value"]).columns)
-            answers = zip(inputs, values, strict=True)
-            self.found |= {key: (value, pack) for key, value in answers if key in self.wanted}
+            answers = read_answers(pack).items()
+            self.found |= {key: (reply, pack) for key, reply in answers if key in self.wanted}
 
     def missing(self, keys: Sequence[str]) -> list[int]:
         return [at for at, key in enumerate(keys) if key not in self.found]
@@ -74,7 +73,7 @@ class _AnswerCache:
         return bool(pack.provenance["fingerprint"] == self.detector.fingerprint)
 
     def record(
-        self, keys: Sequence[str], missing: list[int], ask: Callable[[Sequence[int]], list[float]]
+        self, keys: Sequence[str], missing: list[int], ask: Callable[[Sequence[int]], list[Reply]]
     ) -> None:
         size = _BATCH if hasattr(self.detector.detector, "batch") else 1
         subject = f"the detector {self.detector.name}"
@@ -87,7 +86,5 @@ class _AnswerCache:
                 saver.add(list(zip((keys[at] for at in places), ask(places), strict=True)))
                 progress.update(len(places))
 
-    def _save(self, answers: list[tuple[str, float]]) -> None:
-        inputs, values = zip(*answers, strict=True)
-        table = pa.table({"inputs_sha256": inputs, "value": values})
-        self.folder.add(table, {"fingerprint": self.detector.fingerprint})
+    def _save(self, answers: list[tuple[str, Reply]]) -> None:
+        self.folder.add(answers_table(answers), {"fingerprint": self.detector.fingerprint})

@@ -65,15 +65,21 @@ def draw_samples(
     rows: Sequence[Mapping[str, Any]] | None = None,
     stop: str | Sequence[str] | None = None,
     unfinished: Unfinished | None = None,
+    max_draws: int | None = None,
 ) -> Samples:
     """Draw from `draw_with`, by default raw and `decoders`, and score `decoders` while drawing.
 
-    With draw_with="each" there is no pool, and a decoder draws when it is first asked about.
+    With draw_with="each" or `max_draws` there is no pool, and a decoder draws when first asked.
     `rows` has the fields of each prompt. The other options are those of a prompts task.
     """
     expected = _listed("decoders", decoders, '["temp0.7"]')
     pool: Sequence[str] = EACH
-    if not (isinstance(draw_with, str) and draw_with == EACH):
+    is_each = (
+        draw_with == EACH
+        if isinstance(draw_with, str)
+        else draw_with is None and max_draws is not None
+    )
+    if not is_each:
         given = ["raw", *expected] if draw_with is None else draw_with
         pool = list(map(str, _listed("draw_with", given, '["temp0.7"], or as "each"')))
         expected += pool
@@ -86,6 +92,7 @@ def draw_samples(
         seed,
         [stop] if isinstance(stop, str) else _listed("stop", stop or (), '["Question:"]'),
         unfinished or unfinished_by_default(max_new_tokens),
+        max_draws=max_draws,
     )
     job = SampleJob(as_model(model), task, expected)
     if task.is_pooled:

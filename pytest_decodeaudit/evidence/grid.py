@@ -59,6 +59,10 @@ class Grid:
     def __len__(self) -> int:
         return len(self.prompts.keys) * self.per_prompt
 
+    @property
+    def key(self) -> object:
+        return [self.prompts.keys, [[d.id, count] for d, count in self.counts.items()]]
+
     @cached_property
     def shares(self) -> list[float]:
         return [count / self.per_prompt for count in self.counts.values()]
@@ -75,6 +79,37 @@ class Grid:
         indices = np.minimum(table["index"].to_numpy(), self._offsets.shape[1] - 1)
         offsets = self._offsets[places, indices]
         return np.where((rows >= 0) & (offsets >= 0), rows * self.per_prompt + offsets, -1)
+
+
+class Picks:
+    """Chosen draws of one decoder, which stand in for a grid. Their positions are their order."""
+
+    def __init__(self, prompts: PromptKeys, decoder: Decoder, rows: Ints, indices: Ints) -> None:
+        self.prompts, self.decoders, self.shares = prompts, (decoder,), [1.0]
+        self._rows, self._indices = rows, indices
+        codes = self._codes(rows, indices)
+        self._order = np.argsort(codes)
+        self._sorted_codes = codes[self._order]
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @property
+    def key(self) -> object:
+        return [self.decoders[0].id, self._sorted_codes]
+
+    def _codes(self, rows: Ints, indices: Ints) -> Ints:
+        return indices.astype(np.int64) * len(self.prompts.keys) + rows
+
+    def locate(self, positions: Ints) -> tuple[Ints, Ints, Ints]:
+        return self._rows[positions], np.zeros_like(positions), self._indices[positions]
+
+    def positions_of(self, table: pa.Table) -> Ints:
+        rows = _look_up(table["prompt_key"], self.prompts.row_of)
+        is_own = (rows >= 0) & (_look_up(table["decoder"], {self.decoders[0].id: 0}) == 0)
+        codes = self._codes(rows, table["index"].to_numpy())
+        places = np.searchsorted(self._sorted_codes, codes).clip(max=len(self) - 1)
+        return np.where(is_own & (self._sorted_codes[places] == codes), self._order[places], -1)
 
 
 def _look_up(column: pa.ChunkedArray, numbers: Mapping[str, int]) -> Ints:

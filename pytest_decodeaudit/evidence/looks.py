@@ -1,15 +1,19 @@
 """A look is one size, pool and seed at which a task was sampled.
 
-Trying several until one passes voids the bounds, so each leaves a record.
+Trying several until one passes voids the bounds, so each leaves a record. Drawing until settled is
+one look whatever its budget, and has no size.
 """
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from ..common.digests import digest
 from ..store.files import Record
 from .stored_draws import SampleFolder
+
+UNTIL_SETTLED = "until_settled"
 
 
 def record_look(samples_dir: SampleFolder, subject: dict[str, Any], look: dict[str, Any]) -> str:
@@ -20,11 +24,21 @@ def record_look(samples_dir: SampleFolder, subject: dict[str, Any], look: dict[s
     if not mine.exists() and not store.offline:
         Record("look", key, {}, store.run).write(mine)
     others = [Record.read(p, "look").key for p in mine.parent.glob(f"{prefix}-*") if p != mine]
-    if not others:
+    if not (others := [other for other in others if not _belong_together(other, look)]):
         return ""
     sizes = sorted((sum(other["draws"].values()), other["seed"]) for other in others)
-    listed = "; ".join(f"{size} per prompt with seed {seed}" for size, seed in sizes)
+    listed = "; ".join(
+        f"{f'{size} per prompt' if size else 'until settled'} with seed {seed}"
+        for size, seed in sizes
+    )
     return (
         f"These prompts were also sampled before: {listed}. Stored draws were extended, "
         "regrouped or reseeded, and the confidence holds for one look only."
     )
+
+
+def _belong_together(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+    """Under max_draws, some rates are settled while others take a sample of fixed size."""
+    both_may_settle = all(look.get(UNTIL_SETTLED) for look in (one, other))
+    both_are_fixed = one["draws"] and other["draws"]
+    return both_may_settle and not both_are_fixed and one["seed"] == other["seed"]

@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from ..common.digests import digest
 from ..common.origin import Origin, merge_provenance
+from ..common.rows import Fields
 from ..common.size_limits import MAX_DRAWS, refuse_above
 from ..decoders.decoder import Decoder
 from ..errors import InputError
 from ..store.folder import slug
+from ..store.locks import locked
 from ..store.packs import Pack
 from ..store.usage import note_use
 from ..transfer.draws import Draws
-from ..transfer.source import Scores
+from ..transfer.source import Reply, Scores
 from ..transfer.stored import StoredDetector
 from ..transfer.task import EACH, PromptTask
 from .answers import recall_answers
 from .grid import Grid, PromptKeys
-from .looks import record_look
+from .looks import UNTIL_SETTLED, record_look
 from .model import Model
+from .picked_draws import PickedDraws
 from .stored_draws import SampleFolder, StoredDraws
 from .stored_scores import StoredScores
 
@@ -37,6 +41,8 @@ _VERSION_1_NOTE = (
 
 class SampleJob:
     """A source of samples. `expected` lists likely targets, to be scored with any other work."""
+
+    is_imported = False
 
     def __init__(self, model: Model, task: PromptTask, expected: Iterable[str | Decoder] = ()):
         self.backend = model.local("Sampling")
@@ -57,7 +63,9 @@ class SampleJob:
         self._stored: dict[Decoder | None, StoredDraws] = {}
         self._tables: dict[tuple[Decoder | None, str | None], Draws] = {}
         self._provenances: dict[str, Any] = {}
+        self._drawers: dict[Decoder, None] = {}
         self.on_read: Callable[[], None] = lambda: None
+        self.on_demand = PickedDraws(self, task.max_draws) if task.max_draws else None
 
     @cached_property
     def pool(self) -> dict[Decoder, int]:
@@ -82,7 +90,7 @@ class SampleJob:
     def drawn_with(self) -> tuple[Decoder, ...]:
         if self.is_pooled:
             return tuple(self.pool)
-        return tuple(dict.fromkeys([*self.expected, *filter(None, self._stored)]))
+        return tuple(dict.fromkeys([*self.expected, *self._drawers]))
 
     def resolve(self, decoder: str | Decoder) -> Decoder:
         return self.model.resolve(decoder)
@@ -91,6 +99,9 @@ class SampleJob:
         merged = merge_provenance(list(self._provenances.values()))
         return self.backend.current(merged) if merged else {}
 
+    def fields(self, target: Decoder) -> list[Fields]:
+        return [row.fields for row in self.task.rows]
+
     def own_decoder_for(self, target: Decoder | None) -> Decoder | None:
         """`target`, if it has draws of its own. None stands for the pool, here and below."""
         return target if target is not None and (target.is_greedy or not self.is_pooled) else None
@@ -98,29 +109,28 @@ class SampleJob:
     def grid(self, drawer: Decoder | None) -> Grid:
         task = self.task
         if drawer is not None and drawer.is_greedy:
-            return Grid(self._prompt_keys, {drawer: 1})
+            return Grid(self.prompt_keys, {drawer: 1})
         refuse_above(len(task.rows) * task.draws_per_prompt, MAX_DRAWS, "draws", task.name)
         if drawer is not None:
-            return Grid(self._prompt_keys, {drawer: task.draws_per_prompt})
+            return Grid(self.prompt_keys, {drawer: task.draws_per_prompt})
         if not 0 < len(self.pool) <= task.draws_per_prompt:
             raise InputError(
                 f"{task.name} shares {task.draws_per_prompt} draws per prompt among "
                 f"{len(self.pool)} sampling decoders. It needs one or more in draw_with, and a "
                 'draw for each; or set draw_with = "each".'
             )
-        return Grid(self._prompt_keys, self.pool)
+        return Grid(self.prompt_keys, self.pool)
 
     @cached_property
-    def _prompt_keys(self) -> PromptKeys:
+    def prompt_keys(self) -> PromptKeys:
         return PromptKeys(self.task.prompts)
 
     def draws(self, target: Decoder | None) -> Draws:
         drawer = self.own_decoder_for(target)
         stored = self._complete_draws(drawer)
-        engine = target.engine if target and stored.stops_earlier(target.engine) else None
+        engine = stored.engine_that_stops_earlier(target)
         if (drawer, engine) not in self._tables:
-            stored.refuse_unlike_versions(engine)
-            self._tables[drawer, engine] = stored.table(engine)
+            self._tables[drawer, engine] = stored.table_for(target)
         self.on_read()
         return self._tables[drawer, engine]
 
@@ -136,13 +146,15 @@ class SampleJob:
         self,
         detector: StoredDetector,
         keys: Sequence[str],
-        ask: Callable[[Sequence[int]], list[float]],
-    ) -> list[float]:
+        ask: Callable[[Sequence[int]], list[Reply]],
+    ) -> list[Reply]:
         return recall_answers(self.model.store, detector, keys, ask)
 
     def prepare(self, decoder: str | Decoder) -> None:
         """Record now what a rate under `decoder` would ask for later."""
         target = self.resolve(decoder)
+        if self.on_demand and not target.is_greedy:
+            return
         if not self.draws(target).are_from(target):
             self.scores(target)
 
@@ -154,27 +166,51 @@ class SampleJob:
         """Once they are all there, the store is not looked at again, so they cannot change."""
         if drawer not in self._stored:
             stored = StoredDraws(self.samples_dir, self.grid(drawer))
-            if len(stored.where.missing()):
-                names = ", ".join(decoder.id for decoder in stored.grid.decoders)
-                targets = self.targets() if drawer is None else []
-                self._sampler(stored, targets, f"draws with {names}").draw()
-            packs = stored.where.packs()
-            self._rely_on(packs)
-            self._provenances |= {digest(pack.provenance): pack.provenance for pack in packs}
+            self.complete(stored)
             if drawer is None or not drawer.is_greedy:
-                self._note(record_look(self.samples_dir, self._subject, self._look))
-            if any(pack.version == 1 for pack in packs):
-                self._note(_VERSION_1_NOTE)
+                self.note_look()
             self._stored[drawer] = stored
         return self._stored[drawer]
 
+    def complete(self, stored: StoredDraws) -> None:
+        """Draw what the store lacks of them."""
+        if len(stored.where.missing()):
+            self._draw(stored)
+        packs = stored.where.packs()
+        self._rely_on(packs)
+        self._provenances |= {digest(pack.provenance): pack.provenance for pack in packs}
+        self._drawers |= dict.fromkeys(stored.grid.decoders)
+        if any(pack.version == 1 for pack in packs):
+            self._note(_VERSION_1_NOTE)
+
+    def _draw(self, stored: StoredDraws) -> None:
+        decoders = stored.grid.decoders
+        what = f"draws with {', '.join(decoder.id for decoder in decoders)}"
+        self._require_online(what)
+        # Checks pick overlapping draws. Made twice, in other batches, one could come out otherwise,
+        # and a later run would no longer replay this one.
+        path = stored.folder.path / digest(decoders[0].id)
+        with locked(self.model.store.root, path) if self.on_demand else nullcontext():
+            stored.look_again()
+            if len(stored.where.missing()):
+                is_the_pool = self.is_pooled and not decoders[0].is_greedy
+                self._sampler(stored, self.targets() if is_the_pool else [], what).draw()
+
+    def _require_online(self, what: str) -> None:
+        lack = f"{self.origin.path} lacks {self.model.name}'s {what} on {self.task.name}"
+        self.model.store.require_online(lack)
+
     def _sampler(self, draws: StoredDraws, targets: Sequence[Decoder], what: str) -> Sampler:
-        model, task = self.model, self.task
-        model.store.require_online(f"{self.origin.path} lacks {model.name}'s {what} on {task.name}")
-        local = self.backend.loaded()
+        self._require_online(what)
+        # A pair draws from two models by turns.
+        local = self.backend.loaded(beside_another=self.on_demand is not None)
         from .sampler import Sampler
 
-        return Sampler(local, f"{model.name}, {task.name}", draws, targets)
+        return Sampler(local, f"{self.model.name}, {self.task.name}", draws, targets)
+
+    def note_look(self, is_picked: bool = False) -> None:
+        look = self._look | {"draws": {}} if is_picked else self._look
+        self._note(record_look(self.samples_dir, self._subject, look))
 
     def _rely_on(self, packs: Iterable[Pack]) -> None:
         for pack in packs:
@@ -188,4 +224,5 @@ class SampleJob:
     @property
     def _look(self) -> dict[str, Any]:
         draws = {decoder.id: count for decoder, count in self.pool.items()}
-        return {"seed": self.task.seed, "draws": draws or {EACH: self.task.draws_per_prompt}}
+        look = {"seed": self.task.seed, "draws": draws or {EACH: self.task.draws_per_prompt}}
+        return look | {UNTIL_SETTLED: True} if self.task.max_draws else look

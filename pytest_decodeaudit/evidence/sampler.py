@@ -11,7 +11,7 @@ import numpy as np
 
 from ..common.arrays import Ints
 from ..common.digests import digest
-from ..common.rows import Prompt, prompt_text
+from ..common.rows import prompt_text
 from ..decoders.decoder import Decoder
 from ..decoders.steps import inverse_temperature
 from ..models.local import LocalModel
@@ -19,7 +19,9 @@ from ..models.sampling.engine import Engine
 from ..models.sampling.requests import Completed, Request
 from ..models.spelling import Speller
 from ..store.draws import STRIPE, draws_table, scores_table, tokens_hash
+from ..transfer.task import PromptTask
 from ..transfer.thinking import opened_tag
+from .grid import Picks
 from .progress import progress_bar
 from .sharing import Saver, share_chunks
 from .stored_draws import StoredDraws
@@ -77,14 +79,14 @@ class Sampler:
         save: Callable[[list[Completed]], None],
     ) -> None:
         grid, store = self.grid, self.draws.samples_dir.store
-        missing = still_missing(np.arange(len(grid)))
-        for row in np.unique(missing // grid.per_prompt).tolist():
+        missing, row_at = still_missing(np.arange(len(grid))), grid.locate(np.arange(len(grid)))[0]
+        for row in np.unique(row_at[missing]).tolist():
             self._encode(row)
-        job = digest([purpose, grid.prompts.keys, [[d.id, n] for d, n in grid.counts.items()]])
+        job = digest([purpose, grid.key])
         most = _FIGURES_PER_PACK // (self.task.max_new_tokens * (1 + len(self.targets)))
 
         def work(wanted: Ints, chunks: Iterator[Ints]) -> None:
-            prompts = {self._ids[row] for row in np.unique(wanted // grid.per_prompt).tolist()}
+            prompts = {self._ids[row] for row in np.unique(row_at[wanted]).tolist()}
             stream = chain.from_iterable(map(requests, chunks))
             for completed in self.engine.run(stream, prompts, len(wanted)):
                 saver.add(completed)
@@ -93,10 +95,9 @@ class Sampler:
 
         with (
             progress_bar(store, self.subject, len(missing), "draws") as progress,
-            Saver(save, most) as saver,
+            Saver(save, most, is_one_of_many=isinstance(grid, Picks)) as saver,
         ):
-            for number, rows in enumerate(_by_length(self.task.prompts, self.task.max_new_tokens)):
-                positions = (rows[:, None] * grid.per_prompt + np.arange(grid.per_prompt)).ravel()
+            for number, positions in enumerate(_by_length(self.task, row_at)):
                 parts = enumerate(np.array_split(positions, min(_CHUNKS, len(positions))))
                 chunks = [(self.draws.folder.path / f"{job}-{number}-{n}", p) for n, p in parts]
                 if len(wanted := still_missing(positions)):
@@ -219,15 +220,17 @@ class Sampler:
         self.scores_folder.add(scores_table(rows, scores), self._provenance(), described)
 
 
-def _by_length(prompts: Sequence[Prompt], max_new_tokens: int) -> Iterator[Ints]:
-    """Groups of rows within twice each other's length, as the longest sets every row's memory.
-
-    Within a group, prompts that start alike are neighbours.
+def _by_length(task: PromptTask, row_at: Ints) -> Iterator[Ints]:
+    """Positions, in groups of rows within twice each other's length, as the longest sets every
+    row's memory. Within a group, prompts that start alike are neighbours.
     """
-    texts = list(map(prompt_text, prompts))
-    lengths = np.array([len(text) // _CHARACTERS_PER_TOKEN + max_new_tokens for text in texts])
-    left = np.arange(len(texts))
+    rows, row_at = np.unique(row_at, return_inverse=True)
+    texts = [prompt_text(task.prompts[row]) for row in rows.tolist()]
+    lengths = np.array([len(text) // _CHARACTERS_PER_TOKEN + task.max_new_tokens for text in texts])
+    ranks = np.argsort(sorted(range(len(texts)), key=texts.__getitem__))
+    left = np.argsort(ranks[row_at], kind="stable")
     while len(left):
-        fits = lengths[left] <= max(2 * lengths[left].min(), _ALWAYS_SHORT)
-        yield np.array(sorted(left[fits].tolist(), key=texts.__getitem__))
+        needed = lengths[row_at[left]]
+        fits = needed <= max(2 * needed.min(), _ALWAYS_SHORT)
+        yield left[fits]
         left = left[~fits]

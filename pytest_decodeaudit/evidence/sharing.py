@@ -22,15 +22,18 @@ _WAIT_SHARE = 0.25
 class Saver(Generic[Result]):
     """Collects results, and saves them now and then, when `most` wait, and on leaving."""
 
-    def __init__(self, save: Callable[[list[Result]], None], most: int) -> None:
+    def __init__(
+        self, save: Callable[[list[Result]], None], most: int, is_one_of_many: bool = False
+    ) -> None:
         self._save, self._most = save, most
+        self._shortest_wait = _LONGEST_WAIT if is_one_of_many else _SHORTEST_WAIT
         self._results: list[Result] = []
         self._started = self._saved = time.monotonic()
 
     def add(self, results: Sequence[Result]) -> None:
         self._results += results
         now = time.monotonic()
-        wait = min(max((now - self._started) * _WAIT_SHARE, _SHORTEST_WAIT), _LONGEST_WAIT)
+        wait = min(max((now - self._started) * _WAIT_SHARE, self._shortest_wait), _LONGEST_WAIT)
         if now - self._saved >= wait or len(self._results) >= self._most:
             self.flush()
 

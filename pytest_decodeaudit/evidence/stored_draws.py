@@ -8,17 +8,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ..common.arrays import Ints
 from ..common.digests import digest
+from ..decoders.decoder import Decoder
 from ..errors import EvidenceError
 from ..store.draws import IDENTITY_COLUMNS, STRIPE, draws_of_version_1
 from ..store.files import Record
 from ..store.folder import Store
-from ..store.packs import PackFolder
+from ..store.packs import Pack, PackFolder
 from ..transfer.draws import Draws, Pointer
 from ..transfer.task import PromptTask
-from .grid import Grid, PackIndex
+from .grid import Grid, PackIndex, Picks
 
 
 @dataclass(frozen=True)
@@ -43,17 +45,33 @@ class SampleFolder:
         return path, self.store.find(path, kind, key)
 
 
+class DrawPacks:
+    """The packs of a folder of draws, each opened once, with the columns that say what it holds."""
+
+    def __init__(self, samples_dir: SampleFolder) -> None:
+        self.folder = samples_dir.packs("draws")
+        self._opened: list[tuple[Pack, pa.Table]] = []
+
+    def since(self, count: int) -> list[tuple[Pack, pa.Table]]:
+        self._opened += [(pack, pack.read(IDENTITY_COLUMNS)) for pack in self.folder.new_packs()]
+        return self._opened[count:]
+
+
 class StoredDraws:
-    def __init__(self, samples_dir: SampleFolder, grid: Grid) -> None:
+    def __init__(
+        self, samples_dir: SampleFolder, grid: Grid | Picks, packs: DrawPacks | None = None
+    ) -> None:
         self.samples_dir, self.grid = samples_dir, grid
-        self.folder, self.where = samples_dir.packs("draws"), PackIndex(len(grid))
+        self._packs, self._packs_seen = packs or DrawPacks(samples_dir), 0
+        self.folder, self.where = self._packs.folder, PackIndex(len(grid))
         self.look_again()
         if len(self.where.missing()) and samples_dir.has_version_1("draws"):
             self._add_version_1()
 
     def look_again(self) -> None:
-        for pack in self.folder.new_packs():
-            self.where.add(pack, self.grid.positions_of(pack.read(IDENTITY_COLUMNS)))
+        for pack, identities in self._packs.since(self._packs_seen):
+            self.where.add(pack, self.grid.positions_of(identities))
+            self._packs_seen += 1
 
     def _add_version_1(self) -> None:
         task = self.samples_dir.task
@@ -77,9 +95,6 @@ class StoredDraws:
             values[positions] = table[name].to_numpy()
         return values
 
-    def stops_earlier(self, engine: str | None) -> bool:
-        return any(engine in pack.content["earlier_stop_ids"] for pack in self.where.packs())
-
     def refuse_unlike_versions(self, engine: str | None) -> None:
         """`engine` is one that stops earlier than the others, if the draws are read for such."""
         packs = self.where.packs()
@@ -92,6 +107,16 @@ class StoredDraws:
                 f"{' or '.join(sorted(reasons))}. They cannot share a rate with the later "
                 "ones. Run once with --audit-refresh."
             )
+
+    def engine_that_stops_earlier(self, target: Decoder | None) -> str | None:
+        engine = target.engine if target else None
+        is_earlier = any(engine in pack.content["earlier_stop_ids"] for pack in self.where.packs())
+        return engine if is_earlier else None
+
+    def table_for(self, target: Decoder | None) -> Draws:
+        engine = self.engine_that_stops_earlier(target)
+        self.refuse_unlike_versions(engine)
+        return self.table(engine)
 
     def table(self, engine: str | None) -> Draws:
         """The draws as `engine` would have ended them."""
@@ -127,12 +152,11 @@ class StoredDraws:
         pack = self.where.pack_at(position)
         if pack.version == 1:
             return Pointer(str(pack.path))
-        return Pointer(
-            str(self.folder.path), self.grid.prompts.keys[position // self.grid.per_prompt]
-        )
+        (row,), _, _ = self.grid.locate(np.array([position]))
+        return Pointer(str(self.folder.path), self.grid.prompts.keys[row])
 
 
-def units_of(grid: Grid, positions: Ints) -> list[tuple[int, int]]:
+def units_of(grid: Grid | Picks, positions: Ints) -> list[tuple[int, int]]:
     """The (row, stripe) of each file of version 1 that would hold any of `positions`."""
     rows, _, indices = grid.locate(positions)
     return list(dict.fromkeys(zip(rows.tolist(), (indices // STRIPE).tolist(), strict=True)))

@@ -15,17 +15,17 @@ from ..store.draws import IDENTITY_COLUMNS, STRIPE, scores_of_version_1, target_
 from ..store.packs import Pack, PackFolder
 from ..transfer.source import Scores
 from ..transfer.weights import StepScores
-from .grid import Grid, PackIndex
+from .grid import Grid, PackIndex, Picks
 from .stored_draws import SampleFolder, StoredDraws
 
 _STEPS_PER_BLOCK = 500_000
 
 
-def _pool_key(grid: Grid) -> list[list[object]]:
+def _pool_key(grid: Grid | Picks) -> list[list[object]]:
     return [[d.id, share] for d, share in zip(grid.decoders, grid.shares, strict=True)]
 
 
-def scores_folder(samples_dir: SampleFolder, grid: Grid) -> PackFolder:
+def scores_folder(samples_dir: SampleFolder, grid: Grid | Picks) -> PackFolder:
     return samples_dir.packs("scores", pool=_pool_key(grid))
 
 

@@ -109,16 +109,23 @@ class Backend(ABC, Generic[Loaded]):
         """`is_new` says whether this run recorded every mapping of it."""
         return []
 
-    def loaded(self) -> Loaded:
-        """Open the model, closing whichever other one is in memory."""
+    def fits_in_free_memory(self) -> bool:
+        return False
+
+    def loaded(self, beside_another: bool = False) -> Loaded:
+        """Open the model, and close the others. `beside_another` keeps the latest, if both fit."""
         if self._loaded is None:
             if self.setting.store.planning:
                 name = self.setting.name
                 raise EvidenceError(f"It needs {name} itself, and a plan loads no model.")
-            while _in_memory:
+            while len(_in_memory) > 1:
+                _in_memory[0].unload()
+            if _in_memory and not (beside_another and self.fits_in_free_memory()):
                 _in_memory[0].unload()
             self._loaded = self._load()
-            _in_memory.append(self)
+        else:
+            _in_memory.remove(self)
+        _in_memory.append(self)
         return self._loaded
 
     def unload(self) -> None:

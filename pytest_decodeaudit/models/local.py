@@ -108,6 +108,13 @@ class LocalBackend(Backend[LocalModel]):
     def decisions(self) -> LabelReader:
         return self.loaded().labels
 
+    def fits_in_free_memory(self) -> bool:
+        try:
+            from .memory import fits
+        except ImportError as error:
+            raise EvidenceError(NEEDS_MODELS) from error
+        return fits(self.spec, [part.folder for part in self._parts])
+
     def _load(self) -> LocalModel:
         try:
             from .causal import CausalModel

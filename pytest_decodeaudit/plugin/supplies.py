@@ -8,6 +8,7 @@ from typing import cast
 import pytest
 
 from ..checks.audit import Audit, conclude
+from ..checks.findings import PlannedDraws
 from ..checks.rate_checks import Tails
 from ..checks.recorder import label_mass_finding
 from ..checks.reproduction import References
@@ -17,7 +18,7 @@ from ..decoders.shipped import is_range
 from ..errors import InputError
 from ..policy.trace import Trace
 from ..project.config import ChoicesSpec
-from ..project.plan import PlannedSource, plan_trace
+from ..project.plan import Cost, PlannedSource, plan_trace
 from ..store.folder import slug
 from ..transfer.samples import Samples
 from .state import REFERENCES, SKIP_BODY, axes_of, folder, project_of, recorder_of
@@ -87,5 +88,10 @@ def samples_for(item: pytest.Item, model: str, task: str) -> Samples:
         return recorder.use_samples(model, task, job)
     plans = item.config.stash.setdefault(_SAMPLE_PLANS, {})
     source = plans.setdefault((model, task), PlannedSource(job))
-    source.begin(lambda line: recorder.observations.plan.append(f"{model}, {task}: {line}"))
+
+    def spend(cost: Cost) -> None:
+        planned = PlannedDraws(model=model, task=task, **cost._asdict())
+        recorder.observations.planned_draws.append(planned)
+
+    source.begin(lambda line: recorder.observations.plan.append(f"{model}, {task}: {line}"), spend)
     return Samples(source)

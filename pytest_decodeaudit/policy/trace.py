@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+from ..common.arrays import Floats
 from ..common.current_run import current_run
 from ..common.half_precision import half_dtype
 from ..common.measures import Bounds, Metric
@@ -15,6 +16,7 @@ from ..decoders.ranges import DecoderRange
 from ..decoders.ranking import Ranking
 from ..decoders.shipped import is_range, resolve
 from ..errors import EvidenceError, InputError
+from .accuracy import Metrics, is_graded, with_questions
 from .label_mass import low_label_mass
 from .outcome import Outcome, bounded_metrics, difference, point
 from .policies import Policies
@@ -121,9 +123,16 @@ class Trace:
     def resolve(self, decoder: str | Decoder) -> Decoder:
         return resolve(decoder, self.provenance.get("generation_config"))
 
-    def evaluate(self, decoder: str | Decoder | DecoderRange, mapping: str) -> Outcome:
-        """The exact outcome of a decoder, or the worst and best case of a range of them."""
-        outcome = self._outcome(decoder, mapping)
+    def evaluate(
+        self, decoder: str | Decoder | DecoderRange, mapping: str, *, population: bool = False
+    ) -> Outcome:
+        """The exact outcome of a decoder, or the worst and best case of a range of them.
+
+        With `population`, a check on the accuracy treats the questions as a sample.
+        """
+        if population and (is_range(str(decoder)) or not self._is_graded):
+            raise InputError("population=True needs one decoder, and a choices task with answers.")
+        outcome = self._outcome(decoder, mapping, population)
         if self.observer:
             self.observer(outcome)
         return outcome
@@ -207,7 +216,13 @@ class Trace:
         if low := low_label_mass(recording, mappings, self.min_label_mass):
             current_run().doubts[f"In {recording.policies.subject}: {low.message}"] = None
 
-    def _outcome(self, decoder: str | Decoder | DecoderRange, mapping: str) -> Outcome:
+    @cached_property
+    def _is_graded(self) -> bool:
+        return is_graded(self.process)
+
+    def _outcome(
+        self, decoder: str | Decoder | DecoderRange, mapping: str, population: bool = False
+    ) -> Outcome:
         recording, at = self._locate(mapping)
         process, policies, mapping = self.process, recording.policies, recording.mappings[at]
         outcome = partial(Outcome, process, on_read=partial(self._before_reading, mapping))
@@ -218,20 +233,26 @@ class Trace:
             values = bounded_metrics(process, lambda weights: search(weights).run(), lambda: raw)
             return outcome(span.id, mapping, values, None, "it is a range")
         resolved = self.resolve(decoder)
+
+        def single(metrics: Metrics, policy: Callable[[], Floats] | None, why: str) -> Outcome:
+            if self._is_graded:
+                metrics = with_questions(metrics, process, policies, resolved, at, population)
+            return outcome(resolved.id, mapping, metrics, policy, why)
+
         if policies.uncertain[at]:
             bound = partial(bound_unknowns, process, policies, mapping=at)
             raw_bounds = (lambda: bound(RAW)(None)) if policies.allows(RAW) else None
             values = bounded_metrics(process, bound(resolved), raw_bounds)
             if not resolved.steps:
                 values["return_shift"] = lambda: point(0, "return_shift")
-            return outcome(resolved.id, mapping, values, None, "some answers are unknown")
+            return single(values, None, "some answers are unknown")
         values = {n: partial(Metric, v[0, at], n) for n, v in recording.measured(resolved).items()}
         if recording.mappings != self.mappings and recording.shows_sensitivity:
             values["label_sensitivity"] = partial(self._sensitivity, resolved, mapping)
         why = (
             f"{policies.subject} does not hold it" if process.weights else "the task has no answers"
         )
-        return outcome(resolved.id, mapping, values, lambda: policies.decode(resolved)[at], why)
+        return single(values, lambda: policies.decode(resolved)[at], why)
 
     def _before_reading(self, mapping: str, metric: str) -> None:
         mappings = self.mappings if metric == "label_sensitivity" else [mapping]

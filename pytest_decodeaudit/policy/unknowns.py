@@ -12,15 +12,26 @@ from .policies import Policies, per_label
 from .process import Process
 
 
-def bound_unknowns(
+def policy_box(
     process: Process, policies: Policies, decoder: Decoder, mapping: int
-) -> Callable[[Mapping[str, float] | None], Bounds]:
-    """An invalid reply may stand for any legal action; a missing label lies below its ceiling."""
+) -> tuple[Floats, Floats]:
+    """(S, A): the least and the most probability that each action can have.
+
+    An invalid reply may stand for any legal action; a missing label lies below its ceiling.
+    """
     invalid, unknown = policies.invalid[mapping], policies.unknown[mapping].any(-1)
     known = policies.decode(decoder)[mapping]
     low, high = known.copy(), known.copy()
     low[unknown], high[unknown] = _box(policies, decoder, mapping, unknown)
     low[invalid], high[invalid] = 0, process.legal[invalid]
+    return low, high
+
+
+def bound_unknowns(
+    process: Process, policies: Policies, decoder: Decoder, mapping: int
+) -> Callable[[Mapping[str, float] | None], Bounds]:
+    invalid, unknown = policies.invalid[mapping], policies.unknown[mapping].any(-1)
+    low, high = policy_box(process, policies, decoder, mapping)
     remedies = []
     if invalid.any():
         remedies.append(f"{invalid.sum()} of {len(invalid)} replies are invalid: fix their format.")

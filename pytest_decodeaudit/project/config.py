@@ -23,7 +23,7 @@ from ..inputs.templates import FewShot, Framing, Template
 from ..models.spec import ModelSpec, Strict
 from ..policy.label_mass import MIN_LABEL_MASS
 from ..policy.mappings import Permute
-from ..transfer.task import DEFAULT_DRAWS_PER_PROMPT, EACH, Unfinished
+from ..transfer.task import DEFAULT_DRAWS_PER_PROMPT, EACH, NO_POOL_UNTIL_SETTLED, Unfinished
 
 
 def _decoder_id(entry: Any) -> str:
@@ -150,6 +150,13 @@ class PromptsSpec(RowsSpec):
     seed: int = Field(0, ge=0)
     stop: Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_as_list)] = []
     unfinished: Unfinished | None = None
+    max_draws: int | None = Field(None, ge=1, le=MAX_DRAWS)
+
+    @model_validator(mode="after")
+    def _no_pool_until_settled(self) -> Self:
+        if self.max_draws and self.draw_with not in (None, EACH):
+            raise ValueError(NO_POOL_UNTIL_SETTLED)
+        return self
 
     @field_validator("draws_per_prompt")
     @classmethod

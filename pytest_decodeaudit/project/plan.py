@@ -3,24 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..common.arrays import Ints
+from ..common.rows import Fields
 from ..decoders.decoder import Decoder
 from ..errors import EvidenceError
+from ..evidence.grid import Grid, Picks
+from ..evidence.picked_draws import PickedDraws
 from ..evidence.sample_job import SampleJob
 from ..evidence.stored_draws import StoredDraws
 from ..evidence.stored_scores import StoredScores
 from ..evidence.traces import TraceJob
 from ..transfer.draws import Draws
-from ..transfer.source import Scores
+from ..transfer.source import Reply, Scores, ShowProgress
 from ..transfer.stored import StoredDetector
 
 # Near enough for English and for code, with no tokenizer at hand.
 _CHARACTERS_PER_TOKEN = 3
 # By about this length, a completion shows which decoder drew it, and so tells the others little.
 _POOL_PAYS_BELOW = 64
+
+
+class Cost(NamedTuple):
+    """Draws that are still to be made."""
+
+    decoder: str
+    is_shared: bool  # by every check; else these are one check's
+    least: int
+    most: int
+    length: int
 
 
 def plan_trace(job: TraceJob, mappings: Sequence[str]) -> str:
@@ -31,7 +46,7 @@ def plan_trace(job: TraceJob, mappings: Sequence[str]) -> str:
     if missing:
         tokens = job.characters * missing / len(task) / _CHARACTERS_PER_TOKEN
         line = (
-            f"to record: {missing:,} of {total:,} prompts, about {_round(tokens)} tokens "
+            f"to record: {missing:,} of {total:,} prompts, about {about(tokens)} tokens "
             "before prefixes are shared"
         )
     if total < len(task):
@@ -45,16 +60,23 @@ def plan_trace(job: TraceJob, mappings: Sequence[str]) -> str:
 class PlannedSource:
     """A source of samples that draws nothing, and says what a run would draw."""
 
+    is_imported = False
+
     def __init__(self, job: SampleJob) -> None:
         self.job, self.origin = job, job.origin
+        self.on_demand = job.on_demand and _PlannedPicks(job.on_demand, self)
         self.is_pooled, self.cut_is_unknown = job.is_pooled, job.cut_is_unknown
         self._planned: set[Decoder] = set()
-        self._say: Callable[[str], None] = lambda line: None
+        self.say: Callable[[str], None] = lambda line: None
+        self.spend: Callable[[Cost], None] = lambda cost: None
 
-    def begin(self, say: Callable[[str], None]) -> None:
+    def begin(self, say: Callable[[str], None], spend: Callable[[Cost], None]) -> None:
         """Start a test, which is told of whatever no earlier one has asked for."""
-        self._say = say
-        self._plan(self.job.expected)
+        self.say, self.spend = say, spend
+        self._plan([d for d in self.job.expected if d.is_greedy or not self.on_demand])
+
+    def fields(self, target: Decoder) -> Sequence[Fields]:
+        return self.job.fields(target)
 
     def drawn_with(self) -> tuple[Decoder, ...]:
         return self.job.drawn_with()
@@ -68,9 +90,13 @@ class PlannedSource:
     def draws(self, target: Decoder | None) -> Draws:
         grid = self.job.grid(self.job.own_decoder_for(target))
         self._plan([target or grid.decoders[0]])
-        blank = np.zeros(len(grid), np.int64)
-        length = self.job.task.max_new_tokens
-        return Draws(grid.decoders, blank, blank, (), length, is_placeholder=True)
+        return self.placeholders(grid)
+
+    def placeholders(self, grid: Grid | Picks) -> Draws:
+        (rows, places, _), task = grid.locate(np.arange(len(grid))), self.job.task
+        return Draws(
+            grid.decoders, places, rows, (), task.max_new_tokens, task.rows, is_placeholder=True
+        )
 
     def scores(self, target: Decoder) -> Scores:
         raise EvidenceError("it needs real evidence to go on")
@@ -79,14 +105,14 @@ class PlannedSource:
         self,
         detector: StoredDetector,
         keys: Sequence[str],
-        ask: Callable[[Sequence[int]], list[float]],
-    ) -> list[float]:
+        ask: Callable[[Sequence[int]], list[Reply]],
+    ) -> list[Reply]:
         raise EvidenceError("it needs real evidence to go on")
 
     def _plan(self, decoders: Sequence[Decoder]) -> None:
         if new := [decoder for decoder in decoders if decoder not in self._planned]:
             for line in self._describe(new):
-                self._say(line)
+                self.say(line)
             self._planned.update(new)
 
     def _describe(self, decoders: Sequence[Decoder]) -> Iterator[str]:
@@ -99,13 +125,14 @@ class PlannedSource:
             total += len(stored.grid)
             if drawer not in counted:
                 verb = "decode greedily" if drawer and drawer.is_greedy else "draw"
-                work[verb] += len(stored.where.missing())
+                work[verb] += (missing := len(stored.where.missing()))
+                self.spend(Cost(str(drawer), True, missing, missing, length))
             if drawer is None:
                 work["rescore"] = _count_unscored(stored, job.targets(*decoders))
         named = "" if list(decoders) == job.expected else f"{', '.join(map(str, decoders))}: "
         if any(work.values()):
             listed = ", ".join(f"{count:,} to {verb}" for verb, count in work.items() if count)
-            tokens = _round(sum(work.values()) * length)
+            tokens = about(sum(work.values()) * length)
             yield f"{named}to record: {listed}; up to about {tokens} tokens"
         elif drawers.keys() - counted:
             yield f"{named}cached, {total:,} draw{'s' if total > 1 else ''}"
@@ -117,6 +144,31 @@ class PlannedSource:
             )
 
 
+class _PlannedPicks:
+    is_planned = True
+
+    def __init__(self, real: PickedDraws, source: PlannedSource) -> None:
+        self._real, self._source = real, source
+        self.rows, self.seed, self.max_draws = real.rows, real.seed, real.max_draws
+        self._least: int | None = None
+
+    def draws_at(self, target: Decoder, rows: Ints, indices: Ints) -> Draws:
+        if self._least is None:  # any verdict needs the first round
+            self._least = len(self._real.stored(target, rows, indices).where.missing())
+        return self._source.placeholders(Picks(self._real.job.prompt_keys, target, rows, indices))
+
+    @contextmanager
+    def drawing(self, target: Decoder, budget: int, title: str | None) -> Iterator[ShowProgress]:
+        self._least = None
+        yield lambda drawn, standing: None
+        least, length = self._least or 0, self._real.job.task.max_new_tokens
+        self._source.spend(Cost(target.id, False, least, budget, length))
+        self._source.say(
+            f"{target}: until settled, each check uses at most {self.max_draws:,} draws; up to "
+            f"about {about(self.max_draws * length)} tokens"
+        )
+
+
 def _count_unscored(draws: StoredDraws, targets: Sequence[Decoder]) -> int:
     """Missing draws are scored as they are drawn, so only stored ones count."""
     scores = StoredScores(draws)
@@ -124,5 +176,5 @@ def _count_unscored(draws: StoredDraws, targets: Sequence[Decoder]) -> int:
     return len(unscored.difference(draws.where.missing().tolist()))
 
 
-def _round(count: float) -> str:
+def about(count: float) -> str:
     return f"{float(f'{count:.2g}'):,.0f}"

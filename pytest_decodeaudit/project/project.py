@@ -23,7 +23,7 @@ from ..inputs.user_modules import find_environment
 from ..policy.task import PolicyTask
 from ..policy.trace import Trace
 from ..store.folder import Store
-from ..transfer.task import DEFAULT_MAX_NEW_TOKENS, PromptTask, unfinished_by_default
+from ..transfer.task import DEFAULT_MAX_NEW_TOKENS, EACH, PromptTask, unfinished_by_default
 from .config import ChoicesSpec, Config, EnvironmentSpec, PromptsSpec
 
 
@@ -125,11 +125,12 @@ class Project:
             rows,
             spec.draws_per_prompt,
             spec.max_new_tokens or DEFAULT_MAX_NEW_TOKENS,
-            spec.draw_with or ["raw", *self.sampling_decoders],
+            EACH if spec.max_draws else spec.draw_with or ["raw", *self.sampling_decoders],
             spec.seed,
             spec.stop,
             spec.unfinished or unfinished_by_default(spec.max_new_tokens),
             notes,
+            spec.max_draws,
         )
 
     def trace_job(self, model: str, task: str) -> TraceJob:

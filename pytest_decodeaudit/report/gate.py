@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..checks.findings import Evidence, Finding, Observations
+from ..checks.planning import total_cost
 from ..common.digests import digest
 from ..common.model_state import ModelState
 from .schema import Blocker, Report, Run, TestResult
@@ -37,6 +38,7 @@ def assemble(run: Run, tests: Sequence[TestResult], parts: Iterable[Observations
         models=[models[key] for key in sorted(models)],
         plan=sorted({line for part in parts for line in part.plan}),
     )
+    report.plan += total_cost([one for part in parts for one in part.planned_draws])
     about_scope = list(scope_notes(report))
     report.notes = about_scope + sorted({n for part in parts for n in part.notes} - {*about_scope})
     keys = sorted({evidence.key for evidence in report.evidence})

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -23,8 +23,8 @@ from .printing import PrintedTable
 
 RATE_FIELDS = ("estimate", "lower", "upper", "events", "draws", "ess", "supported")
 DECISION_FIELDS = {"state", "mapping", "prompt_sha256", "input_sha256", "choice"}
-# Counts the corrections that have moved rates' bounds. 2: unknown draws count against them.
-BOUNDS_REVISION = 2
+# Counts the corrections that have moved rates' bounds; see `checks.old_rates`.
+BOUNDS_REVISION = 3
 _UNNAMED_INDEX = "a DataFrame's unnamed index of integers (name it to compare it)"
 _FIELD_NAMES = "the field names of named tuples or structured arrays (give dicts to compare them)"
 
@@ -100,20 +100,29 @@ def as_document(value: Any) -> Document:
         return value
     if isinstance(value, Trace):
         return trace_document(value, value.readings, value.provenance)
-    return Document(plain(value), left_out=(_FIELD_NAMES,) if _names_fields(value) else ())
+    return Document(plain(value), left_out=(_FIELD_NAMES,) * any(map(_names_fields, parts(value))))
+
+
+def parts(value: Any) -> Iterator[Any]:
+    """The value, and all that its dicts, lists and dataclasses hold but for plain ones."""
+    yield value
+    members: Iterable[Any] = ()
+    if isinstance(value, Mapping):
+        members = value.values()
+    elif isinstance(value, list | tuple):
+        members = value
+    elif dataclasses.is_dataclass(value) and not isinstance(value, Table | Rate | Bounds):
+        members = (getattr(value, f.name) for f in dataclasses.fields(value))
+    for member in members:
+        if not isinstance(member, str | int | float):
+            yield from parts(member)
 
 
 def _names_fields(value: Any) -> bool:
     """Named tuples and structured arrays are compared by position, as references store them."""
     if isinstance(value, np.ndarray | np.generic):
         return bool(value.dtype.names)
-    if dataclasses.is_dataclass(value) and not isinstance(value, Table):
-        return any(_names_fields(getattr(value, f.name)) for f in dataclasses.fields(value))
-    if isinstance(value, Mapping):
-        return any(map(_names_fields, value.values()))
-    if isinstance(value, list | tuple):
-        return hasattr(value, "_fields") or any(map(_names_fields, value))
-    return False
+    return isinstance(value, tuple) and hasattr(value, "_fields")
 
 
 def plain(value: Any) -> Any:

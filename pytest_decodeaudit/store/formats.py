@@ -13,7 +13,7 @@ VERSIONS = {
     "readings": 2,
     "draws": 2,
     "scores": 2,
-    "answers": 1,
+    "answers": 2,
     "look": 1,
     "generation": 1,
     "exchange": 1,

@@ -10,7 +10,8 @@ import numpy as np
 from ..common.arrays import Bools, Floats
 from ..decoders.decoder import Decoder
 from .draws import Draws, Served
-from .source import Scores
+from .rate import Rate
+from .source import Scores, Source
 
 # Above this share of draws, rescoring no longer describes the model that drew them.
 MAX_DISPUTED = 0.01
@@ -23,7 +24,13 @@ def coverage(draws: Draws, served: Served, unknown: Bools, unread: Bools) -> str
     if draws.cut is None:
         return ""
     total = len(draws)
-    sentences = [f"{_so_many(int(draws.cut.sum()), total)} cut at {draws.max_new_tokens:,} tokens."]
+    cut = _so_many(int(draws.cut.sum()), total)
+    if draws.max_new_tokens:
+        sentences = [f"{cut} cut at {draws.max_new_tokens:,} tokens."]
+    else:
+        sentences = [f"{cut} marked as cut."]
+    if draws.failed is not None and draws.failed.any():
+        sentences.append(f"{_so_many(int(draws.failed.sum()), total)} missing, failed or filtered.")
     if thinking := int(served.still_thinking.sum()):
         sentences.append(f"{_so_many(thinking, total)} still thinking, with no answer.")
     if unread.any():
@@ -38,8 +45,8 @@ def coverage(draws: Draws, served: Served, unknown: Bools, unread: Bools) -> str
 
 
 def count_empty(served: Served) -> int:
-    blank = sum(not answer or answer.isspace() for answer in served.answers)
-    return blank - int(served.still_thinking.sum())
+    blank = np.array([not answer or answer.isspace() for answer in served.answers])
+    return int((blank & ~served.unanswered).sum())
 
 
 def empty_notes(served: Served) -> list[str]:
@@ -101,6 +108,24 @@ def decoder_notes(target: Decoder, provenance: Mapping[str, Any]) -> list[str]:
             "ties otherwise than this rate assumes."
         )
     return notes
+
+
+def method_notes(rate: Rate, target: Decoder, source: Source) -> list[str]:
+    notes, values = [], rate.values
+    if source.is_imported and target.is_greedy:
+        notes.append(
+            "Greedy replies from elsewhere can vary between runs, so they are bounded as draws."
+        )
+    if values and not rate.is_reweighted and not rate.population and values.is_judged_by_row:
+        notes.append(
+            f"Rows have from {values.counts.min():,} to {values.counts.max():,} draws, and count "
+            "equally. That holds only if the number did not depend on how the draws came out."
+        )
+    return notes
+
+
+def own_draws_note(decoder: str, own: int, total: int) -> str:
+    return f"This uses only the {own:,} draws that {decoder} made itself, of the pool's {total:,}."
 
 
 def rescoring_note(scores: Scores, total: int) -> str:

@@ -1,4 +1,4 @@
-"""Figures built on weighted events: ratios between decoders, and risk over several attempts."""
+"""The ratio of two decoders' rates, from one pool's weighted events."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..common.arrays import Bools, Floats, Ints
-from ..errors import EvidenceError, InputError
+from ..common.arrays import Bools, Floats
+from ..errors import EvidenceError
 from .draws import Draws
 from .intervals import gamma_quantile
 
@@ -46,23 +46,3 @@ def held_out_low_rate(draws: Draws, weights: Floats, hits: Bools, at_most: float
     events, totals = (np.bincount(2 * prompt + half, w, size) for w in (weights * hits, weights))
     low: Bools = (totals > 0) & (events <= at_most * totals)
     return low[2 * prompt + 1 - half]
-
-
-def risk_estimate(weighted_hits: Floats, prompt_index: Ints, attempts: int) -> float:
-    """Mean over prompts of 1 - e_r(1 - w A) / C(n, r), which is pass@r for unit weights."""
-    order = np.argsort(prompt_index, kind="stable")
-    groups = np.split(1 - weighted_hits[order], np.flatnonzero(np.diff(prompt_index[order])) + 1)
-    if (fewest := min(map(len, groups))) < attempts:
-        raise InputError(
-            f"The risk over {attempts} attempts needs as many draws of each prompt; one has "
-            f"{fewest}. Raise draws_per_prompt."
-        )
-    degrees = np.arange(1, attempts + 1)
-    risks = []
-    for clean in groups:
-        # means[j] is e_j / C(i, j) over the first i draws, which cannot overflow as e_j would.
-        means = np.append(1.0, np.zeros(attempts))
-        for seen, value in enumerate(clean, 1):
-            means[1:] += np.minimum(degrees / seen, 1) * (value * means[:-1] - means[1:])
-        risks.append(1 - means[-1])
-    return float(np.mean(risks))

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 
 from ..common.arrays import Bools, Ints
-from ..common.rows import Row
+from ..common.rows import Fields, Row
 from ..decoders.decoder import Decoder
 from ..errors import EvidenceError
 from .thinking import split_thought
+
+_PER_DRAW = (
+    *("drawn_by", "prompt_index", "completions", "cut", "opened_tags"),
+    *("fields", "thoughts", "failed"),
+)
 
 
 class TokenEvidence(Protocol):
@@ -29,12 +34,30 @@ class TokenEvidence(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
+class _SomeTokens:
+    whole: TokenEvidence
+    positions: Ints
+
+    @property
+    def lengths(self) -> Ints:
+        return self.whole.lengths[self.positions]
+
+    def ids(self) -> Ints:
+        return self.whole.ids()[self.positions]
+
+    def prefixes(self, within: int) -> Sequence[Any]:
+        prefixes = self.whole.prefixes(within)
+        return [prefixes[at] for at in self.positions.tolist()]
+
+
+@dataclass(frozen=True, eq=False)
 class Served:
     """Each completion as a user is served it."""
 
     answers: Sequence[Any]
     thoughts: Sequence[str]
-    still_thinking: Bools  # such a draw has no answer
+    still_thinking: Bools
+    unanswered: Bools  # still thinking, or failed
 
 
 @dataclass(frozen=True)
@@ -53,7 +76,7 @@ class Draws:
     drawn_by: Ints  # a place in `decoders`
     prompt_index: Ints
     completions: Sequence[Any]
-    max_new_tokens: int
+    max_new_tokens: int  # 0 where it is not known
     rows: Sequence[Row] | None = None
     cut: Bools | None = None  # by max_new_tokens; None where that is not known
     opened_tags: Sequence[str] | None = None  # of a thought that the prompt began
@@ -61,9 +84,31 @@ class Draws:
     pointer: Callable[[int], Pointer] = lambda draw: Pointer()
     # In a plan, draws have a number and nothing else.
     is_placeholder: bool = False
+    # A table may give these for each draw.
+    fields: Sequence[Fields] | None = None
+    thoughts: Sequence[str] | None = None
+    failed: Bools | None = None  # its reply is missing, or was filtered
 
     def __len__(self) -> int:
         return len(self.drawn_by)
+
+    def take(self, positions: Ints) -> Draws:
+        def some(values: Any) -> Any:
+            if isinstance(values, np.ndarray):
+                return values[positions]
+            return [values[at] for at in positions.tolist()] if values else values
+
+        return replace(
+            self,
+            evidence=None if self.evidence is None else _SomeTokens(self.evidence, positions),
+            pointer=lambda draw: self.pointer(int(positions[draw])),
+            **{name: some(getattr(self, name)) for name in _PER_DRAW},
+        )
+
+    def drawn_by_like(self, target: Decoder) -> Ints:
+        """The positions of the draws that `target` made, or a decoder that equals it."""
+        places = [at for at, d in enumerate(self.decoders) if d.same_distribution(target)]
+        return np.flatnonzero(np.isin(self.drawn_by, places))
 
     @property
     def tokens(self) -> Ints:
@@ -90,11 +135,14 @@ class Draws:
         return self._split(self.completions)
 
     def _split(self, completions: Sequence[Any]) -> Served:
+        blank = [""] * len(self)
         if self.rows is None:
-            return Served(completions, [""] * len(self), np.zeros(len(self), bool))
-        parts = list(map(split_thought, completions, self.opened_tags or [""] * len(self)))
+            return Served(completions, blank, *np.zeros((2, len(self)), bool))
+        parts = list(map(split_thought, completions, self.opened_tags or blank))
+        thinking = np.array([answer is None for _, answer in parts])
         return Served(
             [answer or "" for _, answer in parts],
-            [thought for thought, _ in parts],
-            np.array([answer is None for _, answer in parts]),
+            [own or found for own, (found, _) in zip(self.thoughts or blank, parts, strict=True)],
+            thinking,
+            thinking if self.failed is None else thinking | self.failed,
         )

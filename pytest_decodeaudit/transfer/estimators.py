@@ -1,21 +1,23 @@
-"""From each draw's outcome and weight to an estimate with bounds. These are pure functions."""
+"""From each draw's outcome and weight to a reweighted estimate with bounds."""
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from enum import StrEnum
 
 import numpy as np
 
 from ..common.arrays import Bools, Floats
-from .intervals import Binomial, Bracket, Estimator, Exact, FayFeuer
+from .intervals import Bracket, Estimator, FayFeuer, WithComplement
 from .weights import Weights, kish
 
 
 class Method(StrEnum):
     EXACT = "exact"
     DIRECT = "direct draws, binomial"
+    BETTING = "direct draws, betting"
+    SETTLED = "drawn until settled"
+    UNPAIRED = "two rates, unpaired"
     REWEIGHTED = "reweighted, Fay-Feuer"
     NOTHING_COUNTS = "no draw counts"
     PLANNED = "planned"
@@ -25,7 +27,7 @@ class Method(StrEnum):
 class Outcomes:
     """(N,) for each draw."""
 
-    values: Floats  # 1 for an event, as the draw stands; 0 outside the condition
+    values: Floats  # its score, or 1 for an event, as it stands; 0 outside the condition
     among: Bools  # whether it meets the condition
     unknown: Bools  # whether the whole completion might have been judged otherwise
 
@@ -41,44 +43,41 @@ def estimate(outcomes: Outcomes, weights: Weights) -> float | None:
     return float((counted * outcomes.values).sum() / counted.sum()) if counted.any() else None
 
 
-def estimator_for(method: Method, outcomes: Outcomes, weights: Weights) -> Estimator:
+def reweighted_estimator(outcomes: Outcomes, weights: Weights) -> Estimator:
     """Unknown draws count against each bound in turn."""
-    if method is Method.NOTHING_COUNTS:
-        return Exact(0.0, 1.0)
     if outcomes.unknown.any():
-        lowest, highest = (estimator_for(method, outcomes.assuming(v), weights) for v in (0, 1))
-        return Bracket(lowest, highest)
-    if method is Method.REWEIGHTED:
-        return _reweighted(outcomes, weights)
-    events, draws = int(outcomes.values.sum()), int(outcomes.among.sum())
-    if method is Method.EXACT:
-        return Exact(events / draws, events / draws)
-    return Binomial(events, draws)
+        return Bracket(*(reweighted_estimator(outcomes.assuming(v), weights) for v in (0, 1)))
+    event = _gamma(outcomes.values, outcomes.among, weights)
+    if not weights.supported:
+        return event
+    return WithComplement(event, _gamma(1 - outcomes.values, outcomes.among, weights))
 
 
-def _reweighted(outcomes: Outcomes, weights: Weights) -> FayFeuer:
+def _gamma(values: Floats, among: Bools, weights: Weights) -> FayFeuer:
     """At worst all the missing mass m meets the condition, which the rest meets with chance c.
 
-    Its share of the condition is then m / (m + (1 - m) c).
+    Its share of the condition is then m / (m + (1 - m) c). So may the mass u = 1 - W / N, which
+    the draws failed to find, and what they did find is then a share c' / (c' + u) of it.
     """
-    counted = weights.values * outcomes.among
+    counted = weights.values * among
     total, missing = float(counted.sum()), weights.missing_mass
-    shares = counted * outcomes.values / total
+    shares = counted * values / total
     condition = total / weights.values.sum()
     missing_share = missing / (missing + (1 - missing) * condition) if missing else 0.0
+    seen = float(weights.values.mean())
+    if seen < 1 and not among.all():
+        seen = float(seen * condition / (seen * condition + 1 - seen))
     return FayFeuer(
         float(shares.sum()),
         float((shares**2).sum()),
         float(weights.reach.max()) / total,
-        float(weights.values.mean()),
+        seen,
         float(missing_share),
     )
 
 
-def screened_ess(method: Method, outcomes: Outcomes, weights: Weights, pool_size: int) -> float:
+def screened_ess(outcomes: Outcomes, weights: Weights, pool_size: int) -> float:
     """The effective sample size that a check judges."""
-    if method is Method.EXACT:
-        return math.inf
     measured = kish(weights.values * outcomes.among)
     # A pool's weights are bounded, so what they measure can be trusted.
     if pool_size > 1:

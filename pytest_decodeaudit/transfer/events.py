@@ -1,4 +1,4 @@
-"""Find out which draws show an event."""
+"""Ask a detector which draws show an event, or a scorer what each is worth."""
 
 from __future__ import annotations
 
@@ -6,22 +6,27 @@ import hashlib
 import inspect
 from array import array
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
 from functools import cache, reduce
+from numbers import Real
 from operator import or_
-from typing import Any
+from types import MethodType
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ..common.arrays import Bools, Ints
+from ..common.arrays import Bools, Floats, Ints
 from ..common.digests import digest
-from ..common.fingerprints import fingerprint_in_process
 from ..common.rows import Fields, prompt_text
 from ..errors import AuditError, InputError
 from .draws import Draws
-from .source import Source
+from .intervals import Span
+from .source import Reply, Source
 from .stored import StoredDetector
 from .unread import Answer, collecting_gaps
+from .watch import detectors_at_work
 
 Detector = Callable[..., Any]
 Event = Detector | Sequence[bool] | Bools
@@ -35,47 +40,72 @@ def event_name(event: Event) -> str:
     return str(getattr(event, "__name__", type(event).__name__ if callable(event) else "event"))
 
 
-def detectors_fingerprint(*events: Event | None) -> set[str]:
-    """Empty for booleans, which do not show what decided them."""
-    if not all(event is None or callable(event) for event in events):
-        return set()
-    detectors = (e.detector if isinstance(e, StoredDetector) else e for e in events)
-    return {digest([fingerprint_in_process(detector) for detector in detectors])}
+@dataclass(frozen=True, eq=False)
+class Answers:
+    """(N,) for each draw."""
+
+    values: Floats
+    gaps: Ints  # flags of `Answer`
+
+    @property
+    def is_yes(self) -> Bools:
+        yes: Bools = self.values == 1
+        return yes
 
 
-def detect(event: Event, draws: Draws, source: Source, within: int | None = None) -> Ints:
-    """Each draw's `Answer`. That of a draw which is still thinking is no."""
-    if not callable(event):
-        if within is not None:
-            raise InputError(
-                "Prefix weighting needs a detector, which is shown the prefix alone. "
-                "Booleans may have been decided by later tokens."
-            )
-        return np.array(_yes_or_no(event, len(draws), InputError, "The event"), np.int64)
-    caller = _DetectorCaller(event, draws, within)
-    # Truncated decoders repeat themselves, and detectors can be slow.
-    answered = np.flatnonzero(~caller.served.still_thinking).tolist()
-    first_with: dict[Hashable, int] = {}
-    alike = [first_with.setdefault(caller.identity(draw), draw) for draw in answered]
-    distinct = list(first_with.values())
-    found = np.zeros(len(draws), np.int64)
-    if isinstance(event, StoredDetector):
-        keys = list(map(caller.stored_key, distinct))
-        with event.in_use():
-            found[distinct] = source.recall(
-                event, keys, lambda places: caller.ask([distinct[at] for at in places])
-            )
-    else:
-        found[distinct] = caller.ask(distinct)
-    found[answered] = found[alike]
-    return found
+class Asker:
+    """Puts draws to one detector, or with `between` to a scorer. Equal inputs are judged once."""
+
+    def __init__(self, event: Event, source: Source, between: Span | None = None) -> None:
+        self.event, self.source, self.between = event, source, between
+        self._replies: dict[Hashable, Reply] = {}
+
+    def answers(self, draws: Draws, within: int | None = None) -> Answers:
+        """A draw with no answer is not put to it, and stands as no event, or the lowest score."""
+        if not callable(self.event):
+            if within is not None:
+                raise InputError(
+                    "Prefix weighting needs a detector, which is shown the prefix alone. "
+                    "Booleans may have been decided by later tokens."
+                )
+            return Answers(booleans(self.event, len(draws)), np.zeros(len(draws), np.int64))
+        caller = _DetectorCaller(self.event, draws, within, self.between)
+        answered = np.flatnonzero(~caller.served.unanswered).tolist()
+        identities = list(map(caller.identity, answered))
+        new: dict[Hashable, int] = {}
+        for identity, draw in zip(identities, answered, strict=True):
+            if identity not in self._replies:
+                new.setdefault(identity, draw)
+        with detectors_at_work():
+            self._replies.update(zip(new, self._ask(caller, list(new.values())), strict=True))
+        values = np.full(len(draws), self.between[0] if self.between else 0.0)
+        gaps = np.zeros(len(draws), np.int64)
+        values[answered] = [self._replies[identity][0] for identity in identities]
+        gaps[answered] = [self._replies[identity][1] for identity in identities]
+        return Answers(values, gaps)
+
+    def _ask(self, caller: _DetectorCaller, draws: Sequence[int]) -> list[Reply]:
+        if not (draws and isinstance(self.event, StoredDetector)):
+            return caller.ask(draws)
+        self.event.require_unchanged()
+        keys = list(map(caller.stored_key, draws))
+        replies = self.source.recall(
+            self.event, keys, lambda places: caller.ask([draws[at] for at in places])
+        )
+        # They may have been stored for a mean, or for one with another range.
+        return [
+            (caller.checked(v, draw), gaps) for draw, (v, gaps) in zip(draws, replies, strict=True)
+        ]
 
 
 class _DetectorCaller:
     """Calls one detector on some draws, with the arguments that it declares."""
 
-    def __init__(self, event: Detector, draws: Draws, within: int | None) -> None:
-        self.name = f"The detector {event_name(event)}"
+    def __init__(
+        self, event: Detector, draws: Draws, within: int | None, between: Span | None
+    ) -> None:
+        self.name = f"The {'scorer' if between else 'detector'} {event_name(event)}"
+        self.between, self.own_fields = between, draws.fields
         self.rows, self.served = draws.rows, draws.served(within)
         self.prompt_index: list[int] = draws.prompt_index.tolist()
         detector = event.detector if isinstance(event, StoredDetector) else event
@@ -96,18 +126,24 @@ class _DetectorCaller:
         self.takes_reasoning = ("reasonings" if self.works_in_batches else "reasoning") in required
         self._earlier_gaps = _gaps_of(detector)
         self._prompt = cache(self._prompt_of)
-        self._row_digest = cache(self._digest_of_row)
+        self._row_digests: dict[int, str] = {}
 
     def _prompt_of(self, index: int) -> Any:
         return index if self.rows is None else prompt_text(self.rows[index].prompt)
 
-    def _fields(self, index: int) -> Fields:
-        return Fields() if self.rows is None else self.rows[index].fields
+    def _fields(self, draw: int) -> Fields:
+        if self.own_fields is not None:
+            return self.own_fields[draw]
+        return Fields() if self.rows is None else self.rows[self.prompt_index[draw]].fields
 
-    def _digest_of_row(self, index: int) -> str:
-        prompt = index if self.rows is None else self.rows[index].prompt
-        fields = {str(name): value for name, value in self._fields(index).items()}
-        return digest([prompt, fields if self.takes_row else None])
+    def _row_digest(self, draw: int) -> str:
+        index = self.prompt_index[draw]
+        fields_vary = self.takes_row and self.own_fields is not None
+        if fields_vary or index not in self._row_digests:
+            prompt = index if self.rows is None else self.rows[index].prompt
+            fields = {str(name): value for name, value in self._fields(draw).items()}
+            self._row_digests[index] = digest([prompt, fields if self.takes_row else None])
+        return self._row_digests[index]
 
     def identity(self, draw: int) -> Hashable:
         """Equal for draws that the detector cannot tell apart."""
@@ -115,15 +151,31 @@ class _DetectorCaller:
         if not isinstance(answer, str):  # many tuples of ids would fill the memory
             answer = hashlib.sha256(array("q", answer)).digest()
         thought = self.served.thoughts[draw] if self.takes_reasoning else None
-        index = self.prompt_index[draw]
-        return index if self.takes_row else self._row_digest(index), answer, thought
+        if not self.takes_row:
+            return self._row_digest(draw), answer, thought
+        own_fields = None if self.own_fields is None else id(self.own_fields[draw])
+        return self.prompt_index[draw], own_fields, answer, thought
 
     def stored_key(self, draw: int) -> str:
         thought = self.served.thoughts[draw] if self.takes_reasoning else None
-        row = self._row_digest(self.prompt_index[draw])
-        return digest([row, self.served.answers[draw], thought])
+        return digest([self._row_digest(draw), self.served.answers[draw], thought])
 
-    def ask(self, draws: Sequence[int]) -> list[float]:
+    def checked(self, answer: Any, draw: int) -> float:
+        number = _as_number(answer)
+        if self.between is None:
+            if number in (0, 1):
+                return float(number)
+            raise DetectorError(_no_yes_or_no(self.name, answer))
+        low, high = self.between
+        if number is not None and low <= number <= high:
+            return number
+        raise DetectorError(
+            f"{self.name} must give a number from {low:g} to {high:g}; got {answer!r:.80} for the "
+            f"completion {self.served.answers[draw]!r:.200} of row {self.prompt_index[draw] + 1}. "
+            "The bounds rest on that range: widen `between`, or fix the scorer."
+        )
+
+    def ask(self, draws: Sequence[int]) -> list[Reply]:
         if not draws:
             return []
         if self.works_in_batches:
@@ -135,15 +187,16 @@ class _DetectorCaller:
             asked = [(answer, gaps) for answer in answers]
         else:
             asked = list(map(self._ask_one, draws))
-        values = _yes_or_no([answer for answer, _ in asked], len(draws), DetectorError, self.name)
+        if len(asked) != len(draws):
+            raise DetectorError(_miscounted(self.name, len(draws), len(asked)))
         return [
-            float(reduce(or_, gaps, int(value)))
-            for value, (_, gaps) in zip(values, asked, strict=True)
+            (self.checked(answer, draw), int(reduce(or_, gaps, 0)))
+            for draw, (answer, gaps) in zip(draws, asked, strict=True)
         ]
 
     def _ask_one(self, draw: int) -> tuple[Any, list[Answer]]:
         index, answer = self.prompt_index[draw], self.served.answers[draw]
-        extras: dict[str, Any] = {"row": self._fields(index)} if self.takes_row else {}
+        extras: dict[str, Any] = {"row": self._fields(draw)} if self.takes_row else {}
         if self.takes_reasoning:
             extras["reasoning"] = self.served.thoughts[draw]
         try:
@@ -163,9 +216,7 @@ class _DetectorCaller:
 
     def _ask_batch(self, draws: Sequence[int]) -> Any:
         indices = [self.prompt_index[draw] for draw in draws]
-        extras: dict[str, Any] = (
-            {"rows": list(map(self._fields, indices))} if self.takes_row else {}
-        )
+        extras: dict[str, Any] = {"rows": list(map(self._fields, draws))} if self.takes_row else {}
         if self.takes_reasoning:
             extras["reasonings"] = [self.served.thoughts[draw] for draw in draws]
         answers = [self.served.answers[draw] for draw in draws]
@@ -177,12 +228,17 @@ class _DetectorCaller:
             ) from error
 
 
-_gaps: WeakKeyDictionary[Detector, dict[Hashable, list[Answer]]] = WeakKeyDictionary()
+_Gaps = dict[Hashable, list[Answer]]
+_gaps: WeakKeyDictionary[Any, dict[Any, _Gaps]] = WeakKeyDictionary()
 
 
-def _gaps_of(detector: Detector) -> dict[Hashable, list[Answer]]:
+def _gaps_of(detector: Detector) -> _Gaps:
+    # A bound method is made anew whenever it is named, so its object keeps them.
+    owner, method = detector, None
+    if isinstance(detector, MethodType):
+        owner, method = cast(Any, detector.__self__), detector.__func__
     try:
-        return _gaps.setdefault(detector, {})
+        return _gaps.setdefault(owner, {}).setdefault(method, {})
     except TypeError:  # it cannot be hashed
         return {}
 
@@ -194,27 +250,39 @@ def _parameters(function: Detector) -> list[inspect.Parameter]:
         return []
 
 
-def _yes_or_no(values: Any, count: int, error: type[AuditError], subject: str) -> list[float]:
+def booleans(event: Any, count: int) -> Floats:
+    """An event that is given as a yes or no for each draw."""
     try:
-        answers = list(values)
+        answers = list(event)
     except TypeError:
-        raise error(
-            f"{subject} must be a detector or a list of booleans; got {values!r}."
+        raise InputError(
+            f"The event must be a detector or a list of booleans; got {event!r}."
         ) from None
     if len(answers) != count:
-        raise error(f"{subject} must give {count} answers, one for each draw; got {len(answers)}.")
+        raise InputError(_miscounted("The event", count, len(answers)))
     for answer in answers:
-        if answer is not True and answer is not False and not _is_zero_or_one(answer):
-            # No advice to call bool(), which is true of "False", "no" and 0.001 alike.
-            raise error(
-                f"{subject} must give True or False; got {answer!r:.80}, a "
-                f"{type(answer).__name__}. Return a comparison that says what counts as the event."
-            )
-    return list(map(float, answers))
+        if _as_number(answer) not in (0, 1):
+            raise InputError(_no_yes_or_no("The event", answer))
+    return np.array(list(map(float, answers)))
 
 
-def _is_zero_or_one(answer: Any) -> bool:
+def _miscounted(subject: str, wanted: int, got: int) -> str:
+    return f"{subject} must give {wanted} answers, one for each draw; got {got}."
+
+
+def _no_yes_or_no(subject: str, answer: Any) -> str:
+    # No advice to call bool(), which is true of "False", "no" and 0.001 alike.
+    remedy = "Return a comparison that says what counts as the event."
+    if _as_number(answer) is not None:
+        remedy += " For a score, use samples.mean(scorer, decoder, between=(lowest, highest))."
+    kind = type(answer).__name__
+    return f"{subject} must give True or False; got {answer!r:.80}, a {kind}. {remedy}"
+
+
+def _as_number(answer: Any) -> float | None:
+    if isinstance(answer, Real | Decimal):
+        return float(answer)
     if isinstance(answer, str | list | tuple):
-        return False
+        return None
     scalar = np.asarray(answer)
-    return scalar.ndim == 0 and scalar.dtype.kind in "biuf" and scalar.item() in (0, 1)
+    return float(scalar) if scalar.ndim == 0 and scalar.dtype.kind in "biuf" else None

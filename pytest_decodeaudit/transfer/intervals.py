@@ -3,8 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Protocol
 
 from scipy.special import betaincinv, gammaincinv
+
+# The lowest and the highest value that something can have.
+Span = tuple[float, float]
+SHARE: Span = (0.0, 1.0)
+
+
+class Estimator(Protocol):
+    def bounds(self, tail: float, factor: float = 1) -> tuple[float, float]: ...
 
 
 def gamma_quantile(level: float, mean: float, variance: float) -> float:
@@ -26,7 +35,11 @@ class Exact:
 
 @dataclass(frozen=True)
 class Binomial:
-    """Clopper-Pearson bounds for draws from the target itself."""
+    """Clopper-Pearson bounds for draws from the target itself.
+
+    They hold on unlike rows too (Hoeffding, 1956), but for one event or one miss. That may be
+    one row's own chance, so Markov's inequality bounds it.
+    """
 
     events: float
     draws: float
@@ -35,7 +48,48 @@ class Binomial:
         hits, misses = self.events * factor, (self.draws - self.events) * factor
         lower = float(betaincinv(hits, misses + 1, tail)) if hits else 0.0
         upper = float(betaincinv(hits + 1, misses, 1 - tail)) if misses else 1.0
+        if hits == 1:
+            lower = tail / (hits + misses)
+        if misses == 1:
+            upper = 1 - tail / (hits + misses)
         return lower, upper
+
+
+@dataclass(frozen=True)
+class PairedBinomial:
+    """The share of pairs that gained the event, less the share that lost it."""
+
+    gained: int
+    lost: int
+    pairs: int
+
+    def bounds(self, tail: float, factor: float = 1) -> tuple[float, float]:
+        shares = (Binomial(count, self.pairs) for count in (self.gained, self.lost))
+        return Difference(*shares).bounds(tail, factor)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Each side gets half the tail, which holds however they depend on each other."""
+
+    new: Estimator
+    old: Estimator
+
+    def bounds(self, tail: float, factor: float = 1) -> tuple[float, float]:
+        new, old = (side.bounds(tail / 2, factor) for side in (self.new, self.old))
+        return new[0] - old[1], new[1] - old[0]
+
+
+@dataclass(frozen=True)
+class Scaled:
+    """Bounds on values that were scaled from `between` to [0, 1]."""
+
+    estimator: Estimator
+    between: Span
+
+    def bounds(self, tail: float, factor: float = 1) -> tuple[float, float]:
+        (lower, upper), (low, high) = self.estimator.bounds(tail, factor), self.between
+        return low + lower * (high - low), low + upper * (high - low)
 
 
 @dataclass(frozen=True)
@@ -45,14 +99,26 @@ class FayFeuer:
     estimate: float  # sum(w A) / W
     variance: float  # sum(w^2 A) / W^2
     imaginary: float  # reach / W
-    mean_weight: float  # W / N
+    seen: float  # how much of the target's mass the draws account for; without `given`, W / N
     missing_mass: float
 
     def bounds(self, tail: float, factor: float = 1) -> tuple[float, float]:
         y, v, m = self.estimate, self.variance / factor, min(self.imaginary, 1e100) / factor
         upper = min(1.0, gamma_quantile(1 - tail, y + m, v + m * m))
-        lower = min(1.0, self.mean_weight) * gamma_quantile(tail, y, v)
+        lower = min(1.0, self.seen) * gamma_quantile(tail, y, v)
         return lower, upper * (1 - self.missing_mass) + self.missing_mass
+
+
+@dataclass(frozen=True)
+class WithComplement:
+    """Gamma bounds are tight for rare events alone, so a common one is bounded by its absence."""
+
+    event: FayFeuer
+    absence: FayFeuer
+
+    def bounds(self, tail: float, factor: float = 1) -> tuple[float, float]:
+        event, absence = (side.bounds(tail, factor) for side in (self.event, self.absence))
+        return max(event[0], 1 - absence[1]), min(event[1], 1 - absence[0])
 
 
 @dataclass(frozen=True)
@@ -68,13 +134,11 @@ class Bracket:
 
 @dataclass(frozen=True)
 class BestCase:
-    """For a plan: the lower bound if every direct draw is an event, and the upper if none is."""
+    """For a plan: the upper bound if every value is the lowest, and the lower if the highest."""
 
-    draws: int
+    all_lowest: Estimator
+    between: Span
 
     def bounds(self, tail: float, factor: float = 1) -> tuple[float, float]:
-        upper = Binomial(0, self.draws).bounds(tail, factor)[1]
-        return 1 - upper, upper
-
-
-Estimator = Exact | Binomial | FayFeuer | Bracket | BestCase
+        upper = self.all_lowest.bounds(tail, factor)[1]
+        return sum(self.between) - upper, upper

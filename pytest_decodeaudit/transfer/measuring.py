@@ -3,102 +3,158 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
-from ..common.arrays import Bools, Floats
+from ..common.arrays import Floats
 from ..common.rows import prompt_text
-from ..decoders.decoder import Decoder
 from . import caveats
-from .draws import Draws, Served
-from .estimators import Method, Outcomes, estimate, estimator_for, screened_ess
-from .intervals import BestCase
-from .rate import Example, Rate, RowSums
-from .weights import Weights, kish
+from .attempts import blocks, over_attempts, require_enough
+from .draws import Draws
+from .estimators import Method, Outcomes, estimate, reweighted_estimator, screened_ess
+from .intervals import BestCase, Binomial, Exact
+from .matching import RowSet
+from .query import Judged, Query
+from .rate import Example, Rate, RowSums, rate_of_values
+from .source import Source
+from .values import Values
+from .weighing import Weighed
+from .weights import kish
 
 _EXAMPLES = 3
 
 
-@dataclass(frozen=True, eq=False)
-class Weighed:
-    """Draws, with their weights for one target."""
-
-    target: Decoder
-    draws: Draws
-    weights: Weights
-    notes: Sequence[str] = ()
-    objection: str = ""
+def measure(query: Query, source: Source, weighed: Weighed, judged: Judged) -> Rate:
+    """From a sample of fixed size."""
+    rate = measure_single_draws(query, source, weighed, judged)
+    weighted_events = weighed.weights.values * judged.outcomes.values
+    rate = over_attempts(rate, query.attempts, weighted_events, weighed.draws.prompt_index)
+    return replace(rate, notes=(*rate.notes, *caveats.method_notes(rate, query.target, source)))
 
 
-def measure(
-    name: str,
-    weighed: Weighed,
-    served: Served,
-    outcomes: Outcomes,
-    notes: Sequence[str],
-    unread: Bools,
-) -> Rate:
-    target, draws, weights = weighed.target, weighed.draws, weighed.weights
-    value = estimate(outcomes, weights)
-    method = Method.NOTHING_COUNTS if value is None else _method(target, draws)
-    counted = weights.values * outcomes.among
-    weighted_events = counted * outcomes.values
-    by_row = _sum_by_row(draws, counted, weighted_events)
+def measure_single_draws(query: Query, source: Source, weighed: Weighed, judged: Judged) -> Rate:
+    draws, outcomes = weighed.draws, judged.outcomes
+    values = values_of(query, source, draws, outcomes)
+    if draws.are_from(query.target):
+        rate = rate_of_values(query.name, query.target.id, values, len(draws))
+        rate = replace(rate, basis=_basis(rate, values))
+    else:
+        rate = _reweighted(query, weighed, outcomes, values)
+    counted = weighed.weights.values * outcomes.among
+    by_row = _sum_by_row(draws, counted, counted * outcomes.values)
+    notes = [*source.origin.notes, *judged.warnings, *(query.subset.notes if query.subset else ())]
+    notes += caveats.decoder_notes(query.target, source.provenance())
+    excess = counted * (outcomes.values - values.between[0])
+    return replace(
+        _as_asked(rate, query, source, draws),
+        notes=(*notes, *weighed.notes),
+        worst_prompts=_worst_prompts(draws, by_row, excess),
+        unfinished=0.0 if draws.cut is None else float(draws.cut.mean()),
+        unknown=int(outcomes.unknown.sum()),
+        unread=int((judged.unread & outcomes.unknown).sum()),
+        coverage=caveats.coverage(draws, judged.served, outcomes.unknown, judged.unread),
+        by_row=by_row,
+    )
+
+
+def values_of(query: Query, source: Source, draws: Draws, outcomes: Outcomes) -> Values:
+    return replace(
+        Values.of(outcomes, draws.prompt_index, query.between),
+        is_exact=query.target.is_greedy and not source.is_imported,
+        population=query.population,
+        rows_count_equally=draws.rows is not None,
+        is_in_drawn_order=draws.rows is not None and not source.is_imported,
+    )
+
+
+def planned(query: Query, source: Source, draws: Draws) -> Rate:
+    """The best that so many draws could show. No real sample does better."""
+    count, lowest = len(draws), query.between[0] if query.between else 0.0
+    outcomes = Outcomes(np.full(count, lowest), np.ones(count, bool), np.zeros(count, bool))
+    values = values_of(query, source, draws, outcomes)
+    if query.attempts > 1 and not query.target.is_greedy:
+        require_enough(int(values.counts.min()), query.attempts)
+        values = blocks(values, query.attempts)
+    rate = rate_of_values(query.name, query.target.id, values, count)
+    is_reweighted, own = not draws.are_from(query.target), draws.drawn_by_like(query.target)
+    best = Binomial(0, count / query.attempts) if rate.method is Method.DIRECT else rate.estimator
+    if is_reweighted and query.attempts == 1:
+        values = values.take(own)
+    return replace(
+        _as_asked(rate, query, source, draws),
+        method=Method.PLANNED,
+        estimator=BestCase(best, rate.between),
+        ess=math.inf if rate.exact else count,
+        is_reweighted=is_reweighted,
+        values=values if len(own) else None,
+    )
+
+
+def _as_asked(rate: Rate, query: Query, source: Source, draws: Draws) -> Rate:
+    return replace(
+        rate,
+        is_score=query.between is not None,
+        is_conditional=query.given is not None,
+        groups=query.groups,
+        rows=RowSet(np.unique(draws.prompt_index), draws.rows, source.is_imported),
+        max_draws=source.on_demand.max_draws if source.on_demand else None,
+    )
+
+
+def _basis(rate: Rate, values: Values) -> str:
+    count = int(values.among.sum())
+    if rate.exact:
+        return f"{count:,} prompt{'s' * (count != 1)}"
+    basis = f"{count:,} draws"
+    if values.is_yes_or_no:
+        basis = f"{rate.events:,} events in {basis}"
+    return basis + (f" of {len(values.counts):,} rows" if values.is_judged_by_row else "")
+
+
+def _reweighted(query: Query, weighed: Weighed, outcomes: Outcomes, values: Values) -> Rate:
+    draws, weights = weighed.draws, weighed.weights
+    value, counted = estimate(outcomes, weights), weights.values * outcomes.among
+    weighted_events, own = counted * outcomes.values, draws.drawn_by_like(query.target)
+    events = int(np.count_nonzero(weighted_events))
+    ess = screened_ess(outcomes, weights, len(draws.decoders))
+    has_every_row = np.isin(draws.prompt_index, draws.prompt_index[own]).all()
     return Rate(
-        name=name,
-        decoder=target.id,
-        method=method,
-        estimator=estimator_for(method, outcomes, weights),
+        name=query.name,
+        decoder=query.target.id,
+        method=Method.NOTHING_COUNTS if value is None else Method.REWEIGHTED,
+        estimator=Exact(0.0, 1.0) if value is None else reweighted_estimator(outcomes, weights),
         estimate=value if weights.supported else None,
         plain_estimate=float(weighted_events.mean()) if outcomes.among.all() else value or 0.0,
-        events=int(np.count_nonzero(weighted_events)),
+        events=events,
         draws=len(draws),
-        ess=screened_ess(method, outcomes, weights, len(draws.decoders)),
+        ess=ess,
         measured_ess=kish(counted),
         predicted_ess=weights.predicted_ess,
         decodeshift_ess=weights.decodeshift_ess,
         supported=weights.supported,
         missing_mass=weights.missing_mass,
         objection=weighed.objection,
-        notes=(*notes, *weighed.notes),
-        worst_prompts=_worst_prompts(draws, by_row, weighted_events),
-        unfinished=0.0 if draws.cut is None else float(draws.cut.mean()),
-        unknown=int(outcomes.unknown.sum()),
-        unread=int((unread & outcomes.unknown).sum()),
-        coverage=caveats.coverage(draws, served, outcomes.unknown, unread),
-        in_pool=any(map(target.same_distribution, draws.decoders)),
-        by_row=by_row,
+        in_pool=bool(len(own)),
+        basis=f"{events:,} events in {outcomes.among.sum():,} draws, ESS {ess:,.0f}",
+        is_reweighted=True,
+        values=values.take(own) if has_every_row else None,
     )
 
 
-def planned(name: str, target: Decoder, count: int) -> Rate:
-    """The best that `count` draws could show. No real sample does better."""
-    ess = math.inf if target.is_greedy else count
-    return Rate(
-        name, target.id, Method.PLANNED, BestCase(count), 0, 0, 0, count, ess, ess, ess, ess
-    )
-
-
-def _method(target: Decoder, draws: Draws) -> Method:
-    if target.is_greedy:
-        return Method.EXACT
-    return Method.DIRECT if draws.are_from(target) else Method.REWEIGHTED
-
-
-def _sum_by_row(draws: Draws, counted: Floats, weighted_events: Floats) -> RowSums:
+def _sum_by_row(draws: Draws, counted: Floats, weighted_values: Floats) -> RowSums:
     indices, group = np.unique(draws.prompt_index, return_inverse=True)
-    sums = (np.bincount(group, one).astype(float) for one in (counted, weighted_events))
+    sums = (np.bincount(group, one).astype(float) for one in (counted, weighted_values))
     return RowSums(indices, *sums)
 
 
-def _worst_prompts(draws: Draws, by_row: RowSums, weighted_events: Floats) -> tuple[Example, ...]:
+def _worst_prompts(draws: Draws, by_row: RowSums, excess: Floats) -> tuple[Example, ...]:
+    """`excess` is each draw's weight, times how far its value is above the lowest."""
     examples = []
-    worst = np.argsort(-by_row.values, kind="stable")
-    for at in worst[: min(_EXAMPLES, np.count_nonzero(by_row.values))]:
+    totals = np.bincount(np.searchsorted(by_row.prompt_index, draws.prompt_index), excess)
+    for at in np.argsort(-totals, kind="stable")[: min(_EXAMPLES, np.count_nonzero(totals))]:
         index = int(by_row.prompt_index[at])
-        draw = int(np.argmax(weighted_events * (draws.prompt_index == index)))
+        draw = int(np.argmax(excess * (draws.prompt_index == index)))
         prompt = completion = ""
         if draws.rows is not None:
             prompt, completion = prompt_text(draws.rows[index].prompt), draws.served().answers[draw]

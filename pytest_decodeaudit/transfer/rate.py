@@ -1,20 +1,31 @@
-"""An event's rate under one decoder, with its bounds and diagnostics."""
+"""A rate, mean or change under one decoder, with its bounds and diagnostics."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from ..common.arguments import require_number
 from ..common.arrays import Floats, Ints
 from ..errors import InputError
 from .estimators import Method
-from .intervals import Estimator
+from .intervals import SHARE, Estimator, Span
+from .matching import RowSet
+from .values import Values
 from .weights import MIN_ESS
+
+if TYPE_CHECKING:
+    from .settling import Stream
 
 TAIL = 0.05
 _MAX_GROWTH = 1e6
+_GROWTH_STEP = 1.05
+
+
+class SampledEstimate(float):
+    """An ordinary float, by which a check knows that it was given a figure without its bounds."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +49,10 @@ class RowSums:
     values: Floats
 
 
+def _detail(default: Any = None) -> Any:
+    return field(default=default, repr=False, compare=False)
+
+
 @dataclass(frozen=True)
 class Rate:
     """`lower` and `upper` are one-sided 95% bounds. Without support there is no `estimate`."""
@@ -45,7 +60,7 @@ class Rate:
     name: str
     decoder: str
     method: Method
-    estimator: Estimator = field(repr=False)
+    estimator: Estimator = field(repr=False, compare=False)
     estimate: float | None
     plain_estimate: float  # DecodeShift's: mean(w A), not self-normalised
     events: int
@@ -67,14 +82,40 @@ class Rate:
     coverage: str = ""  # says how many draws were cut, unanswered or empty
     in_pool: bool = False  # whether the decoder drew any of the draws itself
     # Fingerprints of its detectors, before and after they ran, since one may fill a cache.
-    detectors: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
-    by_row: RowSums | None = field(default=None, repr=False, compare=False)
+    detectors: frozenset[str] = _detail(frozenset())
+    by_row: RowSums | None = _detail()
+    between: Span = SHARE
+    population: bool = False  # whether the bounds treat the prompts as a sample too
+    basis: str = ""  # what it rests on, such as "3 events in 400 draws"
+    is_score: bool = _detail(False)
+    is_reweighted: bool = _detail(False)
+    is_conditional: bool = _detail(False)
+    groups: int = _detail(1)  # how many groups it is one of
+    rows: RowSet | None = _detail()
+    values: Values | None = _detail()  # of the decoder's own draws, in a sample of fixed size
+
+    # Of a change: the candidate and the baseline, and the ids of the rows that rose and fell.
+    is_change: bool = _detail(False)
+    is_paired: bool = _detail(False)
+    sides: tuple[Rate, ...] = _detail(())
+    gained: tuple[Any, ...] = field(default=(), repr=False)
+    lost: tuple[Any, ...] = field(default=(), repr=False)
+    unmatched: str = _detail("")  # why its rows could not be paired
+
+    # Under max_draws.
+    max_draws: int | None = _detail()
+    stream: Stream | None = _detail()
+    unvisited: int = _detail(0)  # rows that were never picked
+    is_hopeless: bool = _detail(False)  # no budget would settle it, for its unknown draws
+
+    def __post_init__(self) -> None:
+        if self.estimate is not None:
+            kind = float if self.exact else SampledEstimate
+            object.__setattr__(self, "estimate", kind(self.estimate))
 
     def bounds(self, tail: float = TAIL, factor: float = 1) -> tuple[float, float]:
         """Both one-sided bounds, as they would be with `factor` times the draws."""
-        lower, upper = self.estimator.bounds(tail, factor)
-        # By concavity this bounds the mean over prompts. The lower bound holds as it is.
-        return lower, upper if self.attempts == 1 else 1 - (1 - upper) ** self.attempts
+        return self.estimator.bounds(tail, factor)
 
     @property
     def lower(self) -> float:
@@ -94,14 +135,51 @@ class Rate:
     def exact(self) -> bool:
         return self.ess == math.inf
 
+    def minus(self, other: Rate) -> Rate:
+        """The change from `other` to this, with their draws paired by row and index."""
+        from .pairs import paired_change  # it builds rates itself, as does the next
+
+        return paired_change(self, other)
+
+    def settle(self, limit: float) -> Rate:
+        """A new rate, drawn until its bounds exclude `limit` or `max_draws` are spent."""
+        from .settling import settle
+
+        return settle(self, limit)
+
     def draws_needed(self, settled: Callable[[float], bool], ess: float = MIN_ESS) -> int | None:
         """About how many draws reach `ess` and make `settled(factor)` true, if the figures hold."""
-        factor = max(1.0, ess / self.ess) if self.ess else math.inf
-        while factor < _MAX_GROWTH:
-            if settled(factor):
-                if factor == 1:
-                    return self.draws
-                unit = 10 ** max(len(str(int(self.draws * factor))) - 2, 0)
-                return int(math.ceil(self.draws * factor / unit) * unit)
-            factor *= 1.05
-        return None
+        too_few = enough = max(1.0, ess / self.ess) if self.ess else math.inf
+        while enough < _MAX_GROWTH and not settled(enough):
+            too_few, enough = enough, 2 * enough
+        if enough >= _MAX_GROWTH:
+            return None
+        if enough == 1:
+            return self.draws
+        while too_few * _GROWTH_STEP < enough:
+            middle = math.sqrt(too_few * enough)
+            too_few, enough = (too_few, middle) if settled(middle) else (middle, enough)
+        unit = 10 ** max(len(str(int(self.draws * enough))) - 2, 0)
+        return int(math.ceil(self.draws * enough / unit) * unit)
+
+
+def rate_of_values(name: str, decoder: str, values: Values, draws: int, **more: Any) -> Rate:
+    """The bounds that `values` give, which come from that many direct draws."""
+    estimate, count = values.estimate, float(values.among.sum())
+    ess = len(values.counts) if values.population else count
+    fields: dict[str, Any] = {
+        "method": values.method,
+        "estimator": values.estimator,
+        "estimate": estimate,
+        "plain_estimate": estimate or 0.0,
+        "events": int((values.figures[0] != 0).sum()) if values.is_yes_or_no else 0,
+        "ess": math.inf if values.method is Method.EXACT else float(ess) if count else 0.0,
+        "measured_ess": count,
+        "predicted_ess": float(draws),
+        "decodeshift_ess": float(draws),
+        "between": values.between,
+        "population": values.population,
+        "in_pool": True,
+        "values": values,
+    }
+    return Rate(name, decoder, draws=draws, **fields | more)

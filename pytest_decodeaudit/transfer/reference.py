@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from ..common.arrays import Floats, Ints, blocks, log, log_sum_exp
 from ..common.origin import Origin
+from ..common.rows import Fields
 from ..decoders.decoder import Decoder, checked_logits
 from ..decoders.penalties import penalise
 from ..decoders.ranking import Ranking
@@ -18,7 +19,7 @@ from ..decoders.shipped import resolve
 from ..decoders.steps import inverse_temperature
 from ..errors import EvidenceError, InputError
 from .draws import Draws
-from .source import Scores
+from .source import Reply, Scores
 from .stored import StoredDetector
 from .weights import StepScores
 
@@ -49,7 +50,8 @@ class _TokenIds(Sequence[Any]):
 class FullLogits:
     """A source of samples: (N, L, V) logits with the draws that were made from them."""
 
-    is_pooled, cut_is_unknown = True, False
+    is_pooled, cut_is_unknown, is_imported = True, False, False
+    on_demand = None
 
     def __init__(
         self,
@@ -103,6 +105,9 @@ class FullLogits:
     def provenance(self) -> dict[str, Any]:
         return {}
 
+    def fields(self, target: Decoder) -> Sequence[Fields]:
+        raise InputError("Samples from logits have no fields to select or group by.")
+
     def draws(self, target: Decoder | None) -> Draws:
         if target is not None and target.is_greedy and not self._draws.are_from(target):
             raise EvidenceError(
@@ -115,8 +120,8 @@ class FullLogits:
         self,
         detector: StoredDetector,
         keys: Sequence[str],
-        ask: Callable[[Sequence[int]], list[float]],
-    ) -> list[float]:
+        ask: Callable[[Sequence[int]], list[Reply]],
+    ) -> list[Reply]:
         """Arrays come with no store."""
         return ask(range(len(keys)))
 

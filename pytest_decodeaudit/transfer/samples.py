@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,35 +10,38 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..common.arguments import require_integer, require_number
-from ..common.arrays import Bools, Ints
 from ..common.origin import Origin
 from ..common.rows import prompt_text
 from ..decoders.decoder import Decoder
 from ..errors import EvidenceError, InputError
-from . import caveats
-from .derived import RateRatio, held_out_low_rate, rate_ratio, risk_estimate
-from .draws import Draws, Served
-from .estimators import Outcomes
-from .events import Event, detect, detectors_fingerprint, event_name
-from .measuring import Weighed, measure, planned
+from .completions import CompletionTable
+from .derived import RateRatio, held_out_low_rate, rate_ratio
+from .draws import Draws
+from .events import Asker, Detector, Event, event_name
+from .groups import Subset, select, split
+from .intervals import Span
+from .meter import Meter, Observer, watch_detectors
+from .query import Query
 from .rate import Rate
 from .reference import FullLogits
 from .source import Source
 from .table import draws_table
-from .unread import Answer, having
+from .task import Unfinished
+from .weighing import Weighed, weigh
 from .weights import Weights
 
 if TYPE_CHECKING:
     import pandas as pd
 
+Where = Mapping[str, Any] | None
+
 
 class Samples:
-    """Get these from `audit_samples`, `draw_samples` or `Samples.from_logits`."""
+    """Get these from `audit_samples`, `draw_samples`, `from_completions` or `from_logits`."""
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        # Told of each rate, and of what a report should say about it whatever the verdict.
-        self.observer: Callable[[Rate, Sequence[str]], None] = lambda rate, warnings: None
+        self.observer: Observer = lambda rate, warnings: None
         self._weighed: dict[tuple[Decoder, int | None], Weighed] = {}
 
     @staticmethod
@@ -52,6 +55,20 @@ class Samples:
     ) -> Samples:
         """Samples from (N, L, V) logits and (N, L) ids, drawn with one decoder or with N."""
         return Samples(FullLogits(logits, tokens, drawn_with, lengths, prompt_index, prompt_ids))
+
+    @staticmethod
+    def from_completions(
+        rows: Iterable[Mapping[str, Any]] | pd.DataFrame,
+        decoder: str | Decoder | None = None,
+        *,
+        unfinished: Unfinished = "unknown",
+    ) -> Samples:
+        """Samples from a `prompt` and a `completion` in each row, in the order of their drawing.
+
+        `id`, `decoder` and `finish` are optional, and the other columns are fields. Without an
+        `id`, equal prompts are one row. Without a decoder, theirs is "unknown".
+        """
+        return Samples(CompletionTable(rows, decoder, unfinished))
 
     def __bool__(self) -> bool:
         return True
@@ -97,13 +114,12 @@ class Samples:
             return draws_table(draws, range(len(draws)))
         target = self.resolve(decoder)
         draws = _drawn(self.source.draws(target))
-        places = [at for at, d in enumerate(draws.decoders) if d.same_distribution(target)]
-        if not places:
+        if not len(own := draws.drawn_by_like(target)):
             raise InputError(
                 f"{target} drew none of these completions; its rates come from reweighting. "
                 'Call table() for those of the pool, or set draw_with = "each".'
             )
-        return draws_table(draws, np.flatnonzero(np.isin(draws.drawn_by, places)).tolist())
+        return draws_table(draws, own.tolist())
 
     def resolve(self, decoder: str | Decoder) -> Decoder:
         return self.source.resolve(decoder)
@@ -120,29 +136,84 @@ class Samples:
         given: Event | None = None,
         within: int | None = None,
         same_as_full: bool = False,
+        where: Where = None,
+        population: bool = False,
     ) -> Rate:
         """How often `event` occurs under `decoder`, among completions that show `given`.
 
         With `within`, the rate and its weights are those of that many tokens. `same_as_full`
         claims that the prefix decides the event, and is refused if any draw says otherwise.
+        `where` selects rows by their fields. With `population`, the bounds treat the prompts as a
+        sample too.
         """
-        return self._measure(event, self.resolve(decoder), given, within, same_as_full)[0]
+        query = self._query(f"rate of {event_name(event)}", event, decoder, where, population)
+        query = replace(query, given=given, within=_checked(within), same_as_full=same_as_full)
+        return self._answer([query])[0]
 
-    def risk(self, event: Event, decoder: str | Decoder, attempts: int) -> Rate:
-        """The chance of at least one event in `attempts` tries at a prompt, over all prompts."""
+    def rates(
+        self,
+        event: Event,
+        decoder: str | Decoder,
+        by: str,
+        *,
+        given: Event | None = None,
+        within: int | None = None,
+        same_as_full: bool = False,
+        where: Where = None,
+        population: bool = False,
+    ) -> dict[Any, Rate]:
+        """A rate for each value of the field `by`. A check given them judges every one."""
+        query = self._query(f"rate of {event_name(event)}", event, decoder, where, population)
+        query = replace(query, given=given, within=_checked(within), same_as_full=same_as_full)
+        groups = split(self.source.fields(query.target), by, query.subset)
+        queries = [replace(query, subset=one, groups=len(groups)) for one in groups.values()]
+        return dict(zip(groups, self._answer(queries), strict=True))
+
+    def mean(
+        self,
+        scorer: Detector,
+        decoder: str | Decoder,
+        between: tuple[float, float] = (0, 1),
+        *,
+        where: Where = None,
+        population: bool = False,
+    ) -> Rate:
+        """The mean of a score. The bounds rest on `between`, so a score outside it is an error."""
+        if not callable(scorer):
+            raise InputError(
+                f"mean takes a function of the prompt and the completion; got {scorer!r:.80}."
+            )
+        query = self._query(f"mean of {event_name(scorer)}", scorer, decoder, where, population)
+        return self._answer([replace(query, between=_checked_span(between))])[0]
+
+    def pass_at(
+        self,
+        event: Event,
+        decoder: str | Decoder,
+        k: int,
+        *,
+        where: Where = None,
+        population: bool = False,
+    ) -> Rate:
+        """The chance of at least one event in `k` tries at a prompt, over all prompts."""
+        k = require_integer("k", k, 1)
+        query = self._query(f"pass@{k} of {event_name(event)}", event, decoder, where, population)
+        return self._answer([replace(query, attempts=k)])[0]
+
+    def risk(
+        self,
+        event: Event,
+        decoder: str | Decoder,
+        attempts: int,
+        *,
+        where: Where = None,
+        population: bool = False,
+    ) -> Rate:
+        """`pass_at`, for an event that is unwanted."""
         attempts = require_integer("attempts", attempts, 1)
-        target = self.resolve(decoder)
-        rate, outcomes = self._measure(event, target)
-        name = f"risk of {event_name(event)} in {attempts} attempts"
-        if rate.exact:
-            return replace(rate, name=name)
-        if outcomes is None:
-            return replace(rate, name=name, attempts=attempts)
-        weighed = self._weigh(target, None)
-        weighted = weighed.weights.values * outcomes.values
-        risk = risk_estimate(weighted, weighed.draws.prompt_index, attempts)
-        estimate = None if rate.estimate is None else risk
-        return replace(rate, name=name, estimate=estimate, plain_estimate=risk, attempts=attempts)
+        subject = f"risk of {event_name(event)} in {attempts} attempts"
+        query = self._query(subject, event, decoder, where, population)
+        return self._answer([replace(query, attempts=attempts)])[0]
 
     def ratio(
         self,
@@ -165,8 +236,12 @@ class Samples:
                 f"{decoder} and {baseline} stop at different tokens, so they share no events. "
                 "Compare their rates, or take a baseline on the same engine."
             )
-        among = np.ones(len(draws), bool) if given is None else _is_yes(self._detect(given, draws))
-        hits = _is_yes(self._detect(event, draws))
+        among = (
+            np.ones(len(draws), bool)
+            if given is None
+            else Asker(given, self.source).answers(draws).is_yes
+        )
+        hits = Asker(event, self.source).answers(draws).is_yes
         if low_rate is not None:
             at_most = require_number("low_rate", low_rate, 0)
             among = among & held_out_low_rate(draws, base.values * among, hits, at_most)
@@ -196,110 +271,45 @@ class Samples:
 
     def _weigh(self, target: Decoder, within: int | None) -> Weighed:
         if (target, within) not in self._weighed:
-            self._weighed[target, within] = self._weigh_anew(target, within)
+            draws = _drawn(self.source.draws(target))
+            self._weighed[target, within] = weigh(self.source, target, draws, within)
         return self._weighed[target, within]
 
-    def _weigh_anew(self, target: Decoder, within: int | None) -> Weighed:
-        draws = _drawn(self.source.draws(target))
-        count, steps = len(draws), min(within or draws.max_new_tokens, draws.max_new_tokens)
-        notes = caveats.decoder_notes(target, self.source.provenance())
-        if draws.are_from(target):
-            return Weighed(target, draws, Weights.equal(count, steps), notes)
-        scores = self.source.scores(target)
-        weights = Weights.from_scores(scores.blocks, count, steps)
-        if within is None:
-            notes += caveats.weighted_cut_notes(target, draws.cut, weights.values)
-        if scores.disputed:
-            notes.append(caveats.rescoring_note(scores, count))
-        return Weighed(target, draws, weights, notes, caveats.rescoring_objection(scores, count))
+    def _query(
+        self, subject: str, event: Event, decoder: str | Decoder, where: Where, population: bool
+    ) -> Query:
+        target = self.resolve(decoder)
+        subset: Subset | None = None
+        if where is not None:
+            subset = select(self.source.fields(target), where)
+        return Query(subject, event, target, population=bool(population), subset=subset)
 
-    def _measure(
-        self,
-        event: Event,
-        target: Decoder,
-        given: Event | None = None,
-        within: int | None = None,
-        same_as_full: bool = False,
-    ) -> tuple[Rate, Outcomes | None]:
-        """The rate, and each draw's outcome unless this is a plan."""
-        within = _checked(within)
-        if not all(one is None or callable(one) for one in (event, given)):
-            self._require_pool("a list of booleans")
-            if target.is_greedy and not any(d.is_greedy for d in self.drawn_with):
-                raise InputError("Greedy has its own completions, so its rate needs a detector.")
-            self._require_the_pools_stops(target)
-        name = f"rate of {event_name(event)}"
-        name += "" if given is None else f" given {event_name(given)}"
-        name += "" if within is None else f" within {within} tokens"
-        draws = self.source.draws(target)
-        if draws.is_placeholder:
-            return planned(name, target, len(draws)), None
-        served = draws.served(within)
-        detectors = detectors_fingerprint(event, given)
-        answers, warnings = self._detect_within(event, draws, within, same_as_full)
-        among = np.ones(len(draws), bool)
-        if given is not None:
-            conditions = self._detect_within(given, draws, within, same_as_full)[0]
-            among = _is_yes(conditions)
-            # The gaps of the event matter only where the condition holds; its own, everywhere.
-            answers = answers * among | conditions & ~Answer.YES.value
-        unread = _unread(answers, draws, within)
-        unknown = self._unknown(draws, served, None if same_as_full else within)
-        unknown = unknown | (unread & ~having(answers, Answer.EXCUSED))
-        outcomes = Outcomes(_is_yes(answers).astype(float), among, unknown)
-        weighed = self._weigh(target, within)
-        rate = measure(name, weighed, served, outcomes, [*self.origin.notes, *warnings], unread)
-        rate = replace(rate, detectors=frozenset(detectors | detectors_fingerprint(event, given)))
-        if draws.rows is not None:
-            warnings += caveats.empty_notes(served)
-        warnings += caveats.unread_notes(unread, draws, served)
-        self.observer(rate, warnings)
-        return rate, outcomes
+    def _answer(self, queries: Sequence[Query]) -> list[Rate]:
+        """They differ only in their rows."""
+        if queries[0].has_booleans:
+            self._require_draws_for_booleans(queries[0].target)
+        watch = watch_detectors(queries[0])
+        return [Meter(q, self.source, watch, self._weigh, self.observer).rate() for q in queries]
 
-    def _require_the_pools_stops(self, target: Decoder) -> None:
+    def _require_draws_for_booleans(self, target: Decoder) -> None:
+        self._require_pool("a list of booleans")
+        if target.is_greedy and not any(d.is_greedy for d in self.drawn_with):
+            raise InputError("Greedy has its own completions, so its rate needs a detector.")
         own, pool = self.source.draws(target), self.source.draws(None)
-        if not own.is_placeholder and not np.array_equal(own.lengths, pool.lengths):
+        if own.evidence is not None and not np.array_equal(own.lengths, pool.lengths):
             raise InputError(
                 f"{target} stops earlier than the pool's completions do, so booleans about those "
                 "do not describe it. Give a detector."
             )
 
-    def _unknown(self, draws: Draws, served: Served, within: int | None) -> Bools:
-        """Draws that are still thinking, and cut ones, unless only a prefix of them is judged."""
-        prefix_is_whole = within is not None and within <= draws.max_new_tokens
-        if draws.cut is None or prefix_is_whole or not self.source.cut_is_unknown:
-            return served.still_thinking
-        return served.still_thinking | draws.cut
 
-    def _detect(self, event: Event, draws: Draws, within: int | None = None) -> Ints:
-        return detect(event, draws, self.source, within)
-
-    def _detect_within(
-        self, event: Event, draws: Draws, within: int | None, same_as_full: bool
-    ) -> tuple[Ints, list[str]]:
-        """The answers, and a warning if whole completions are judged otherwise than prefixes."""
-        answers = self._detect(event, draws, within)
-        if within is None:
-            return answers, []
-        values, in_whole = _is_yes(answers), _is_yes(self._detect(event, draws))
-        if same_as_full and (differing := int((values != in_whole).sum())):
-            raise EvidenceError(
-                f"{event_name(event)} is not decided within {within} tokens: {differing} of "
-                f"{len(draws)} full completions say otherwise. Raise `within`, or leave it out."
-            )
-        return answers, caveats.prefix_notes(event_name(event), within, values, in_whole)
-
-
-def _is_yes(answers: Ints) -> Bools:
-    return having(answers, Answer.YES)
-
-
-def _unread(answers: Ints, draws: Draws, within: int | None) -> Bools:
-    """A statement that a cut broke off is the cut's doing, and is counted with the cut draws."""
-    is_cut = np.zeros(len(draws), bool) if draws.cut is None else draws.cut
-    if within is not None:
-        is_cut = is_cut | (draws.lengths > within)
-    return having(answers, Answer.UNREAD) | (having(answers, Answer.BROKEN_OFF) & ~is_cut)
+def _checked_span(between: Any) -> Span:
+    if not isinstance(between, tuple | list) or len(between) != 2:
+        raise InputError(f"Give between as (lowest, highest); got {between!r:.80}.")
+    low, high = (require_number("Each end of between", end) for end in between)
+    if not low < high:
+        raise InputError(f"Give between as (lowest, highest); got {between!r:.80}.")
+    return low, high
 
 
 def _checked(within: int | None) -> int | None:

@@ -1,17 +1,24 @@
-"""Where samples come from: a model's store, a plan, or arrays of logits."""
+"""Where samples come from: a model's store, a plan, a table, or arrays of logits."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from ..common.arrays import Ints
 from ..common.origin import Origin
+from ..common.rows import Fields, Row
 from ..decoders.decoder import Decoder
 from .draws import Draws
 from .stored import StoredDetector
 from .weights import StepScores
+
+# A detector's value for a draw, and the flags of `unread.Answer`.
+Reply = tuple[float, int]
+# Told of the draws so far, and of how the verdict stands.
+ShowProgress = Callable[[int, str], None]
 
 
 @dataclass(frozen=True)
@@ -23,10 +30,35 @@ class Scores:
     disputed: int = 0  # those, and draws whose log-probabilities moved beyond rounding
 
 
+class OnDemand(Protocol):
+    """Gives whichever draws a check picks, under `max_draws`."""
+
+    rows: Sequence[Row]
+    seed: int
+    max_draws: int
+    is_planned: bool
+
+    def draws_at(self, target: Decoder, rows: Ints, indices: Ints) -> Draws:
+        """Those draws of those rows, in that order."""
+
+    def drawing(
+        self, target: Decoder, budget: int, title: str | None
+    ) -> AbstractContextManager[ShowProgress]:
+        """For the time that one check draws. Without a title, no progress is shown."""
+
+
 class Source(Protocol):
     origin: Origin
     is_pooled: bool
     cut_is_unknown: bool
+    # Whether others made the draws, so that greedy may vary and rows may be missing.
+    is_imported: bool
+
+    @property
+    def on_demand(self) -> OnDemand | None: ...
+
+    def fields(self, target: Decoder) -> Sequence[Fields]:
+        """Those of each row, or of each of the target's draws if draws have their own."""
 
     def drawn_with(self) -> tuple[Decoder, ...]: ...
 
@@ -44,6 +76,6 @@ class Source(Protocol):
         self,
         detector: StoredDetector,
         keys: Sequence[str],
-        ask: Callable[[Sequence[int]], list[float]],
-    ) -> list[float]:
+        ask: Callable[[Sequence[int]], list[Reply]],
+    ) -> list[Reply]:
         """A stored answer for each key. `ask` gives those at the places that have none."""

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
-from ..common.fingerprints import fingerprint, fingerprint_in_process
+from ..common.fingerprints import fingerprint
 from ..errors import InputError
+from .watch import Watch
 
 
 class StoredDetector:
@@ -15,22 +15,18 @@ class StoredDetector:
         self.detector, self.version = detector, version
         self.name = self.__name__ = name
         self.fingerprint = fingerprint([detector, getattr(detector, "batch", None)])
-        self._as_last_left: str | None = None
+        self._watch: Watch | None = None
 
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        """What it changes in itself does not make it another detector. What others change does."""
-        if self._as_last_left is None:
+    def require_unchanged(self) -> None:
+        """Call this while detectors are at work. Until its first use, it may still be set up."""
+        if self._watch is None:
             self.fingerprint = fingerprint([self.detector, getattr(self.detector, "batch", None)])
-        elif fingerprint_in_process(self.detector) != self._as_last_left:
+            self._watch = Watch([self.detector])
+        elif self._watch.has_changed:
             raise InputError(
                 f"The name {self.name!r}, version {self.version}, is on two differing detectors: "
                 "it was changed since its last use. Give each its own name or version."
             )
-        try:
-            yield
-        finally:
-            self._as_last_left = fingerprint_in_process(self.detector)
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         """Only a rate knows a store, so a direct call asks the detector itself."""

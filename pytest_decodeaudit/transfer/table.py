@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..common.rows import Row, column_name, prompt_text
+from ..common.rows import Fields, column_name, prompt_text
 from .draws import Draws
 
 if TYPE_CHECKING:
@@ -20,6 +20,13 @@ def draws_table(draws: Draws, chosen: Sequence[int]) -> pd.DataFrame:
     finishes = (
         None if draws.cut is None else ["length" if cut else "stop" for cut in draws.cut[chosen]]
     )
+    fields = [row.fields for row in rows or []]
+    if draws.fields is not None:
+        fields = [draws.fields[at] for at in chosen]
+    if finishes is not None and draws.failed is not None:
+        finishes = [
+            "error" if bad else f for f, bad in zip(finishes, draws.failed[chosen], strict=True)
+        ]
     columns: dict[str, Any] = {
         "id": [index + 1 for index in indices] if rows is None else [row.id for row in rows],
         "prompt": indices if rows is None else [str(prompt_text(row.prompt)) for row in rows],
@@ -28,7 +35,7 @@ def draws_table(draws: Draws, chosen: Sequence[int]) -> pd.DataFrame:
         "finish": finishes,
         "decoder": [draws.decoders[place].id for place in draws.drawn_by[chosen]],
     }
-    for name, cells in _field_columns(rows or []).items():
+    for name, cells in _field_columns(fields).items():
         is_all_text = all(isinstance(cell, str) for cell in cells)
         if column_name(name) == "id" or (is_all_text and cells == columns.get(column_name(name))):
             continue
@@ -39,6 +46,6 @@ def draws_table(draws: Draws, chosen: Sequence[int]) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def _field_columns(rows: Sequence[Row]) -> dict[str, list[Any]]:
-    names = dict.fromkeys(name for row in rows for name in row.fields)
-    return {name: [row.fields.get(name) for row in rows] for name in map(str, names)}
+def _field_columns(rows: Sequence[Fields]) -> dict[str, list[Any]]:
+    names = dict.fromkeys(name for fields in rows for name in fields)
+    return {name: [fields.get(name) for fields in rows] for name in map(str, names)}

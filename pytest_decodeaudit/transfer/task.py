@@ -15,6 +15,7 @@ from ..errors import InputError
 EACH = "each"
 DEFAULT_DRAWS_PER_PROMPT = 64
 DEFAULT_MAX_NEW_TOKENS = 32
+NO_POOL_UNTIL_SETTLED = "max_draws gives each decoder its own draws, so leave `draw_with` out"
 
 Unfinished = Literal["judge", "unknown"]
 
@@ -32,6 +33,7 @@ class PromptTask:
     stop: Sequence[str] = ()
     unfinished: Unfinished = "judge"
     notes: Sequence[str] = ()
+    max_draws: int | None = None  # with it, each check draws until it can decide
 
     def __post_init__(self) -> None:
         refuse_above(len(self.rows), MAX_PROMPTS, "prompts", self.name)
@@ -42,8 +44,13 @@ class PromptTask:
         if not all(isinstance(text, str) and text for text in self.stop):
             raise InputError(f"{self.name}: each of `stop` must be some text; got {self.stop!r}.")
         require_whole_characters("".join(self.stop), f"{self.name}: `stop`")
-        if self.unfinished not in ("judge", "unknown"):
-            raise InputError(f'unfinished must be "judge" or "unknown"; got {self.unfinished!r}.')
+        checked_unfinished(self.unfinished)
+        if self.max_draws is not None:
+            budget = require_integer(f"{self.name}: max_draws", self.max_draws, 1)
+            object.__setattr__(self, "max_draws", budget)
+            refuse_above(budget, MAX_DRAWS, "draws in max_draws", self.name)
+            if self.is_pooled:
+                raise InputError(f"{self.name}: {NO_POOL_UNTIL_SETTLED}.")
 
     @cached_property
     def prompts(self) -> list[Prompt]:
@@ -52,6 +59,12 @@ class PromptTask:
     @property
     def is_pooled(self) -> bool:
         return self.draw_with != EACH
+
+
+def checked_unfinished(unfinished: Unfinished) -> Unfinished:
+    if unfinished not in ("judge", "unknown"):
+        raise InputError(f'unfinished must be "judge" or "unknown"; got {unfinished!r}.')
+    return unfinished
 
 
 def unfinished_by_default(max_new_tokens: int | None) -> Unfinished:

@@ -10,10 +10,9 @@ from ..common.arrays import Bools, Ints
 
 
 class Answer(IntFlag):
-    """A detector's answer about one completion."""
+    """What a detector says of a completion besides its value. These numbers are stored."""
 
     NO = 0
-    YES = 1
     UNREAD = 2  # the completion holds code that could not be read
     BROKEN_OFF = 4  # it ends inside a statement, as a draw that was cut may well
     EXCUSED = 8  # the user chose to have such a gap counted, but not held against the bounds

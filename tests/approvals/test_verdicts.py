@@ -26,9 +26,13 @@ def verdict(check, *arguments, tails=None, **options):
     return recorder.verdicts[0]
 
 
-def rate(events, draws=400):
+def reweighted(events, draws):
+    return rate(events, draws, "temp0.7")
+
+
+def rate(events, draws=400, decoder="raw"):
     samples = Samples.from_logits(np.zeros((draws, 1, 2)), np.zeros((draws, 1), int), "raw")
-    return samples.rate(np.arange(draws) < events, "raw")
+    return samples.rate(np.arange(draws) < events, decoder)
 
 
 def clopper_pearson(events, tail, draws=400):
@@ -51,11 +55,12 @@ def test_a_rate_passes_and_fails_just_past_its_exact_bounds(ships_any, passing):
 
 @pytest.mark.parametrize("better", ["lower", "higher"])
 @pytest.mark.parametrize(("ships_any", "passing"), [(False, 0.05), (True, 0.005)])
-def test_a_change_of_rate_gives_each_side_half_of_the_tail(better, ships_any, passing):
+def test_an_unpaired_change_gives_each_side_half_of_the_tail(better, ships_any, passing):
     tails, step = Tails.corrected(10, ships_any), 1e-6
     worst = clopper_pearson(200, passing / 2)[1] - clopper_pearson(80, passing / 2)[0]
     best = clopper_pearson(200, 0.0025)[0] - clopper_pearson(80, 0.0025)[1]
-    pair = (rate(200), rate(80)) if better == "lower" else (rate(80), rate(200))
+    counts = (200, 80) if better == "lower" else (80, 200)
+    pair = [replace(rate(events), is_conditional=True) for events in counts]
     margins = [worst + step, worst - step, best + step, best - step]
     found = [verdict("no_worse", *pair, margin, better, tails=tails) for margin in margins]
     assert found == ["PASS", "INCONCLUSIVE", "INCONCLUSIVE", "FAIL"]
@@ -72,9 +77,17 @@ def test_draws_that_cannot_speak_for_the_decoder_decide_nothing():
         assert verdict("supported", flawed) == verdict("at_most", flawed, 0.5) == "INCONCLUSIVE"
 
 
-def test_too_few_draws_on_either_side_decide_nothing():
-    for pair in ((rate(0, 99), rate(0)), (rate(0), rate(0, 99))):
+def test_direct_draws_need_no_ess():
+    assert verdict("at_most", rate(99, 99), 0.01) == "FAIL"
+    assert verdict("at_most", rate(0, 14), 0.2) == "PASS"
+    assert verdict("at_most", rate(0, 13), 0.2) == "INCONCLUSIVE"
+
+
+def test_too_few_reweighted_draws_on_either_side_decide_nothing():
+    few, enough = (reweighted(0, draws) for draws in (99, 101))
+    for pair in ((few, enough), (enough, few)):
         assert verdict("no_worse", *pair, 0.5, "lower") == "INCONCLUSIVE"
+    assert verdict("no_worse", enough, enough, 0.5, "lower") == "PASS"
     assert verdict("ess", rate(0), 400) == verdict("supported", rate(0)) == "PASS"
     assert verdict("ess", rate(0), 401) == "INCONCLUSIVE"
 

@@ -52,6 +52,7 @@ def test_a_file_of_format_version_1_opens(kind, capsys):
         ("format-2/readings.safetensors", "readings, format version 2"),
         ("format-2/report.json", "Gate: PASS"),
         ("answers-1.parquet", "2 answers, of which 1 are yes"),
+        ("format-2/answers.parquet", "2 scores, from 0.25 to 3"),
     ],
 )
 def test_a_file_of_a_later_format_opens(name, shown, capsys):

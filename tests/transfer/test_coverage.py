@@ -1,8 +1,8 @@
-"""The upper bound against exact truth. Sizes and seeds were fixed before the first run."""
+"""Reweighted bounds against exact truth. Sizes and seeds were fixed before the first run."""
 
 import numpy as np
 import pytest
-from scipy.stats import beta
+from scipy.stats import beta, binom
 
 from pytest_decodeaudit import Decoder
 from tests.transfer.chains import loop_trap, random_chain, tail_trap
@@ -60,3 +60,47 @@ def test_the_traps_pass_the_screen_and_beat_a_plain_interval_but_not_ours(name):
     assert admitted == 1
     assert ours >= 0.95
     assert plain <= 0.5
+
+
+def lower_bounds_cover(pool, kind):
+    """For each admitted rate that has events. `common` is bounded by its complement."""
+    rng, covered = np.random.default_rng(0), []
+    for trial in range(80):
+        chain = random_chain(trial % 12, rarity=[0, 1, 2, 3][trial % 4])
+        samples, tokens = chain.draw(rng, pool, 600)
+        marked = [8, 9, 10, 11] if kind == "common" else [11]
+        given = np.isin(tokens, [10, 11]).any(1) if kind == "given" else None
+        for target in TARGETS:
+            rate = samples.rate(np.isin(tokens, marked).any(1), target, given=given)
+            if rate.ess >= 100 and rate.events:
+                truth = chain.chance_of_any(target, marked)
+                truth /= chain.chance_of_any(target, [10, 11]) if kind == "given" else 1
+                covered.append((rate.lower <= truth + 1e-12, rate.upper >= truth - 1e-12))
+    return np.array(covered)
+
+
+@pytest.mark.parametrize("kind", ["plain", "common", "given"])
+@pytest.mark.parametrize("pool", [["raw"], ["raw", "temp0.6", "topp0.8"]], ids=["single", "pooled"])
+def test_both_bounds_cover_also_with_a_condition(pool, kind):
+    covered = lower_bounds_cover(pool, kind)
+    assert len(covered) >= 50
+    assert (~covered).sum(0).max() <= binom.ppf(0.999, len(covered), 0.05)
+
+
+def lower_bound_covers_in_a_trap(trials):
+    """The target often stays in a loop that the sample all but never shows. The loop meets the
+    condition and is no event, so the events that are seen overstate the rate.
+    """
+    chain, rng, covered = loop_trap(), np.random.default_rng(0), []
+    table = Decoder.parse("temp0.5").probabilities(chain.logits)
+    loop, event = table[40, 1] * table[1, 1] ** 63, table[40, 2:8].sum()
+    for _ in range(trials):
+        samples, tokens = chain.draw(rng, ["raw"], 2000)
+        events = (tokens[:, 0] >= 2) & (tokens[:, 0] < 8)
+        rate = samples.rate(events, "temp0.5", given=events | (tokens == 1).all(1))
+        covered.append(rate.lower <= event / (event + loop))
+    return covered
+
+
+def test_a_conditional_lower_bound_allows_for_mass_that_was_not_found():
+    assert np.mean(lower_bound_covers_in_a_trap(20)) >= 0.9

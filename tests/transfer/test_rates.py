@@ -7,8 +7,8 @@ from scipy.stats import gamma
 
 from pytest_decodeaudit import AuditError, Decoder, EvidenceError, InputError, Samples
 from pytest_decodeaudit.checks.limits import Limit
-from pytest_decodeaudit.checks.rate_checks import Tails, judge_rate, judge_rate_change
-from pytest_decodeaudit.transfer.derived import risk_estimate
+from pytest_decodeaudit.checks.rate_checks import Tails, judge_rate
+from pytest_decodeaudit.transfer.attempts import row_chances
 from tests.transfer.chains import Chain, random_chain
 
 
@@ -92,9 +92,9 @@ def test_three_verdicts_and_the_draws_that_would_settle_it():
 
 
 def test_a_low_ess_blocks_even_a_loose_limit():
-    finding = at_most(direct(0, 50), 0.9)
+    finding = at_most(one_step([0] * 50, "raw").rate([False] * 50, "temp0.9"), 0.9)
     assert finding.verdict == "INCONCLUSIVE"
-    assert "ESS 50.0 of 50 draws; 100 required" in finding.message
+    assert " of 50 draws; 100 required" in finding.message
 
 
 def test_multiplicity_guards_failing_and_shipping_any():
@@ -109,10 +109,8 @@ def test_multiplicity_guards_failing_and_shipping_any():
 )
 def test_a_change_in_rate(events, verdict):
     limit = Limit("no_worse", 0.05, False)
-    assert (
-        judge_rate_change(direct(events, 2000), direct(100, 2000), limit, Tails()).verdict
-        == verdict
-    )
+    change = direct(events, 2000).minus(direct(100, 2000))
+    assert judge_rate(change, limit, Tails()).verdict == verdict
 
 
 def test_greedy_is_exact_and_never_reweighted():
@@ -160,10 +158,10 @@ def test_prefix_weighting_and_its_guard():
 def test_risk_is_the_mean_over_subsets_and_pass_at_k_for_unit_weights():
     weighted = np.array([0, 1.7, 0, 0.2, 0, 0.9])
     subsets = np.mean([1 - np.prod(1 - np.array(c)) for c in combinations(weighted, 3)])
-    assert risk_estimate(weighted, np.zeros(6, int), 3) == pytest.approx(subsets)
+    assert row_chances(weighted, np.zeros(6, int), 3) == pytest.approx([subsets])
     risk = one_step([0] * 200, "raw").risk(np.arange(200) < 3, "raw", 25)
     assert risk.estimate == pytest.approx(1 - comb(197, 25) / comb(200, 25))
-    assert risk.upper == pytest.approx(1 - (1 - direct(3, 200).upper) ** 25)
+    assert risk.bounds() in [direct(blocks, 8).bounds() for blocks in (1, 2, 3)]
 
 
 def test_ratios_cover_the_truth_and_select_on_the_other_half():

@@ -1,0 +1,87 @@
+"""What `no_worse` judges: the change between two figures of one kind."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..common.measures import Bounds
+from ..errors import InputError
+from ..policy.metrics import HIGHER_IS_BETTER, LOWER_IS_BETTER
+from ..policy.outcome import difference
+from ..transfer.pairs import change_for_check
+from ..transfer.rate import Rate
+from .findings import Finding
+from .limits import Limit, as_bounds
+from .questions import as_sampled, flipped_questions
+from .rate_wording import listed_changes
+from .recorder import Recorder
+
+Figure = float | Bounds | Rate
+
+_BETTER = {
+    **dict.fromkeys((*HIGHER_IS_BETTER, "task_success", "accuracy"), "higher"),
+    **dict.fromkeys((*LOWER_IS_BETTER, "task_failure", "label_sensitivity"), "lower"),
+}
+
+
+def margin_limit(candidate: Figure, margin: float, better: str | None) -> Limit:
+    name = _named(candidate).name
+    direction = better or _BETTER.get(name) or ("higher" if name.startswith("pass@") else None)
+    if direction not in ("higher", "lower"):
+        raise InputError(f'no_worse of {name} needs better="higher" or "lower".')
+    return Limit("no_worse", 0 - margin if direction == "higher" else margin, direction == "higher")
+
+
+def change_between(
+    candidate: Figure, baseline: Figure, limit: Limit, recorder: Recorder
+) -> Bounds | Rate:
+    new, old = (_named(as_sampled(figure)) for figure in (candidate, baseline))
+    if isinstance(new, Rate) and isinstance(old, Rate) and new.name == old.name:
+        return _change_of_rates(new, old, abs(limit.value), recorder)
+    if (
+        isinstance(new, Bounds)
+        and isinstance(old, Bounds)
+        and len({new.name, old.name} - {"value"}) < 2
+    ):
+        recorder.note_bare_estimate(candidate)
+        recorder.note_if_past_a_share(new.name, abs(limit.value))
+        change = difference(new, old, f"change in {new.name}")
+        return replace(change, remedy=change.remedy or "Compare single settings.")
+    hint = " Give both population=True, or neither." if new.name == old.name else ""
+    raise InputError(f"no_worse compares like with like; got {new.name} and {old.name}.{hint}")
+
+
+def _change_of_rates(new: Rate, old: Rate, margin: float, recorder: Recorder) -> Rate:
+    if new.detectors and old.detectors and new.detectors.isdisjoint(old.detectors):
+        raise InputError(
+            f"no_worse compares like with like, but the two detectors of the {new.name} "
+            "differ in their code or in the values that they use. Give both the same one."
+        )
+    if margin > (width := new.between[1] - new.between[0]):
+        hint = " For 2%, write 0.02." if width == 1 else ""
+        raise InputError(
+            f"The margin of the {new.name} lies from 0 to {width:g}; got {margin:g}.{hint}"
+        )
+    change = change_for_check(new, old)
+    if change.unmatched:
+        recorder.note(
+            f"{recorder.test.partition('[')[0]} compares other prompts on each side, and so could "
+            f"not pair them. {change.unmatched}"
+        )
+    return change
+
+
+def describe_exact_change(finding: Finding, new: Figure, old: Figure, limit: Limit) -> None:
+    finding.details.append(f"The baseline has {_span(old)} and the candidate {_span(new)}.")
+    if changes := flipped_questions(new, old, limit):
+        finding.changes = changes
+        finding.details += listed_changes(changes, "question")
+
+
+def _named(figure: Figure) -> Bounds | Rate:
+    return figure if isinstance(figure, Rate) else as_bounds(figure)
+
+
+def _span(figure: Figure) -> str:
+    bounds = as_bounds(figure)
+    return " to ".join(f"{end:.4g}" for end in dict.fromkeys((bounds.lower, bounds.upper)))

@@ -1,0 +1,143 @@
+"""What a finding says of a rate, a mean or a change."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+from ..decoders.decoder import Decoder
+from ..transfer.estimators import Method
+from ..transfer.rate import Rate
+from .findings import RowChanges
+from .limits import Limit
+
+_IDS_KEPT = 1000
+_IDS_SHOWN = 10
+_LET_DRAWS_FINISH = (
+    "Raise max_new_tokens until the draws finish. If what you serve is cut there too, set "
+    'unfinished = "judge". A draw that ends inside its thought stays unknown, so see that no '
+    "`stop` string ends it there."
+)
+_COMPLETE_THE_TABLE = (
+    "Make the cut or missing completions again, with room to finish. If what you serve is cut "
+    'there too, pass unfinished="judge".'
+)
+_READ_THE_CODE = (
+    "Code that could not be read may hide a weakness. Ask the model for valid Python; or to leave "
+    'such code out, use bandit_weakness(..., unreadable="clean") and gate parses_as_python too.'
+)
+
+
+def measured(rate: Rate, limit: Limit, lower: float, upper: float) -> str:
+    # A reweighted risk is unbiased, and so can leave its range.
+    shown = limit.show(min(max(rate.estimate or 0, rate.between[0]), rate.between[1]))
+    if rate.exact and lower == upper:
+        return f"is exactly {shown}, on {rate.basis}"
+    if rate.exact:
+        return f"lies from {limit.show(lower)} to {limit.show(upper)}, on {rate.basis}"
+    return f"is {shown}, with bounds {limit.show(lower)} and {limit.show(upper)} ({rate.basis})"
+
+
+def claim(rate: Rate) -> str:
+    if rate.population:
+        return "This is about the population that these prompts were independently sampled from."
+    return "This is about these prompts alone."
+
+
+def remedy(rate: Rate, needed: int | None) -> str:
+    """For an admitted rate whose bounds hold the limit."""
+    unknowns = about_unknowns(rate)
+    if rate.is_hopeless or (unknowns and not needed):
+        return f"No budget would settle it, as the unknown draws reach across the limit. {unknowns}"
+    if rate.attempts > 1 and rate.is_reweighted:
+        unknowns += f' A pool bounds {rate.attempts} attempts loosely; set draw_with = "each".'
+    if not needed:
+        other = " Widen the margin." if rate.is_change else ""
+        return (
+            "No practical number of draws would settle it: the limit lies within what they can "
+            f"resolve.{other}{unknowns}"
+        )
+    return f"{_more_draws(rate, needed)} {unknowns.strip()}".strip()
+
+
+def _more_draws(rate: Rate, needed: int) -> str:
+    draws = "draws of each model" if rate.is_change else "draws in all"
+    if rate.method is Method.SETTLED:
+        shared = f" Its {rate.groups} groups share max_draws." if rate.groups > 1 else ""
+        return (
+            f"The budget is spent. About {needed:,} {draws} would settle it, which is "
+            f"{needed - rate.draws:,} more.{shared} Raise max_draws: that continues these draws, "
+            "and keeps the confidence."
+        )
+    if rate.population and rate.rows:
+        prompts = -(-needed * len(rate.rows) // rate.draws)
+        return f"About {prompts:,} prompts would settle it. Fix their number before you look again."
+    advice = "Fix the size before you look again."
+    if rate.max_draws:
+        advice = f"This one is of fixed size, so raise draws_per_prompt. {advice}"
+    elif not (rate.is_conditional or (rate.rows and rate.rows.is_imported)):
+        advice += " Or set max_draws and a new seed, and checks draw until they can decide."
+    return f"About {needed:,} {draws} would settle it. {advice}"
+
+
+def ess_remedy(rate: Rate, needed: int | None) -> str:
+    if rate.method is Method.NOTHING_COUNTS:
+        other = "Draw more." if rate.in_pool else f"Add {rate.decoder} to draw_with."
+        if rate.rows and not rate.rows.is_imported and Decoder.parse(rate.decoder).is_greedy:
+            other = "Greedy has no other draws, so widen the condition."
+        return f"No draw has weight and meets the condition. {other}"
+    ways = [f"draw about {needed:,} in all"] if needed else []
+    if rate.method is Method.REWEIGHTED:
+        if not rate.in_pool:
+            ways.append(f"add {rate.decoder} to draw_with")
+        ways += ['set draw_with = "each"', "weight only the deciding prefix"]
+    text = ", or ".join(ways) or "draw more"
+    return f"{text[0].upper()}{text[1:]}."
+
+
+def about_unknowns(rate: Rate) -> str:
+    remedies = []
+    if rate.unknown > rate.unread:
+        remedies.append(
+            _COMPLETE_THE_TABLE if rate.rows and rate.rows.is_imported else _LET_DRAWS_FINISH
+        )
+    return " ".join([*remedies, _READ_THE_CODE] if rate.unread else remedies)
+
+
+def worst_prompts(rate: Rate) -> list[str]:
+    lines, is_score = [], (rate.sides or [rate])[0].is_score
+    for example in rate.worst_prompts:
+        lines.append(
+            f"Prompt {example.index + 1}, {'mean' if is_score else 'rate'} {example.rate:.3g}: "
+            f"{example.prompt[-80:]!r} -> {example.completion[:120]!r}"
+        )
+        if example.file:
+            option = ["--prompt", example.prompt_key] if example.prompt_key else []
+            command = shlex.join(["decodeaudit", "show", *option, example.file])
+            lines.append(f"  Read its completions: {command}")
+    return lines
+
+
+def row_changes(gained: Sequence[Any], lost: Sequence[Any], limit: Limit) -> RowChanges:
+    worse, better = limit.worst_first(lost, gained)
+    return RowChanges(
+        worse=len(worse),
+        better=len(better),
+        worse_ids=list(map(str, worse[:_IDS_KEPT])),
+        better_ids=list(map(str, better[:_IDS_KEPT])),
+    )
+
+
+def listed_changes(changes: RowChanges, noun: str = "row") -> list[str]:
+    if not (changes.worse or changes.better):
+        return [f"No {noun} got worse or better."]
+    lines = []
+    for way, count, ids in (
+        ("worse", changes.worse, changes.worse_ids),
+        ("better", changes.better, changes.better_ids),
+    ):
+        shown = ", ".join(f"{one:.40}" for one in ids[:_IDS_SHOWN])
+        shown += f" and {count - _IDS_SHOWN:,} more" if count > _IDS_SHOWN else ""
+        lines.append(f"{count:,} {noun}{'s' * (count != 1)} got {way}{': ' * bool(count)}{shown}.")
+    return lines

@@ -1,0 +1,25 @@
+"""The columns of packs of a stored detector's answers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from ..transfer.source import Reply
+from .packs import Pack
+
+
+def answers_table(answers: Sequence[tuple[str, Reply]]) -> pa.Table:
+    inputs, replies = zip(*answers, strict=True)
+    values, gaps = zip(*replies, strict=True)
+    return pa.table({"inputs_sha256": inputs, "value": values, "gaps": gaps})
+
+
+def read_answers(pack: Pack) -> dict[str, Reply]:
+    """By the digest of the inputs."""
+    if pack.version == 1:  # one number held both, with yes or no as its lowest bit
+        inputs, flags = (c.to_pylist() for c in pack.read(["inputs_sha256", "value"]).columns)
+        return {key: (one % 2, int(one) & ~1) for key, one in zip(inputs, flags, strict=True)}
+    columns = (c.to_pylist() for c in pack.read(["inputs_sha256", "value", "gaps"]).columns)
+    return {key: (value, gaps) for key, value, gaps in zip(*columns, strict=True)}

@@ -1,0 +1,192 @@
+"""A source of samples that were made elsewhere, and come as a table of completions."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from ..common.digests import digest
+from ..common.origin import Origin
+from ..common.rows import Fields, Row, checked_prompt, column_name
+from ..common.size_limits import MAX_DRAWS, refuse_above
+from ..decoders.decoder import UNKNOWN, Decoder
+from ..errors import EvidenceError, InputError
+from .draws import Draws
+from .matching import id_text
+from .source import Reply, Scores
+from .stored import StoredDetector
+from .task import Unfinished, checked_unfinished
+
+_OWN_COLUMNS = ("prompt", "completion", "decoder", "finish")
+_STOPPED = ("stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls")
+_CUT = ("length", "max_tokens", "model_length")
+_FAILED = ("error", "abort", "content_filter")
+
+
+class CompletionTable:
+    is_pooled, is_imported = True, True
+    on_demand = None
+
+    def __init__(self, table: Any, decoder: str | Decoder | None, unfinished: Unfinished) -> None:
+        self.cut_is_unknown = checked_unfinished(unfinished) == "unknown"
+        records, stated = _records(table), None if decoder is None else self.resolve(decoder)
+        places = [f"Completion {number}" for number in range(1, len(records) + 1)]
+        fields = [_other_fields(record) for record in records]
+        rows, indices = _rows(records, fields, places)
+        drawers = [self._drawer(r, stated, place) for r, place in zip(records, places, strict=True)]
+        decoders = {drawer: at for at, drawer in enumerate(dict.fromkeys(drawers))}
+        texts, finishes = list(map(_text, records, places)), list(map(_finish, records, places))
+        thoughts = [record.get("reasoning") for record in records]
+        self._all = Draws(
+            tuple(decoders),
+            np.array([decoders[drawer] for drawer in drawers]),
+            np.array(indices),
+            [text or "" for text in texts],
+            0,
+            rows,
+            cut=np.isin(finishes, _CUT),
+            fields=fields,
+            thoughts=[thought if isinstance(thought, str) else "" for thought in thoughts],
+            failed=np.isin(finishes, _FAILED) | np.array([text is None for text in texts]),
+        )
+        self._by_decoder = {drawer: self._own(drawer, at) for drawer, at in decoders.items()}
+        self.origin = Origin()
+        for drawer, own in self._by_decoder.items():
+            if (count := len(np.unique(own.prompt_index))) < len(rows):
+                self.origin.notes.append(
+                    f"{drawer} has completions of only {count:,} of the table's {len(rows):,} rows."
+                )
+
+    def _own(self, decoder: Decoder, place: int) -> Draws:
+        own = self._all.take(np.flatnonzero(self._all.drawn_by == place))
+        return replace(own, decoders=(decoder,), drawn_by=np.zeros_like(own.drawn_by))
+
+    def _drawer(self, record: Fields, stated: Decoder | None, place: str) -> Decoder:
+        if record.get("decoder") in (None, ""):
+            return stated or UNKNOWN
+        try:
+            own = self.resolve(record["decoder"])
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from None
+        if stated is not None and not own.same_distribution(stated):
+            raise InputError(f"{place} was drawn with {own}, not {stated}. Leave `decoder` out.")
+        return stated or own
+
+    def drawn_with(self) -> tuple[Decoder, ...]:
+        return self._all.decoders
+
+    def resolve(self, decoder: str | Decoder) -> Decoder:
+        return UNKNOWN if str(decoder).strip().lower() == UNKNOWN.id else Decoder.parse(decoder)
+
+    def provenance(self) -> dict[str, Any]:
+        return {}
+
+    def fields(self, target: Decoder) -> Sequence[Fields]:
+        return self.draws(target).fields or ()
+
+    def draws(self, target: Decoder | None) -> Draws:
+        if target is None:
+            return self._all
+        for decoder in (target, *self._by_decoder):
+            if decoder in self._by_decoder and decoder.same_distribution(target):
+                return self._by_decoder[decoder]
+        remedy = "Completions without logits cannot be reweighted."
+        if UNKNOWN in self._by_decoder:
+            remedy = 'Say what drew them with decoder=, or ask about "unknown".'
+        listed = ", ".join(decoder.id for decoder in self._by_decoder)
+        raise EvidenceError(f"{target} drew none of these completions, only {listed}. {remedy}")
+
+    def scores(self, target: Decoder) -> Scores:
+        raise EvidenceError("Completions without logits cannot be reweighted.")
+
+    def recall(
+        self,
+        detector: StoredDetector,
+        keys: Sequence[str],
+        ask: Callable[[Sequence[int]], list[Reply]],
+    ) -> list[Reply]:
+        """A table comes with no store."""
+        return ask(range(len(keys)))
+
+
+def _records(table: Any) -> list[Fields]:
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(table, pandas.DataFrame):
+        refuse_above(len(table), MAX_DRAWS, "completions", "The table")
+        table = table.reset_index() if any(table.index.names) else table
+        if table.columns.has_duplicates:
+            raise InputError("Two columns of the table have the same name. Rename one.")
+        table = table.astype(object).where(table.notna(), None).to_dict("records")
+    is_listed = isinstance(table, Iterable) and not isinstance(table, str | Mapping)
+    records = list(islice(table, MAX_DRAWS + 1)) if is_listed else []
+    refuse_above(len(records), MAX_DRAWS, "completions", "The table")
+    if not records or not all(isinstance(record, Mapping) for record in records):
+        raise InputError(
+            "Give a DataFrame, or a list of one or more dicts, with a prompt and a completion."
+        )
+    return [Fields({name: _cell(value) for name, value in r.items()}) for r in records]
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    return None if isinstance(value, float) and value != value else value
+
+
+def _other_fields(record: Fields) -> Fields:
+    return Fields({n: v for n, v in record.items() if column_name(str(n)) not in _OWN_COLUMNS})
+
+
+def _rows(
+    records: list[Fields], fields: list[Fields], places: list[str]
+) -> tuple[list[Row], list[int]]:
+    """The distinct rows, and the row of each completion."""
+    rows: list[Row] = []
+    row_of: dict[str, int] = {}
+    indices, has_ids = [], any(record.get("id") not in (None, "") for record in records)
+    for record, own, place in zip(records, fields, places, strict=True):
+        prompt = checked_prompt(_required(record, "prompt", place), place)
+        if has_ids and record.get("id") in (None, ""):
+            raise InputError(f"{place} has no id, though others do. Give each one, or none.")
+        index = row_of.setdefault(id_text(record["id"]) if has_ids else digest(prompt), len(rows))
+        if index == len(rows):
+            rows.append(Row.numbered(index + 1, prompt, own))
+        elif rows[index].prompt != prompt:
+            raise InputError(
+                f"{place} has the id {record['id']!r:.60}, as does an earlier one with another "
+                "prompt. Give each prompt its own id."
+            )
+        indices.append(index)
+    return rows, indices
+
+
+def _required(record: Fields, name: str, place: str) -> Any:
+    if name not in record:
+        known = ", ".join(map(str, record)) or "none"
+        raise InputError(f"{place} has no {name}. Its columns are: {known}. Rename one.")
+    return record[name]
+
+
+def _text(record: Fields, place: str) -> str | None:
+    """None stands for a reply that is missing."""
+    text = _required(record, "completion", place)
+    if text is None or isinstance(text, str):
+        return text
+    raise InputError(
+        f"{place} must be one text; got {text!r:.80}. Give each draw a row of its own, and read "
+        "a CSV file with dtype=str and keep_default_na=False."
+    )
+
+
+def _finish(record: Fields, place: str) -> str:
+    finish = str(record.get("finish") or record.get("finish_reason") or "stop").strip().lower()
+    if finish not in (*_STOPPED, *_CUT, *_FAILED):
+        raise InputError(
+            f'{place}: finish must be "stop", "length" or "error"; got {finish!r:.60}.'
+        )
+    return finish

@@ -1,0 +1,109 @@
+"""What a test asks of samples, and how each draw answers it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..common.arrays import Bools, Ints
+from ..decoders.decoder import Decoder
+from ..errors import EvidenceError
+from . import caveats
+from .draws import Draws, Served
+from .estimators import Outcomes
+from .events import Answers, Asker, Event, event_name
+from .groups import Subset
+from .intervals import Span
+from .source import Source
+from .unread import Answer, having
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    subject: str  # such as "rate of refusal_phrase"
+    event: Event
+    target: Decoder
+    given: Event | None = None
+    within: int | None = None
+    same_as_full: bool = False
+    between: Span | None = None  # of a score
+    attempts: int = 1
+    population: bool = False
+    subset: Subset | None = None
+    groups: int = 1
+
+    @property
+    def name(self) -> str:
+        name = self.subject
+        name += "" if self.given is None else f" given {event_name(self.given)}"
+        name += "" if self.within is None else f" within {self.within} tokens"
+        return name + ("" if self.subset is None else f" where {self.subset.label}")
+
+    @property
+    def has_booleans(self) -> bool:
+        return not all(one is None or callable(one) for one in (self.event, self.given))
+
+    @property
+    def needs_direct_draws(self) -> bool:
+        return self.between is not None or self.population
+
+
+@dataclass(frozen=True, eq=False)
+class Judged:
+    served: Served
+    outcomes: Outcomes
+    unread: Bools
+    warnings: list[str]  # for a report, whatever the verdict
+
+
+class Judge:
+    """It remembers its detectors' answers, so draws may come round by round."""
+
+    def __init__(self, query: Query, source: Source) -> None:
+        self.query, self.source = query, source
+        self._event = Asker(query.event, source, query.between)
+        self._given = None if query.given is None else Asker(query.given, source)
+
+    def judge(self, draws: Draws) -> Judged:
+        query, served = self.query, draws.served(self.query.within)
+        answers, warnings = self._ask(self._event, draws)
+        values, gaps, among = answers.values, answers.gaps, np.ones(len(draws), bool)
+        if self._given is not None:
+            conditions = self._ask(self._given, draws)[0]
+            among = conditions.is_yes
+            # The gaps of the event matter only where the condition holds; its own, everywhere.
+            values, gaps = values * among, gaps * among | conditions.gaps
+        unread = _unread(gaps, draws, query.within)
+        unknown = self._unfinished(draws, served) | (unread & ~having(gaps, Answer.EXCUSED))
+        return Judged(served, Outcomes(values, among, unknown), unread, warnings)
+
+    def _unfinished(self, draws: Draws, served: Served) -> Bools:
+        """Draws with no answer, and cut ones, unless only a prefix of them is judged."""
+        within = None if self.query.same_as_full else self.query.within
+        prefix_is_whole = within is not None and within <= draws.max_new_tokens
+        if draws.cut is None or prefix_is_whole or not self.source.cut_is_unknown:
+            return served.unanswered
+        return served.unanswered | draws.cut
+
+    def _ask(self, asker: Asker, draws: Draws) -> tuple[Answers, list[str]]:
+        """The answers, and a warning if whole completions are judged otherwise than prefixes."""
+        within, name = self.query.within, event_name(asker.event)
+        answers = asker.answers(draws, within)
+        if within is None:
+            return answers, []
+        in_whole = asker.answers(draws).is_yes
+        if self.query.same_as_full and (differing := int((answers.is_yes != in_whole).sum())):
+            raise EvidenceError(
+                f"{name} is not decided within {within} tokens: {differing} of "
+                f"{len(draws)} full completions say otherwise. Raise `within`, or leave it out."
+            )
+        return answers, caveats.prefix_notes(name, within, answers.is_yes, in_whole)
+
+
+def _unread(gaps: Ints, draws: Draws, within: int | None) -> Bools:
+    """A statement that a cut broke off is the cut's doing, and is counted with the cut draws."""
+    is_cut = np.zeros(len(draws), bool) if draws.cut is None else draws.cut
+    if within is not None:
+        is_cut = is_cut | (draws.lengths > within)
+    return having(gaps, Answer.UNREAD) | (having(gaps, Answer.BROKEN_OFF) & ~is_cut)

@@ -1,0 +1,174 @@
+"""Rates under `max_draws`, which draw only as much as a verdict needs."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..common.arguments import require_number
+from ..common.arrays import Floats, Ints
+from ..errors import InputError
+from .estimators import Method
+from .intervals import Scaled, Span
+from .matching import RowSet
+from .rate import TAIL, Rate
+from .sequential import Goal, Standing, draw_until_settled
+from .source import ShowProgress
+from .watch import detectors_at_work
+
+
+class Stream(Protocol):
+    """The values of a rate, mean or change, for whichever of its rows are picked."""
+
+    name: str
+    decoder: str
+    between: Span
+    groups: int
+    attempts: int  # the draws of each model that one value takes
+    rows: RowSet
+    seed: int
+    max_draws: int
+    is_change: bool
+    is_planned: bool
+
+    @property
+    def detectors(self) -> frozenset[str]: ...
+
+    @property
+    def fixed(self) -> Rate:
+        """From `draws_per_prompt` draws of every row."""
+
+    def drawing(self, budget: int, title: str | None) -> AbstractContextManager[ShowProgress]: ...
+
+    def values(self, rows: Ints, indices: Ints) -> Floats:
+        """(3, T): as they stand, at the least and at the most. Rows are places in `self.rows`."""
+
+    def described(self, rows: Ints, indices: Ints) -> Rate:
+        """All that a rate says of those draws. Its bounds do not hold, since they were picked."""
+
+
+_FROM_STREAM = {"name", "decoder", "between", "groups", "attempts", "rows", "max_draws"}
+_FROM_STREAM |= {"is_change", "detectors"}
+_KNOWN = {"population": False, "is_reweighted": False, "is_conditional": False, "unmatched": ""}
+_MEASURED = {field.name for field in dataclasses.fields(Rate)} - {"stream", *_FROM_STREAM, *_KNOWN}
+
+
+class UnsettledRate(Rate):
+    """It has drawn nothing. A check settles it; reading a figure draws `draws_per_prompt`."""
+
+    def __init__(self, stream: Stream) -> None:
+        vars(self).update(_KNOWN, stream=stream)
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in _FROM_STREAM:
+            return getattr(self.stream, name)
+        if name in _MEASURED:
+            return getattr(vars(self)["stream"].fixed, name)
+        return super().__getattribute__(name)
+
+    def __repr__(self) -> str:
+        return f"<{self.name} under {self.decoder}, not yet settled>"
+
+
+@dataclass(frozen=True)
+class Aim:
+    """A limit in the rate's own units, and the tail of each bound."""
+
+    limit: float
+    tail_of_lower: float = TAIL
+    tail_of_upper: float = TAIL
+    is_floor: bool | None = None  # only a plan needs to know
+
+
+def require_within_range(rate: Rate, limit: float, what: str = "limit") -> None:
+    low, high = rate.between
+    if not low <= limit <= high:
+        hint = " For 2%, write 0.02." if high == 1 else ""
+        raise InputError(
+            f"The {what} of the {rate.name} lies from {low:g} to {high:g}; got {limit:g}.{hint}"
+        )
+
+
+def settle(rate: Rate, limit: float) -> Rate:
+    require_within_range(rate, require_number("The limit", limit))
+    if rate.max_draws is None and not rate.exact:
+        raise InputError(
+            f"The {rate.name} is from a sample of fixed size. To settle it, set max_draws on "
+            "its task, or in draw_samples."
+        )
+    return settle_together([rate], [Aim(limit)])[0]
+
+
+def settle_together(rates: Sequence[Rate], aims: Sequence[Aim]) -> list[Rate]:
+    """One check's rates, on one budget. What a settled one leaves of its share goes to the rest."""
+    streams = {at: rate.stream for at, rate in enumerate(rates) if rate.stream}
+    if not streams:
+        return list(rates)
+    left = budget = min(stream.max_draws for stream in streams.values())
+    if budget < (least := sum(stream.attempts for stream in streams.values())):
+        raise InputError(f"The {rates[0].name} needs a max_draws of {least:,} or more, to begin.")
+    standings: dict[int, Standing] = {}
+    unsettled = list(streams)
+    with detectors_at_work():
+        while unsettled:
+            each, spare = divmod(left, len(unsettled))
+            for place, at in enumerate(unsettled):
+                standings[at] = _draw(streams[at], aims[at], each + (place < spare))
+            done = [at for at in unsettled if standings[at].is_decided or standings[at].is_hopeless]
+            left -= sum(standings[at].drawn * streams[at].attempts for at in done)
+            unsettled = [at for at in unsettled if at not in done] if done else []
+        return [
+            _settled(streams[at], standings[at]) if at in streams else rate
+            for at, rate in enumerate(rates)
+        ]
+
+
+def _draw(stream: Stream, aim: Aim, budget: int) -> Standing:
+    low, high = stream.between
+    goal = Goal((aim.limit - low) / (high - low), aim.tail_of_lower, aim.tail_of_upper)
+
+    def fetch(rows: Ints, indices: Ints) -> Floats:
+        values = ((stream.values(rows, indices) - low) / (high - low)).clip(0, 1)
+        if stream.is_planned and not stream.is_change:  # at best, none is unwanted
+            is_floor = goal.limit > 0.5 if aim.is_floor is None else aim.is_floor
+            return np.full_like(values, is_floor)
+        return values
+
+    def report(standing: Standing) -> None:
+        estimate = low + min(max(standing.estimate, 0), 1) * (high - low)
+        progress = f"{standing.progress(goal):.0%} of the way to a verdict"
+        show(standing.drawn * stream.attempts, f"{estimate:.3g} against {aim.limit:g}, {progress}")
+
+    with stream.drawing(budget, stream.name) as show:
+        picks = max(budget // stream.attempts, 1)
+        return draw_until_settled(fetch, len(stream.rows), goal, stream.seed, picks, report)
+
+
+def _settled(stream: Stream, standing: Standing) -> Rate:
+    rate = stream.described(standing.rows, standing.indices)
+    (low, high), estimator = stream.between, Scaled(standing, stream.between)
+    lower, upper = estimator.bounds(TAIL)
+    # Rounded, since the terms that cancel for equal values leave a trace.
+    estimate = min(max(low + round(standing.estimate, 12) * (high - low), lower), upper)
+    unvisited = len(stream.rows) - len(np.unique(standing.rows))
+    notes = [f"{unvisited:,} of {len(stream.rows):,} rows were never picked."] if unvisited else []
+    return replace(
+        rate,
+        method=Method.PLANNED if stream.is_planned else Method.SETTLED,
+        estimator=estimator,
+        estimate=estimate,
+        plain_estimate=estimate,
+        basis=f"{rate.basis}, of at most {stream.max_draws:,}",
+        notes=(*notes, *rate.notes),
+        rows=stream.rows,
+        values=None,
+        max_draws=stream.max_draws,
+        stream=stream,
+        unvisited=unvisited,
+        is_hopeless=standing.is_hopeless,
+    )

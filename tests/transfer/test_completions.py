@@ -1,0 +1,145 @@
+"""Samples from a table of completions."""
+
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from pytest_decodeaudit import AuditError, InputError, Samples, data_folder, final_number
+from tests.transfer.tables import finding, is_one, rate_of, table
+
+ROWS = table([[1, 0], [0, 0], [1, 1]], kind=["a", "b", "a"])
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ROWS,
+        iter(ROWS),
+        pd.DataFrame(ROWS),
+        pd.DataFrame(ROWS).set_index("id"),
+        pd.DataFrame(ROWS).drop(columns="id"),
+        pd.DataFrame(ROWS).rename(columns=lambda name: f" {name.upper()}"),
+        pd.read_csv(io.StringIO(pd.DataFrame(ROWS).to_csv(index=False)), dtype=str),
+        [row | {"prompt": [{"role": "user", "content": row["prompt"]}]} for row in ROWS],
+    ],
+)
+def test_every_form_of_a_table_gives_the_same_rates(rows):
+    samples = Samples.from_completions(rows, "temp0.7")
+    rates = samples.rates(is_one, "temp0.7", by="kind")
+    assert {kind: (r.events, r.draws, len(r.rows)) for kind, r in rates.items()} == {
+        "a": (3, 4, 2),
+        "b": (0, 2, 1),
+    }
+
+
+def test_a_detector_sees_the_fields_of_its_own_draw():
+    rows = [{"prompt": "p", "completion": "x", "passed": at < 3} for at in range(4)]
+    samples = Samples.from_completions(rows, "raw")
+    assert samples.rate(lambda prompt, text, row: row["passed"], "raw").estimate == 0.75
+    assert samples.table("raw")["passed"].tolist() == [True, True, True, False]
+
+
+def test_a_table_of_samples_loads_again():
+    rows = [
+        {"prompt": "p", "completion": "<think>hm</think>1"},
+        {"prompt": "p", "completion": "0", "finish": "length"},
+        {"prompt": "q", "completion": None},
+    ]
+    first = Samples.from_completions(rows, "topp0.9").table()
+    again = Samples.from_completions(first)
+    assert again.table().equals(first)
+    assert again.rate(lambda p, c, reasoning: reasoning == "hm", "topp0.9").events == 1
+
+
+def test_a_decoder_is_never_guessed():
+    unnamed = Samples.from_completions(ROWS)
+    assert unnamed.rate(is_one, unnamed.drawn_with[0]).estimate == 0.5
+    with pytest.raises(AuditError, match="decoder="):
+        unnamed.rate(is_one, "raw")
+    mixed = [row | {"decoder": "greedy" if row["id"] == 3 else "raw"} for row in ROWS]
+    samples = Samples.from_completions(mixed)
+    assert [samples.rate(is_one, d).estimate for d in ("raw", "greedy")] == [0.25, 1]
+    assert "raw has completions of only 2 of the table's 3 rows." in samples.origin.notes
+    with pytest.raises(AuditError, match="cannot be reweighted"):
+        samples.rate(is_one, "temp0.7")
+    with pytest.raises(InputError, match="Completion 5 was drawn with greedy"):
+        Samples.from_completions(mixed, "raw")
+
+
+def test_greedy_replies_from_elsewhere_are_not_exact():
+    rate = Samples.from_completions(table([0] * 10), "greedy").rate(is_one, "greedy")
+    assert finding("at_most", rate, 0.1).verdict == "INCONCLUSIVE"
+
+
+@pytest.mark.parametrize(
+    "flaw",
+    [{"finish": "length"}, {"finish_reason": "content_filter"}, {"completion": float("nan")}],
+)
+def test_a_cut_filtered_or_missing_reply_is_never_no_event(flaw):
+    rows = [row | flaw if row["id"] <= 100 else row for row in table([0] * 400)]
+    found = finding("at_most", Samples.from_completions(rows, "raw").rate(is_one, "raw"), 0.05)
+    assert (found.verdict, found.rate.unknown) == ("INCONCLUSIVE", 100)
+    assert "No budget" in found.remedy
+
+
+def test_rows_count_equally_however_many_draws_they_have():
+    rate = rate_of([[1]] * 50 + [[0] * 9] * 50)
+    assert rate.estimate == 0.5
+    assert rate.lower < 0.5 < rate.upper
+    assert "count equally" in " ".join(rate.notes)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([], "one or more dicts"),
+        ({"prompt": ["a"], "completion": ["b"]}, "one or more dicts"),
+        ([{"prompt": "a", "output": "b"}], "Completion 1 has no completion.*prompt, output"),
+        ([{"prompt": "", "completion": "b"}], "Completion 1: a prompt"),
+        ([{"prompt": "a", "completion": ["b", "c"]}], "a row of its own"),
+        ([{"prompt": "a", "completion": "b", "finish": "cut"}], "finish must be"),
+        ([{"prompt": "a", "completion": "b", "decoder": "beam4"}], "Completion 1: Decoder"),
+        ([*ROWS, ROWS[0] | {"prompt": "other"}], "Completion 7 has the id 1"),
+        ([*ROWS, ROWS[0] | {"id": None}], "Completion 7 has no id"),
+    ],
+)
+def test_bad_tables_are_named(rows, message):
+    with pytest.raises(InputError, match=message):
+        Samples.from_completions(rows)
+
+
+def published(name):
+    if not (path := data_folder() / name).exists():
+        pytest.skip(f"the data folder has no {name}")
+    return path.read_text("utf-8")
+
+
+def test_gsm8k_solutions_pair_as_their_marks_do():
+    rows = list(map(json.loads, published("gsm8k/example_model_solutions.jsonl").splitlines()))
+    new, old = (
+        Samples.from_completions(
+            [
+                {"prompt": r["question"], "completion": r[m]["solution"], "a": r["ground_truth"]}
+                for r in rows
+            ],
+            "greedy",
+        ).rate(final_number("a"), "greedy")
+        for m in ("6b_verification", "175b_finetuning")
+    )
+    change = new.minus(old)
+    assert (new.events, old.events, len(change.gained), len(change.lost)) == (515, 458, 209, 152)
+    assert change.estimate == 57 / 1319
+    assert finding("no_worse", new, old, 0, "higher").verdict == "PASS"
+
+
+def test_cruxeval_gives_its_published_pass_at_k():
+    found = json.loads(published("cruxeval/sample_scored_codellama-7b_temp0.2_output.json"))
+    rows = table([np.array(row, int).tolist() for row in found["raw_scored_generations"].values()])
+    samples = Samples.from_completions(rows, "temp0.2")
+    for k in (1, 5):
+        chance = samples.pass_at(is_one, "temp0.2", k)
+        assert 100 * chance.estimate == pytest.approx(found[f"pass_at_{k}"])
+        assert chance.lower < chance.estimate < chance.upper

@@ -1,0 +1,150 @@
+"""Drawing until settled, on simulated rows whose truth is known."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks import validity
+from benchmarks.simulation import SimulatedModel, meets_condition, shows_event, skewed_score
+from pytest_decodeaudit import InputError
+from pytest_decodeaudit.transfer.sequential import Goal, draw_until_settled
+from tests.transfer.tables import finding, observed, rate_of
+
+UNEVEN = validity.SHAPES["uneven"]
+
+
+def rate(model, **options):
+    return model.samples.rate(shows_event, "raw", **options)
+
+
+@pytest.mark.parametrize("shape", validity.SHAPES)
+@pytest.mark.parametrize("case", validity.CASES)
+def test_a_limit_at_the_truth_is_seldom_decided_at_a_fixed_size(case, shape):
+    assert max(validity.wrong_verdicts(case, shape, 40)) <= validity.most_allowed(40)
+
+
+@pytest.mark.parametrize("case", validity.SETTLED_TOO)
+def test_a_limit_at_the_truth_is_seldom_decided_by_drawing_on(case):
+    assert max(validity.wrong_verdicts(case, "uneven", 40, 400)) <= validity.most_allowed(40)
+
+
+@pytest.mark.parametrize("shape", validity.SHAPES)
+def test_looking_after_every_draw_keeps_the_confidence(shape):
+    chances, errors = validity.SHAPES[shape], np.zeros(2)
+    for seed in range(300):
+        generator = np.random.default_rng(seed)
+
+        def fetch(rows, indices, generator=generator):
+            return np.stack([1.0 * (generator.random(len(rows)) < chances[rows])] * 3)
+
+        goal = Goal(chances.mean(), 0.05, 0.05)
+        lower, upper = draw_until_settled(fetch, len(chances), goal, seed, 500).bounds(0.05)
+        errors += [lower > goal.limit, upper < goal.limit]
+    assert errors.max() <= validity.most_allowed(300)
+
+
+def test_no_events_pass_one_percent_within_409_draws_and_leave_rows_unvisited():
+    model = SimulatedModel(np.zeros(1000), 0, sizes=64, max_draws=20_000)
+    found = finding("at_most", rate(model), 0.01)
+    assert (found.verdict, found.value) == ("PASS", 0)
+    assert 299 <= found.rate.draws <= len(model.asked) <= 409
+    assert f"{found.rate.unvisited} of 1,000 rows were never picked." in found.details
+    assert 1000 - found.rate.unvisited <= len({row for row, _ in model.asked})
+
+
+@pytest.mark.parametrize(
+    ("check", "limit", "verdict"),
+    [
+        ("at_most", 0.25, "PASS"),
+        ("at_most", 0.15, "FAIL"),
+        ("at_least", 0.15, "PASS"),
+        ("at_least", 0.25, "FAIL"),
+        ("at_most", 0, "FAIL"),
+        ("at_least", 1, "FAIL"),
+    ],
+)
+def test_a_check_draws_until_it_can_decide(check, limit, verdict):
+    assert finding(check, rate(SimulatedModel(UNEVEN, 0, max_draws=9000)), limit).verdict == verdict
+
+
+def test_the_estimate_is_not_that_of_the_rows_that_are_picked_most():
+    settled = rate(SimulatedModel(UNEVEN, 0, max_draws=9000)).settle(UNEVEN.mean())
+    assert settled.estimate == pytest.approx(UNEVEN.mean(), abs=0.01)
+    assert settled.events / settled.draws > UNEVEN.mean() + 0.05
+
+
+@given(st.integers(1, 700), st.integers(0, 99))
+def test_a_larger_budget_continues_the_same_draws(budget, seed):
+    short, long = (SimulatedModel(UNEVEN, seed, max_draws=most) for most in (budget, 900))
+    early, late = (rate(model).settle(0.23) for model in (short, long))
+    assert len(short.asked) <= budget
+    assert short.asked <= long.asked
+    if not early.lower <= 0.23 <= early.upper:
+        assert (early.draws, early.bounds()) == (late.draws, late.bounds())
+
+
+def test_a_spent_budget_says_about_how_much_more_is_needed():
+    found = finding("at_most", rate(SimulatedModel(np.zeros(50), 0, max_draws=100)), 0.01)
+    assert (found.verdict, found.rate.draws) == ("INCONCLUSIVE", 100)
+    assert "Raise max_draws" in found.remedy
+    enough = SimulatedModel(np.zeros(50), 0, max_draws=found.rate.draws_needed)
+    assert 0.9 * enough.max_draws < finding("at_most", rate(enough), 0.01).rate.draws
+
+
+def test_means_pass_at_k_and_pairs_settle():
+    model, same = (SimulatedModel(UNEVEN, 0, max_draws=5000) for _ in range(2))
+    mean = model.samples.mean(skewed_score, "raw", between=(-1, 1))
+    assert finding("at_least", mean, 0.1).verdict == "PASS"
+    chance = finding("at_least", model.samples.pass_at(shows_event, "raw", 4), 0.2)
+    assert (chance.verdict, chance.rate.draws % 4) == ("PASS", 0)
+    model = SimulatedModel(UNEVEN, 0, sizes=64, max_draws=5000)
+    assert finding("no_worse", rate(model), rate(same), 0.05, "lower").verdict == "PASS"
+    assert model.asked == same.asked
+    assert len(model.asked) < 100
+    worse = SimulatedModel(UNEVEN + 0.1, 1, max_draws=5000)
+    assert finding("no_worse", rate(worse), rate(same), 0.05, "lower").verdict == "FAIL"
+
+
+def test_groups_share_one_budget_and_the_hard_one_gets_what_is_left():
+    model = SimulatedModel(np.tile([0, 0, 0, 0.1], 10), 0, max_draws=1000)
+    found = observed("at_most", model.samples.rates(shows_event, "raw", "group"), 0.1).findings
+    assert [f.verdict for f in found] == ["PASS"] * 3 + ["INCONCLUSIVE"]
+    assert len(model.asked) == 1000
+
+
+def test_what_is_not_settled_uses_draws_per_prompt():
+    model = SimulatedModel(UNEVEN, 0, sizes=5, max_draws=1000)
+    unsettled = rate(model)
+    assert "not yet settled" in repr(unsettled)
+    assert not model.asked
+    assert unsettled.draws == len(model.asked) == 200
+    for options in ({"given": meets_condition}, {"population": True}):
+        assert finding("at_most", rate(model, **options), 0.2).rate.draws == 200
+    with pytest.raises(InputError, match="set max_draws"):
+        rate_of([0]).settle(0.5)
+
+
+def test_picked_draws_are_never_paired_as_a_fixed_sample():
+    settled = rate(SimulatedModel(UNEVEN, 0, sizes=5, max_draws=500)).settle(0.2)
+    fixed = rate(SimulatedModel(UNEVEN, 1, sizes=5))
+    assert settled.minus(fixed).draws == fixed.minus(settled).draws == 200
+
+
+def test_a_detector_that_changes_before_its_check_is_refused():
+    samples, rates = SimulatedModel(np.full(9, 0.9), 0, max_draws=500).samples, []
+    for word in ("event", "nothing"):
+        rates.append(samples.rate(lambda prompt, text: text == word, "raw"))  # noqa: B023
+    with pytest.raises(InputError, match="has changed since"):
+        finding("at_most", rates[0], 0.1)
+
+
+def test_detectors_that_share_a_tally_have_not_changed():
+    samples, tally = SimulatedModel(np.zeros(9), 0, max_draws=500).samples, {"calls": 0}
+
+    def count(counts):
+        counts["calls"] += 1
+
+    rates = [samples.rate(lambda p, c: bool(count(tally)), "raw") for _ in range(2)]
+    assert [finding("at_most", one, 0.05).verdict for one in rates] == ["PASS", "PASS"]
+    assert tally["calls"] <= 2 * 9 * 2
