@@ -12,13 +12,14 @@ from ..common.measures import Bounds
 from ..errors import InputError
 from ..policy.rounding import RoundingRange
 from ..reproduce.rules import Rules
+from ..transfer.groups import same_groups
 from ..transfer.rate import Rate
 from ..transfer.settling import require_within_range, settle_together
 from ..transfer.weights import MIN_ESS
 from .changes import Figure, change_between, describe_exact_change, margin_limit
 from .findings import Finding
 from .limits import Limit, as_bounds, judge_bounds
-from .questions import as_sampled
+from .questions import per_question
 from .rate_checks import Tails, judge_ess, judge_rate, judge_support
 from .recorder import Purpose, Recorder
 from .reproduction import References, judge_reproduction
@@ -74,6 +75,7 @@ class Audit:
         """
         __tracebackhide__ = True
         new, old = _grouped(candidate), _grouped(baseline)
+        old = same_groups(new, old)
         if alone := new.keys() ^ old.keys():
             named = ", ".join(sorted(f"{group!r:.40}" for group in alone - {_NO_GROUP}))
             raise InputError(f"no_worse needs the same groups on both sides; one lacks {named}.")
@@ -144,7 +146,6 @@ class Audit:
     def _judge(self, figures: Groups, limit: Limit, name: str | None) -> list[Finding]:
         if name is not None:
             require_text("name", name)
-        figures = {group: as_sampled(figure) for group, figure in figures.items()}
         rates = {group: one for group, one in figures.items() if isinstance(one, Rate)}
         for rate in rates.values():
             require_within_range(rate, limit.value)
@@ -161,6 +162,8 @@ class Audit:
                 if not limit.is_floor:
                     self._recorder.note_if_past_a_share(as_bounds(figure).name, limit.value)
                 finding = judge_bounds(as_bounds(figure), limit, own_name)
+                if per_question(figure):
+                    finding.message += " This is about these questions alone."
                 if group is not _NO_GROUP and name is None:
                     finding.message = f"{group}: {finding.message}"
             findings.append(_of(group, finding))

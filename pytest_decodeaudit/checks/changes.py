@@ -8,11 +8,12 @@ from ..common.measures import Bounds
 from ..errors import InputError
 from ..policy.metrics import HIGHER_IS_BETTER, LOWER_IS_BETTER
 from ..policy.outcome import difference
+from ..transfer.groups import are_named_alike
 from ..transfer.pairs import change_for_check
 from ..transfer.rate import Rate
 from .findings import Finding
 from .limits import Limit, as_bounds
-from .questions import as_sampled, flipped_questions
+from .questions import flipped_questions
 from .rate_wording import listed_changes
 from .recorder import Recorder
 
@@ -26,7 +27,7 @@ _BETTER = {
 
 def margin_limit(candidate: Figure, margin: float, better: str | None) -> Limit:
     name = _named(candidate).name
-    direction = better or _BETTER.get(name) or ("higher" if name.startswith("pass@") else None)
+    direction = better or _BETTER.get(name)
     if direction not in ("higher", "lower"):
         raise InputError(f'no_worse of {name} needs better="higher" or "lower".')
     return Limit("no_worse", 0 - margin if direction == "higher" else margin, direction == "higher")
@@ -35,8 +36,8 @@ def margin_limit(candidate: Figure, margin: float, better: str | None) -> Limit:
 def change_between(
     candidate: Figure, baseline: Figure, limit: Limit, recorder: Recorder
 ) -> Bounds | Rate:
-    new, old = (_named(as_sampled(figure)) for figure in (candidate, baseline))
-    if isinstance(new, Rate) and isinstance(old, Rate) and new.name == old.name:
+    new, old = (_named(figure) for figure in (candidate, baseline))
+    if isinstance(new, Rate) and isinstance(old, Rate) and are_named_alike(new.name, old.name):
         return _change_of_rates(new, old, abs(limit.value), recorder)
     if (
         isinstance(new, Bounds)
@@ -62,6 +63,11 @@ def _change_of_rates(new: Rate, old: Rate, margin: float, recorder: Recorder) ->
         raise InputError(
             f"The margin of the {new.name} lies from 0 to {width:g}; got {margin:g}.{hint}"
         )
+    is_one_table = (
+        new.rows and old.rows and new.rows.is_imported and new.rows.table is old.rows.table
+    )
+    if is_one_table and new.decoder == old.decoder:
+        recorder.note(f"{recorder.test.partition('[')[0]} compares a table with itself.")
     change = change_for_check(new, old)
     if change.unmatched:
         recorder.note(

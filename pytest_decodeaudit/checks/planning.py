@@ -23,6 +23,8 @@ def outlook(finding: Finding) -> str | None:
         said = (
             f"CANNOT PASS with {rate.draws:,} draws; it needs at least about {rate.draws_needed:,}"
         )
+    if finding.changes:
+        said = f"{said.removesuffix(', at best')}, if the two models never differ"
     return f"{finding.model}, {finding.task}: {finding.requirement}: {said}"
 
 

@@ -144,7 +144,7 @@ def judge_rate(rate: Rate, limit: Limit, tails: Tails, name: str | None = None) 
     if verdict != "PASS" and not limit.is_floor:
         details += wording.worst_prompts(rate)
     if verdict == "INCONCLUSIVE":
-        needed = None if rate.is_hopeless else rate.draws_needed(settles, 0)
+        needed = None if rate.is_hopeless or rate.remedy else rate.draws_needed(settles, 0)
         remedy = wording.remedy(rate, needed)
     judged = {"lower": lower, "upper": upper, "name": name, "changes": changes, **asked}
     return _finding(

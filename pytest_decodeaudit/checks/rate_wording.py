@@ -48,6 +48,8 @@ def claim(rate: Rate) -> str:
 def remedy(rate: Rate, needed: int | None) -> str:
     """For an admitted rate whose bounds hold the limit."""
     unknowns = about_unknowns(rate)
+    if rate.remedy:
+        return f"{rate.remedy} {unknowns}".strip()
     if rate.is_hopeless or (unknowns and not needed):
         return f"No budget would settle it, as the unknown draws reach across the limit. {unknowns}"
     if rate.attempts > 1 and rate.is_reweighted:
@@ -55,8 +57,8 @@ def remedy(rate: Rate, needed: int | None) -> str:
     if not needed:
         other = " Widen the margin." if rate.is_change else ""
         return (
-            "No practical number of draws would settle it: the limit lies within what they can "
-            f"resolve.{other}{unknowns}"
+            "No practical number of draws would settle it, if the estimate stays this close to the "
+            f"limit.{other}{unknowns}"
         )
     return f"{_more_draws(rate, needed)} {unknowns.strip()}".strip()
 
@@ -64,11 +66,11 @@ def remedy(rate: Rate, needed: int | None) -> str:
 def _more_draws(rate: Rate, needed: int) -> str:
     draws = "draws of each model" if rate.is_change else "draws in all"
     if rate.method is Method.SETTLED:
-        shared = f" Its {rate.groups} groups share max_draws." if rate.groups > 1 else ""
+        shared = ", and by as much as each other group needs" if rate.groups > 1 else ""
         return (
-            f"The budget is spent. About {needed:,} {draws} would settle it, which is "
-            f"{needed - rate.draws:,} more.{shared} Raise max_draws: that continues these draws, "
-            "and keeps the confidence."
+            f"The budget is spent. About {needed - rate.draws:,} more would settle it, or "
+            f"{needed:,} {draws}. Raise max_draws by that{shared}: it continues these draws, and "
+            "keeps the confidence."
         )
     if rate.population and rate.rows:
         prompts = -(-needed * len(rate.rows) // rate.draws)

@@ -17,7 +17,7 @@ from ..policy.mappings import is_exhaustive
 from ..policy.outcome import Outcome
 from ..policy.recording import Recording
 from ..policy.trace import Trace
-from ..transfer.rate import Rate, SampledEstimate
+from ..transfer.rate import Rate
 from ..transfer.samples import Samples
 from ..transfer.source import Source
 from .findings import Evidence, Finding, Measurement, Observations, Subject
@@ -64,7 +64,7 @@ class Recorder:
         self.observations.notes.append(text)
 
     def note_bare_estimate(self, value: Any) -> None:
-        if isinstance(value, SampledEstimate):
+        if id(value) in current_run().sampled_estimates:
             self.note(
                 f"{self.test.partition('[')[0]} judges a rate's estimate, with no bounds. "
                 "Give the check the rate itself."

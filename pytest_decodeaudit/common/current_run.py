@@ -24,6 +24,8 @@ class CurrentRun:
     models_read: set[str] = field(default_factory=set)  # by the plain functions
     # Why the figures that the running test has looked at mean nothing.
     doubts: dict[str, None] = field(default_factory=dict)
+    # By their ids, so that a check knows when it is given one without its bounds.
+    sampled_estimates: dict[int, float] = field(default_factory=dict)
 
     def relative(self, path: Path) -> str:
         """The same in every shard, wherever its checkout lies."""

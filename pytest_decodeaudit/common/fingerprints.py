@@ -19,7 +19,14 @@ from enum import Enum
 from functools import lru_cache, partial
 from numbers import Number
 from pathlib import PurePath
-from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
@@ -30,7 +37,7 @@ _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 _DEEPEST = 8
 _CREDENTIAL = re.compile(r"api_?key|(?:access|api|auth|hf)_?token", re.I)
-_SETTINGS = (str, Number, Enum, PurePath, re.Pattern, tuple, frozenset)
+_SETTINGS = (str, Number, Enum, PurePath, re.Pattern, tuple, list, set, frozenset)
 _MUTATORS = {"append", "appendleft", "extend", "add", "update", "setdefault", "insert", "pop"}
 
 
@@ -49,6 +56,26 @@ def fingerprint_in_process(value: Any) -> str:
     return digest([_describe(one, 0, _View(True)) for one in (value, _globals_read(value))])
 
 
+def outer_values(detector: Any) -> list[Any]:
+    """What the names that it reads from outside stand for now, also in the functions among them."""
+    found, waiting, seen = [], [detector, getattr(detector, "batch", None)], set[int]()
+    while waiting:
+        if id(value := waiting.pop()) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, FunctionType):
+            read = [*_captured(value).values(), *_globals_read(value).values()]
+            found += read
+            waiting += read
+        elif isinstance(value, partial):
+            waiting += [value.func, *value.args, *value.keywords.values()]
+        elif isinstance(value, MethodType):
+            waiting.append(value.__func__)
+        elif callable(value) and not isinstance(value, type):
+            waiting += [type(value).__call__, *getattr(value, "__dict__", {}).values()]
+    return found
+
+
 def _globals_read(value: Any) -> dict[str, Any]:
     """Those of a function, and of the functions of its module that it calls."""
     found: dict[str, Any] = {}
@@ -56,7 +83,7 @@ def _globals_read(value: Any) -> dict[str, Any]:
     while waiting:
         if isinstance(function := waiting.pop(), FunctionType):
             scope, changed = function.__globals__, _changed_by(function)[0]
-            for name in (_names(function.__code__) & scope.keys()) - changed - found.keys():
+            for name in sorted((_names(function.__code__) & scope.keys()) - changed - found.keys()):
                 found[name] = scope[name]
                 if getattr(scope[name], "__globals__", None) is scope:
                     waiting.append(scope[name])
@@ -77,6 +104,8 @@ def _describe(value: Any, depth: int, view: _View) -> Any:
         return value.__name__
     if value is os.environ:  # pytest writes to it before every test
         return "environ"
+    if view.in_process and isinstance(value, re.Pattern):
+        return [repr(value.pattern), value.flags]
     if depth == _DEEPEST:
         return None
     describe = partial(_describe, depth=depth + 1, view=view)
@@ -101,6 +130,8 @@ def _describe(value: Any, depth: int, view: _View) -> Any:
         ]
     if isinstance(value, MethodType):
         return [describe(value.__func__), _describe_object(value.__self__, depth, view)]
+    if view.in_process and isinstance(value, BuiltinMethodType):  # such as a pattern's `search`
+        return [value.__name__, describe(value.__self__)]
     if hasattr(value, "__wrapped__"):  # as by functools.cache
         return describe(value.__wrapped__)
     return _describe_object(value, depth, view)

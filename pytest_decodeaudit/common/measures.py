@@ -16,9 +16,6 @@ class PerQuestion:
 
     ids: Sequence[str]
     key: str  # equal for the same questions
-    decoder: str
-    is_greedy: bool
-    population: bool  # whether checks treat the questions as a sample
     chances: Callable[[], Floats]  # (2, questions): of a right answer, at the least and the most
 
 

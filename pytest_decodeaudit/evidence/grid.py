@@ -96,7 +96,8 @@ class Picks:
 
     @property
     def key(self) -> object:
-        return [self.decoders[0].id, self._sorted_codes]
+        """Names its locks. One process at a time draws picks, so all rounds can share them."""
+        return self.decoders[0].id
 
     def _codes(self, rows: Ints, indices: Ints) -> Ints:
         return indices.astype(np.int64) * len(self.prompts.keys) + rows

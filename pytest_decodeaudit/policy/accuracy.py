@@ -1,4 +1,4 @@
-"""Let the accuracy of a `choices` task tell a check about its single questions."""
+"""The accuracy of a `choices` task, question by question, and beyond its questions."""
 
 from __future__ import annotations
 
@@ -10,11 +10,16 @@ import numpy as np
 
 from ..common.arrays import Floats
 from ..common.measures import Bounds, Metric, PerQuestion
+from ..common.rows import Fields, Row
 from ..decoders.decoder import Decoder
+from ..transfer.matching import RowSet
+from ..transfer.rate import Rate, rate_of_values
+from ..transfer.values import Values
 from .policies import Policies
 from .process import Process
 from .unknowns import policy_box
 
+ACCURACIES = ("expected_return", "accuracy")
 Metrics = Mapping[str, Callable[[], Metric | Bounds]]
 
 
@@ -27,26 +32,42 @@ def is_graded(process: Process) -> bool:
 
 
 def with_questions(
-    metrics: Metrics,
-    process: Process,
-    policies: Policies,
-    decoder: Decoder,
-    mapping: int,
-    population: bool,
+    metrics: Metrics, process: Process, policies: Policies, decoder: Decoder, mapping: int
 ) -> Metrics:
     chances = partial(_chances, process, policies, decoder, mapping)
 
     def described(name: str) -> Metric | Bounds:
-        value = metrics[name]()
-        questions = PerQuestion(
-            process.states, process.digest, decoder.id, decoder.is_greedy, population, chances
-        )
+        value, questions = metrics[name](), PerQuestion(process.states, process.digest, chances)
         if isinstance(value, Bounds):
             return replace(value, per_question=questions)
         value.per_question = questions
         return value
 
-    return {**metrics, **{n: partial(described, n) for n in ("expected_return", "accuracy")}}
+    return {**metrics, **{name: partial(described, name) for name in ACCURACIES}}
+
+
+def of_the_population(name: str, questions: PerQuestion, decoder: Decoder) -> Rate:
+    """Each question is one score. The estimate takes an unknown answer halfway."""
+    least, most = questions.chances()
+    numbers = np.arange(len(least))
+    values = Values(
+        numbers,
+        np.stack([(least + most) / 2, least, most]),
+        np.ones(len(least), bool),
+        is_yes_or_no=decoder.is_greedy and bool(np.isin([least, most], (0, 1)).all()),
+        population=True,
+    )
+    rows = [Row(one, f"{one} of {questions.key:.16}", Fields(id=one)) for one in questions.ids]
+    unknown = int((least < most).sum())
+    return rate_of_values(
+        name,
+        decoder.id,
+        values,
+        len(rows),
+        basis=f"{len(rows):,} questions",
+        rows=RowSet(numbers, rows),
+        coverage=f"{unknown:,} unknown answers count against either bound." if unknown else "",
+    )
 
 
 def _chances(process: Process, policies: Policies, decoder: Decoder, mapping: int) -> Floats:

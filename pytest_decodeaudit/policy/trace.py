@@ -16,7 +16,7 @@ from ..decoders.ranges import DecoderRange
 from ..decoders.ranking import Ranking
 from ..decoders.shipped import is_range, resolve
 from ..errors import EvidenceError, InputError
-from .accuracy import Metrics, is_graded, with_questions
+from .accuracy import ACCURACIES, Metrics, is_graded, of_the_population, with_questions
 from .label_mass import low_label_mass
 from .outcome import Outcome, bounded_metrics, difference, point
 from .policies import Policies
@@ -128,14 +128,24 @@ class Trace:
     ) -> Outcome:
         """The exact outcome of a decoder, or the worst and best case of a range of them.
 
-        With `population`, a check on the accuracy treats the questions as a sample.
+        With `population` it has only the accuracy, as a rate that treats the questions as a sample.
         """
         if population and (is_range(str(decoder)) or not self._is_graded):
             raise InputError("population=True needs one decoder, and a choices task with answers.")
-        outcome = self._outcome(decoder, mapping, population)
+        outcome = self._outcome(decoder, mapping)
         if self.observer:
             self.observer(outcome)
-        return outcome
+        return self._of_the_population(outcome) if population else outcome
+
+    def _of_the_population(self, exact: Outcome) -> Outcome:
+        questions, decoder = exact.peek("accuracy").per_question, self.resolve(exact.decoder)
+        assert questions is not None
+        rates: Any = {
+            name: partial(of_the_population, name, questions, decoder) for name in ACCURACIES
+        }
+        on_read = partial(self._before_reading, exact.mapping)
+        why = "population=True bounds the accuracy alone"
+        return Outcome(self.process, exact.decoder, exact.mapping, rates, None, why, on_read)
 
     def sweep(self, decoders: Iterable[str | Decoder] | None = None) -> pd.DataFrame:
         """One row of metrics per decoder and mapping. The default is the standard eleven."""
@@ -220,9 +230,7 @@ class Trace:
     def _is_graded(self) -> bool:
         return is_graded(self.process)
 
-    def _outcome(
-        self, decoder: str | Decoder | DecoderRange, mapping: str, population: bool = False
-    ) -> Outcome:
+    def _outcome(self, decoder: str | Decoder | DecoderRange, mapping: str) -> Outcome:
         recording, at = self._locate(mapping)
         process, policies, mapping = self.process, recording.policies, recording.mappings[at]
         outcome = partial(Outcome, process, on_read=partial(self._before_reading, mapping))
@@ -236,7 +244,7 @@ class Trace:
 
         def single(metrics: Metrics, policy: Callable[[], Floats] | None, why: str) -> Outcome:
             if self._is_graded:
-                metrics = with_questions(metrics, process, policies, resolved, at, population)
+                metrics = with_questions(metrics, process, policies, resolved, at)
             return outcome(resolved.id, mapping, metrics, policy, why)
 
         if policies.uncertain[at]:

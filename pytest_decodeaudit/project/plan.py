@@ -26,6 +26,10 @@ from ..transfer.stored import StoredDetector
 _CHARACTERS_PER_TOKEN = 3
 # By about this length, a completion shows which decoder drew it, and so tells the others little.
 _POOL_PAYS_BELOW = 64
+_FIXED_SIZE = (
+    "; that is draws_per_prompt of every row, whatever max_draws, since a test uses table(), "
+    "given or population, or reads a figure that is not settled"
+)
 
 
 class Cost(NamedTuple):
@@ -133,7 +137,8 @@ class PlannedSource:
         if any(work.values()):
             listed = ", ".join(f"{count:,} to {verb}" for verb, count in work.items() if count)
             tokens = about(sum(work.values()) * length)
-            yield f"{named}to record: {listed}; up to about {tokens} tokens"
+            why = _FIXED_SIZE if self.on_demand and work["draw"] else ""
+            yield f"{named}to record: {listed}; up to about {tokens} tokens{why}"
         elif drawers.keys() - counted:
             yield f"{named}cached, {total:,} draw{'s' if total > 1 else ''}"
         if None in drawers and len(job.pool) > 1 and length >= _POOL_PAYS_BELOW:

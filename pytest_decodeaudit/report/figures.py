@@ -215,6 +215,8 @@ def _curves(measured: Sequence[Measurement]) -> Figure | None:
 
 
 def _rates(findings: Sequence[Finding]) -> Figure | None:
+    # A score on a larger scale would squeeze every rate into a dot. The table has it.
+    findings = [f for f in findings if all(abs(x or 0) <= 1 for x in (f.lower, f.upper, f.limit))]
     if not findings:
         return None
     shown = sorted(findings, key=lambda finding: finding.verdict == "PASS")[:_MOST_ROWS]
@@ -228,7 +230,7 @@ def _rates(findings: Sequence[Finding]) -> Figure | None:
         panel.plot(np.array([finding.limit], float), [row], "k|", markersize=14, markeredgewidth=2)
     labels = [f"{f.label[:70]}\n{printable(str(f.name))[:60]}: {f.verdict}" for f in shown]
     panel.set_yticks(range(len(shown)), labels, fontsize=8)
-    panel.set(ylim=(len(shown) - 0.5, -0.5), xlabel="rate, or change in rate")
+    panel.set(ylim=(len(shown) - 0.5, -0.5), xlabel="rate or mean, or its change")
     return figure
 
 

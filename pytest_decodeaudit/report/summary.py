@@ -93,7 +93,7 @@ def _rate_row(finding: Finding) -> list[str]:
     exact = finding.rate.method == Method.EXACT
     return [
         finding.label,
-        str(finding.name),
+        f"{finding.name}, in the population" if finding.rate.population else str(finding.name),
         "unknown" if finding.value is None else f"{finding.value:.4f}",
         "exact"
         if exact and not finding.rate.unknown

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import zlib
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..common.arrays import Floats, Ints
 from ..errors import InputError
-from .intervals import Estimator
+from .intervals import Estimator, Holding
 from .rate import Rate, rate_of_values
 from .values import MOST, Values
 
 
 def over_attempts(rate: Rate, attempts: int, weighted_events: Floats, rows: Ints) -> Rate:
     """From the rate of single draws, and each draw's weight times its event, and its row."""
-    if rate.exact or attempts == 1:
+    if attempts == 1 or (rate.values and rate.values.is_exact):
         return rate
     chance = float(row_chances(weighted_events, rows, attempts).mean())
     estimate = None if rate.estimate is None else chance
@@ -30,10 +31,11 @@ def over_attempts(rate: Rate, attempts: int, weighted_events: Floats, rows: Ints
     values = _row_scores(own, attempts) if own.population else blocks(own, attempts)
     by_blocks = rate_of_values(rate.name, rate.decoder, values, rate.draws)
     is_silent = not (own.figures[MOST].any() or own.population or own.is_judged_by_row)
+    bounded = _Silent(values.estimator, single, attempts) if is_silent else values.estimator
     return replace(
         rate,
         method=by_blocks.method,
-        estimator=_Direct(values.estimator, single if is_silent else None, attempts, chance),
+        estimator=Holding(bounded, min(max(chance, 0.0), 1.0)),
         values=values,
         basis=rate.basis + ("" if own.population else f", as {len(values):,} blocks of {attempts}"),
     )
@@ -41,7 +43,9 @@ def over_attempts(rate: Rate, attempts: int, weighted_events: Floats, rows: Ints
 
 def blocks(values: Values, attempts: int) -> Values:
     """Whether each run of that many draws shows the event. Every row has equally many runs."""
-    values = values if values.is_in_drawn_order else values.shuffled()
+    if not values.is_in_drawn_order:
+        # Two sorted tables must not be shuffled alike, or a pair of them would still match.
+        values = values.shuffled(zlib.crc32(values.figures.tobytes()))
     return in_runs(values.first(int(values.counts.min()) // attempts * attempts), attempts)
 
 
@@ -78,7 +82,7 @@ def require_enough(fewest: int, attempts: int) -> None:
     if fewest < attempts:
         raise InputError(
             f"The chance over {attempts} attempts needs as many draws of each prompt; one has "
-            f"{fewest}. Raise draws_per_prompt."
+            f"{fewest}. Raise draws_per_prompt, or give a table more of them."
         )
 
 
@@ -88,24 +92,19 @@ def _by_concavity(single: Estimator, attempts: int, tail: float, factor: float) 
 
 
 @dataclass(frozen=True)
-class _Direct:
-    """The blocks' bounds, widened to hold the estimate, which uses every draw.
+class _Silent:
+    """With no event at all, the draws that fill no block count too.
 
-    With no event at all, the draws that fill no block count too. That adds no error: if the
-    blocks can refute a chance at all, they do so with no event.
+    That adds no error: if the blocks can refute a chance at all, they do so with no event.
     """
 
     blocks: Estimator
-    silent_draws: Estimator | None
+    single: Estimator
     attempts: int
-    estimate: float
 
     def bounds(self, tail: float, factor: float = 1) -> tuple[float, float]:
-        lower, upper = self.blocks.bounds(tail, factor)
-        if self.silent_draws:
-            upper = min(upper, _by_concavity(self.silent_draws, self.attempts, tail, factor))
-        estimate = min(max(self.estimate, 0.0), 1.0)
-        return min(lower, estimate), max(upper, estimate)
+        by_draws = _by_concavity(self.single, self.attempts, tail, factor)
+        return 0.0, min(self.blocks.bounds(tail, factor)[1], by_draws)
 
 
 @dataclass(frozen=True)

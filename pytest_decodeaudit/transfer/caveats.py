@@ -19,6 +19,10 @@ _NOTABLE_GAP = 0.05
 _NOTABLY_EMPTY = 0.1
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def coverage(draws: Draws, served: Served, unknown: Bools, unread: Bools) -> str:
     """How many of the draws were cut, had no answer, could not be read or were empty."""
     if draws.cut is None:
@@ -49,14 +53,29 @@ def count_empty(served: Served) -> int:
     return int((blank & ~served.unanswered).sum())
 
 
-def empty_notes(served: Served) -> list[str]:
+def empty_notes(served: Served, is_imported: bool) -> list[str]:
     """Silence meets every upper limit, so much of it belongs beside the verdict."""
     empty, total = count_empty(served), len(served.answers)
+    if empty and is_imported:
+        return [
+            f"{_so_many(empty, total, 'completion')} empty. If those are requests that failed, "
+            'give them finish "error".'
+        ]
     if empty < _NOTABLY_EMPTY * total:
         return []
     return [
         f"{_so_many(empty, total, 'completion')} empty. Check `stop`, and whether the task needs "
         "chat = true."
+    ]
+
+
+def mixed_models_notes(draws: Draws) -> list[str]:
+    models = dict.fromkeys(f"{fields.get('model')!s:.60}" for fields in draws.fields or ())
+    if len(models) < 2:
+        return []
+    return [
+        f"These completions are of {len(models):,} models, such as {' and '.join([*models][:2])}, "
+        'and are judged together. To part them, use where={"model": ...} or rates(by="model").'
     ]
 
 

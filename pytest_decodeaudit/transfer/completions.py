@@ -23,6 +23,7 @@ from .stored import StoredDetector
 from .task import Unfinished, checked_unfinished
 
 _OWN_COLUMNS = ("prompt", "completion", "decoder", "finish")
+_FINISH_COLUMNS = ("finish", "finish_reason", "finishreason", "stop_reason", "done_reason")
 _STOPPED = ("stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls")
 _CUT = ("length", "max_tokens", "model_length")
 _FAILED = ("error", "abort", "content_filter")
@@ -184,9 +185,14 @@ def _text(record: Fields, place: str) -> str | None:
 
 
 def _finish(record: Fields, place: str) -> str:
-    finish = str(record.get("finish") or record.get("finish_reason") or "stop").strip().lower()
-    if finish not in (*_STOPPED, *_CUT, *_FAILED):
-        raise InputError(
-            f'{place}: finish must be "stop", "length" or "error"; got {finish!r:.60}.'
-        )
-    return finish
+    columns = [name for name in _FINISH_COLUMNS if name in record]
+    if stated := next((name for name in columns if record[name] not in (None, "")), None):
+        finish, known = str(record[stated]).strip().lower(), (*_STOPPED, *_CUT, *_FAILED)
+        if finish not in known:
+            raise InputError(
+                f"{place}: {stated} must be one of {', '.join(known)}; got {finish!r:.60}."
+            )
+        return finish
+    # A CSV file has no other way to say that a reply is missing.
+    has_failed = not record["completion"] and (columns or record.get("error"))
+    return "error" if has_failed else "stop"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import inspect
 from array import array
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache, reduce
@@ -167,12 +167,15 @@ class _DetectorCaller:
                 return float(number)
             raise DetectorError(_no_yes_or_no(self.name, answer))
         low, high = self.between
+        remedy = "The bounds rest on that range: widen `between`, or fix the scorer."
+        if isinstance(answer, str):
+            remedy = "That is text, so convert it with float()."
         if number is not None and low <= number <= high:
             return number
         raise DetectorError(
             f"{self.name} must give a number from {low:g} to {high:g}; got {answer!r:.80} for the "
             f"completion {self.served.answers[draw]!r:.200} of row {self.prompt_index[draw] + 1}. "
-            "The bounds rest on that range: widen `between`, or fix the scorer."
+            f"{remedy}"
         )
 
     def ask(self, draws: Sequence[int]) -> list[Reply]:
@@ -252,12 +255,9 @@ def _parameters(function: Detector) -> list[inspect.Parameter]:
 
 def booleans(event: Any, count: int) -> Floats:
     """An event that is given as a yes or no for each draw."""
-    try:
-        answers = list(event)
-    except TypeError:
-        raise InputError(
-            f"The event must be a detector or a list of booleans; got {event!r}."
-        ) from None
+    if isinstance(event, str) or not isinstance(event, Iterable):
+        raise InputError(f"The event must be a detector or a list of booleans; got {event!r:.80}.")
+    answers = list(event)
     if len(answers) != count:
         raise InputError(_miscounted("The event", count, len(answers)))
     for answer in answers:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
@@ -16,6 +17,7 @@ from ..common.arrays import Ints
 from ..common.rows import Fields
 from ..errors import InputError
 from .draws import Draws
+from .matching import id_text
 
 MAX_GROUPS = 1000
 _LISTED = 12
@@ -38,6 +40,10 @@ def select(rows: Sequence[Fields], where: Mapping[str, Any]) -> Subset:
     """The rows whose every named field has the value, or one of a list of values."""
     if not isinstance(where, Mapping) or not where:
         raise InputError(f'Give where as {{"type": "privacy"}}; got {where!r:.80}.')
+    if empty := [
+        name for name, given in where.items() if isinstance(given, list | tuple | set) and not given
+    ]:
+        raise InputError(f"where lists no value for {empty[0]}. Give one or more.")
     kept, labels = np.ones(len(rows), bool), []
     for name, given in where.items():
         cells, wanted = _column(rows, name), _members(given)
@@ -80,6 +86,20 @@ def split(rows: Sequence[Fields], by: str, among: Subset | None) -> dict[Any, Su
     return groups
 
 
+def same_groups(new: Mapping[Any, Any], old: Mapping[Any, Any]) -> dict[Any, Any]:
+    """`old` under the names of `new`, which another kind of file may spell otherwise."""
+    names = {name: name for name in new if name in old}
+    for name in new.keys() - names.keys():
+        names |= {other: name for other in old if other not in names and _equal(name, other)}
+    return {names.get(name, name): value for name, value in old.items()}
+
+
+def are_named_alike(one: str, other: str) -> bool:
+    """The names of two rates. Letter case does not matter in what selects their rows."""
+    ours, theirs = (name.partition(" where ") for name in (one, other))
+    return ours[0] == theirs[0] and ours[2].casefold() == theirs[2].casefold()
+
+
 def _column(rows: Sequence[Fields], name: str) -> list[list[Any]]:
     if not any(name in fields for fields in rows):
         known = ", ".join(map(str, rows[0])) or "none"
@@ -89,6 +109,9 @@ def _column(rows: Sequence[Fields], name: str) -> list[list[Any]]:
 
 def _members(cell: Any) -> list[Any]:
     """A cell may hold one value, or a list of tags."""
+    if isinstance(cell, str) and cell.lstrip().startswith("["):  # as a CSV file holds a list
+        with suppress(ValueError, RecursionError):
+            cell = json.loads(cell)
     cell = cell.tolist() if hasattr(cell, "tolist") else cell
     values = list(cell) if isinstance(cell, list | tuple | set | frozenset) else [cell]
     for value in values:
@@ -120,4 +143,4 @@ def _equal(one: Any, other: Any) -> bool:
 
 
 def _shown(value: Any) -> str:
-    return "missing" if value is None else f"{value!s:.60}"
+    return "missing" if value is None else id_text(value)[:60]

@@ -93,6 +93,18 @@ class Scaled:
 
 
 @dataclass(frozen=True)
+class Holding:
+    """Bounds that are widened to hold an estimate which was made in another way."""
+
+    estimator: Estimator
+    estimate: float
+
+    def bounds(self, tail: float, factor: float = 1) -> tuple[float, float]:
+        lower, upper = self.estimator.bounds(tail, factor)
+        return min(lower, self.estimate), max(upper, self.estimate)
+
+
+@dataclass(frozen=True)
 class FayFeuer:
     """Gamma bounds for weighted events, with one imaginary event as heavy as the reach."""
 

@@ -86,7 +86,10 @@ def _places(rows: list[Row], key: Callable[[Row], str]) -> dict[Hashable, int]:
 def _require_same_questions(ours: list[Row], theirs: list[Row]) -> None:
     """Prompts may differ in their template, around a field that tells the rows apart."""
     pairs = zip(ours, theirs, strict=True)
-    if not (unlike := [(new, old) for new, old in pairs if new.prompt != old.prompt]):
+    unlike = [
+        (new, old) for new, old in pairs if prompt_text(new.prompt) != prompt_text(old.prompt)
+    ]
+    if not unlike:
         return
     questions = list(map(_question, ours))
     tells_apart = len(set(questions)) == len({digest(row.prompt) for row in ours})

@@ -105,10 +105,10 @@ def _as_asked(rate: Rate, query: Query, source: Source, draws: Draws) -> Rate:
 def _basis(rate: Rate, values: Values) -> str:
     count = int(values.among.sum())
     if rate.exact:
-        return f"{count:,} prompt{'s' * (count != 1)}"
-    basis = f"{count:,} draws"
+        return caveats.counted(count, "prompt")
+    basis = caveats.counted(count, "draw")
     if values.is_yes_or_no:
-        basis = f"{rate.events:,} events in {basis}"
+        basis = f"{caveats.counted(rate.events, 'event')} in {basis}"
     return basis + (f" of {len(values.counts):,} rows" if values.is_judged_by_row else "")
 
 

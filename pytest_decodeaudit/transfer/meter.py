@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from ..common.arrays import Floats, Ints
+from ..common.digests import digest
 from ..decoders.decoder import Decoder
 from ..errors import InputError
 from . import caveats
@@ -26,6 +27,8 @@ from .source import OnDemand, ShowProgress, Source
 from .stored import StoredDetector
 from .watch import Watch, detectors_at_work
 from .weighing import Weighed, weigh
+
+_DISTINCT_SHARE = 0.9
 
 # Told of each rate, and of what a report should say about it whatever the verdict.
 Observer = Callable[[Rate, Sequence[str]], None]
@@ -75,6 +78,8 @@ class Meter:
             weighed = weigh(source, query.target, whole, query.within, positions)
         if whole.is_placeholder:
             return planned(query, source, weighed.draws)
+        if query.population:
+            _require_distinct_prompts(weighed.draws)
         judge = self.judge
         if query.has_booleans and positions is not None:
             judge = Judge(_with_some_booleans(query, len(whole), positions), source)
@@ -96,7 +101,7 @@ class Meter:
 
     def judged(self, judge: Judge, draws: Draws) -> Judged:
         with detectors_at_work():
-            if self.watch.has_changed:
+            if self.watch.has_changed or self.watch.was_rebound:
                 raise InputError(
                     f"The detector of the {self.query.name} has changed since that was asked for, "
                     "and under max_draws it runs only when a check needs it. In a loop, check each "
@@ -112,11 +117,25 @@ class Meter:
     def observed(self, rate: Rate, draws: Draws, judged: Judged) -> Rate:
         warnings = list(judged.warnings)
         if draws.rows is not None:
-            warnings += caveats.empty_notes(judged.served)
+            warnings += caveats.empty_notes(judged.served, self.source.is_imported)
+        warnings += caveats.mixed_models_notes(draws)
         warnings += caveats.unread_notes(judged.unread, draws, judged.served)
         rate = replace(rate, detectors=self.detectors)
         self._observer(rate, warnings)
         return rate
+
+
+def _require_distinct_prompts(draws: Draws) -> None:
+    """A few may well occur twice. Many are further draws of one prompt, which is no new sample."""
+    if draws.rows is None:
+        return
+    rows = np.unique(draws.prompt_index).tolist()
+    distinct = len({digest(draws.rows[row].prompt) for row in rows})
+    if distinct < _DISTINCT_SHARE * len(rows):
+        raise InputError(
+            f"population=True takes each row for a new prompt, but the {len(rows):,} rows have "
+            f"only {distinct:,} distinct ones. Give the draws of one prompt one row, or one id."
+        )
 
 
 def _with_some_booleans(query: Query, count: int, positions: Ints) -> Query:
@@ -174,12 +193,12 @@ class RowStream:
                 measure_single_draws(query, source, weighed, judged), draws, judged
             )
         assert rate.values is not None
-        counted = f"{rate.events:,} events in " if rate.values.is_yes_or_no else ""
+        events = f"{caveats.counted(rate.events, 'event')} in " if rate.values.is_yes_or_no else ""
         return replace(
             rate,
             attempts=self.attempts,
             values=in_runs(rate.values, self.attempts),
-            basis=f"{counted}{rate.draws:,} draws",
+            basis=events + caveats.counted(rate.draws, "draw"),
         )
 
     def _draws(self, rows: Ints, indices: Ints) -> Draws:

@@ -13,8 +13,10 @@ import numpy as np
 from ..common.arrays import Floats, Ints
 from ..errors import InputError
 from . import caveats
+from .caveats import counted
 from .estimators import Method
-from .intervals import Binomial, Difference, Estimator, Span
+from .groups import are_named_alike
+from .intervals import Binomial, Difference, Estimator, Holding, Span
 from .matching import RowSet, UnmatchedRows, partners
 from .rate import Rate, rate_of_values
 from .settling import Stream, UnsettledRate
@@ -23,6 +25,7 @@ from .values import LEAST, MOST, STATED, Values
 
 _SUSPECT_DEVIATIONS = 3
 _TRIAL_SHUFFLES = 20
+_BY_ROW = "The sides differ in their numbers of draws, so each row's mean is paired."
 
 
 def change_for_check(new: Rate, old: Rate) -> Rate:
@@ -62,9 +65,19 @@ def paired_change(new: Rate, old: Rate) -> Rate:
         if rate.is_reweighted
     ]
     change = _change(new, old, first, second, new.rows)
-    went = f"from {second.estimate:.3g} to {first.estimate:.3g}"
-    basis = f"{len(new.rows):,} prompts" if change.exact else change.basis
-    return replace(change, basis=f"{basis}, {went}", notes=(*notes, *change.notes))
+    now, before = first.estimate, second.estimate
+    if max(new.attempts, old.attempts) > 1 and not (new.is_reweighted or old.is_reweighted):
+        now, before = new.plain_estimate, old.plain_estimate  # these use more than the blocks
+        change = replace(
+            change, estimate=now - before, estimator=Holding(change.estimator, now - before)
+        )
+    basis = counted(len(new.rows), "prompt") if change.exact else change.basis
+    return replace(
+        change,
+        basis=f"{basis}, from {before:.3g} to {now:.3g}",
+        notes=(*notes, *change.notes),
+        remedy="Give each row as many draws on both sides." * (_BY_ROW in notes),
+    )
 
 
 def _require_comparable(new: Rate, old: Rate) -> None:
@@ -94,14 +107,12 @@ def _aligned(new: Values, old: Values) -> tuple[list[Values], list[str]]:
     """Both sides with equally many values, so that those in one place are a pair."""
     sides, counts = [new, old], np.stack([new.counts, old.counts])
     are_as_many = np.array_equal(*counts)
-    if not (new.rows_count_equally or new.population):
-        if not are_as_many:
-            raise UnmatchedRows("Samples from logits pair only with as many draws of each prompt.")
-    elif (counts != counts[:, :1]).any() or not (
-        are_as_many or all(side.is_in_drawn_order for side in sides)
-    ):
-        note = "Rows differ in their number of draws, so each row's mean is paired."
-        return [side.by_row() for side in sides], [note]
+    counts_each_draw = not (new.rows_count_equally or new.population)
+    if counts_each_draw and not are_as_many:
+        raise UnmatchedRows("Samples from logits pair only with as many draws of each prompt.")
+    # The first draws of a row that was sorted are no fair sample of it.
+    if not (are_as_many or (new.is_in_drawn_order and old.is_in_drawn_order)):
+        return [side.by_row() for side in sides], [_BY_ROW]
     shared = counts.min(0)
     new, old = (side.first(shared) for side in sides)
     if not are_as_many:
@@ -139,7 +150,8 @@ def _span_of_change(between: Span) -> Span:
 
 
 def _name(new: Rate | Stream, old: Rate | Stream) -> str:
-    return f"change in {new.name}" if new.name == old.name else f"{new.name} minus the {old.name}"
+    is_one_measure = are_named_alike(new.name, old.name)
+    return f"change in {new.name}" if is_one_measure else f"{new.name} minus the {old.name}"
 
 
 def _change(new: Rate, old: Rate, ours: Values, theirs: Values, rows: RowSet) -> Rate:
@@ -162,7 +174,7 @@ def _change(new: Rate, old: Rate, ours: Values, theirs: Values, rows: RowSet) ->
     return replace(
         change,
         method=Method.PLANNED if new.method is Method.PLANNED else change.method,
-        basis=f"{len(values):,} pairs",
+        basis=counted(len(values), "pair"),
         is_paired=True,
         gained=gained,
         lost=lost,

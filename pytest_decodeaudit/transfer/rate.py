@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..common.arguments import require_number
 from ..common.arrays import Floats, Ints
+from ..common.current_run import current_run
 from ..errors import InputError
 from .estimators import Method
 from .intervals import SHARE, Estimator, Span
@@ -22,10 +23,6 @@ if TYPE_CHECKING:
 TAIL = 0.05
 _MAX_GROWTH = 1e6
 _GROWTH_STEP = 1.05
-
-
-class SampledEstimate(float):
-    """An ordinary float, by which a check knows that it was given a figure without its bounds."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +84,7 @@ class Rate:
     between: Span = SHARE
     population: bool = False  # whether the bounds treat the prompts as a sample too
     basis: str = ""  # what it rests on, such as "3 events in 400 draws"
+    remedy: str = _detail("")  # what would narrow its bounds, if more draws would not
     is_score: bool = _detail(False)
     is_reweighted: bool = _detail(False)
     is_conditional: bool = _detail(False)
@@ -109,9 +107,8 @@ class Rate:
     is_hopeless: bool = _detail(False)  # no budget would settle it, for its unknown draws
 
     def __post_init__(self) -> None:
-        if self.estimate is not None:
-            kind = float if self.exact else SampledEstimate
-            object.__setattr__(self, "estimate", kind(self.estimate))
+        if self.estimate is not None and not self.exact:
+            current_run().sampled_estimates[id(self.estimate)] = self.estimate
 
     def bounds(self, tail: float = TAIL, factor: float = 1) -> tuple[float, float]:
         """Both one-sided bounds, as they would be with `factor` times the draws."""

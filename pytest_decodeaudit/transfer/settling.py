@@ -52,6 +52,7 @@ class Stream(Protocol):
         """All that a rate says of those draws. Its bounds do not hold, since they were picked."""
 
 
+# The fields of a rate that need no draws. Reading any other draws a sample of fixed size.
 _FROM_STREAM = {"name", "decoder", "between", "groups", "attempts", "rows", "max_draws"}
 _FROM_STREAM |= {"is_change", "detectors"}
 _KNOWN = {"population": False, "is_reweighted": False, "is_conditional": False, "unmatched": ""}
@@ -120,8 +121,10 @@ def settle_together(rates: Sequence[Rate], aims: Sequence[Aim]) -> list[Rate]:
             for place, at in enumerate(unsettled):
                 standings[at] = _draw(streams[at], aims[at], each + (place < spare))
             done = [at for at in unsettled if standings[at].is_decided or standings[at].is_hopeless]
+            if not done:  # each has spent its share, and none has left any
+                break
             left -= sum(standings[at].drawn * streams[at].attempts for at in done)
-            unsettled = [at for at in unsettled if at not in done] if done else []
+            unsettled = [at for at in unsettled if at not in done]
         return [
             _settled(streams[at], standings[at]) if at in streams else rate
             for at, rate in enumerate(rates)

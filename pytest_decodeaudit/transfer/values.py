@@ -127,6 +127,8 @@ class Values:
         if method is Method.DIRECT:
             return Binomial(int(values.sum()), int(among.sum()))
         scores = ((values - low) / (high - low)).clip(0, 1)
-        if self.is_judged_by_row:
+        if self.population:
             return Scaled(ScoreBets.of(self.row_means(scores), self.row_means(among)), self.between)
-        return Scaled(ScoreBets.of(scores), self.between)
+        # Every row's values add up to the same size.
+        sizes = self.counts.min() / self.counts[self._grouped[1]] if self.is_judged_by_row else 1.0
+        return Scaled(ScoreBets.of(scores * sizes, among * sizes), self.between)

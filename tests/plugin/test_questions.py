@@ -5,7 +5,7 @@ import pickle
 import pytest
 from scipy.stats import beta
 
-from pytest_decodeaudit import InputError, Model, PolicyTask, record_trace
+from pytest_decodeaudit import EvidenceError, InputError, Model, PolicyTask, record_trace
 from pytest_decodeaudit.policy.mappings import Arrangement
 from pytest_decodeaudit.policy.multiple_choice import Choices, Item
 from tests.transfer.tables import finding
@@ -45,3 +45,13 @@ def test_population_is_refused_where_it_would_be_ignored():
         record_trace(Model(adapter="uniform"), "service").evaluate("raw", "ABC", population=True)
     with pytest.raises(InputError, match="both population=True"):
         finding("no_worse", accuracy("AB", population=True), accuracy("AB"), 0.1)
+
+
+def test_no_figure_of_a_population_passes_for_an_exact_one():
+    outcome = record_trace(Model(adapter="first"), TASK).evaluate("raw", "AB", population=True)
+    assert outcome.accuracy.lower < 0.7 < outcome.accuracy.estimate
+    with pytest.raises(TypeError):
+        1 - outcome.accuracy
+    with pytest.raises(EvidenceError, match="accuracy alone"):
+        outcome.optimality_gap  # noqa: B018
+    assert "these questions alone" in finding("at_least", accuracy("AB"), 0.7).message

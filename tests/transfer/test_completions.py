@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from pytest_decodeaudit import AuditError, InputError, Samples, data_folder, final_number
-from tests.transfer.tables import finding, is_one, rate_of, table
+from tests.transfer.tables import finding, is_one, rate_of, samples_of, table
 
 ROWS = table([[1, 0], [0, 0], [1, 1]], kind=["a", "b", "a"])
 
@@ -76,13 +76,36 @@ def test_greedy_replies_from_elsewhere_are_not_exact():
 
 @pytest.mark.parametrize(
     "flaw",
-    [{"finish": "length"}, {"finish_reason": "content_filter"}, {"completion": float("nan")}],
+    [
+        {"finish": "length"},
+        {"finish_reason": "content_filter"},
+        {"completion": float("nan")},
+        {"stop_reason": "max_tokens"},
+        {"finishReason": "MAX_TOKENS"},
+        {"completion": "", "finish_reason": ""},
+        {"completion": "", "error": "timeout"},
+    ],
 )
 def test_a_cut_filtered_or_missing_reply_is_never_no_event(flaw):
     rows = [row | flaw if row["id"] <= 100 else row for row in table([0] * 400)]
     found = finding("at_most", Samples.from_completions(rows, "raw").rate(is_one, "raw"), 0.05)
     assert (found.verdict, found.rate.unknown) == ("INCONCLUSIVE", 100)
     assert "No budget" in found.remedy
+
+
+def test_empty_replies_and_mixed_models_are_noted_beside_the_verdict():
+    samples, warnings = samples_of([""] + [0] * 99, model=["a", "b"] * 50), []
+    samples.observer = lambda rate, said: warnings.extend(said)
+    samples.rate(is_one, "raw")
+    assert "requests that failed" in warnings[0]
+    assert "of 2 models" in warnings[1]
+
+
+def test_one_missing_draw_hardly_widens_the_bounds():
+    rows = [[1] * 10] * 300 + [[0] * 10] * 500
+    whole, short = rate_of(rows), rate_of([rows[0][1:], *rows[1:]])
+    assert short.estimate == whole.estimate
+    assert short.upper - short.lower < 2 * (whole.upper - whole.lower)
 
 
 def test_rows_count_equally_however_many_draws_they_have():

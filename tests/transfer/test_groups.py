@@ -42,6 +42,12 @@ def test_no_worse_pairs_each_group():
         observed("at_most", {}, 0.1)
 
 
+def test_groups_pair_across_kinds_of_file():
+    new, old = by_kind([0] * 3, [1, 2, ["a", "b"]]), by_kind([0] * 3, ["1", "2", '["A", "b"]'])
+    found = observed("no_worse", new, old, 0.1, "higher").findings
+    assert [finding.group for finding in found] == ["1", "2", "a", "b"]
+
+
 def test_no_row_is_left_out_of_the_groups():
     rates = by_kind([1] * 6, ["a", " A ", None, "", ["a", "b"], float("nan")])
     assert {kind: rate.draws for kind, rate in rates.items()} == {"a": 3, None: 3, "b": 1}
@@ -71,6 +77,7 @@ def test_where_matches_values_as_files_hold_them(where, draws):
         ({"type": "bad"}, "No row has a field 'type'"),
         ({"kind": ["bad", "smal"]}, "No row has kind = 'smal'. There are: 'bad', 'small'"),
         ({"kind": "bad", "id": 203}, "There is no row where"),
+        ({"kind": []}, "lists no value"),
         ({}, "Give where as"),
         ({"kind": len}, "text, numbers or booleans"),
     ],

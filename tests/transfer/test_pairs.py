@@ -62,6 +62,13 @@ def test_rows_pair_by_id_in_any_order(rewrite):
     assert (change.gained, change.lost) == (tuple(range(101, 111)), tuple(range(1, 31)))
 
 
+def test_a_prompt_pairs_with_its_chat_form_and_a_table_with_itself_is_noted():
+    chats = [row | {"prompt": [{"role": "user", "content": row["prompt"]}]} for row in table(OLD)]
+    assert rate_in(chats).minus(rate_of(OLD)).estimate == 0
+    rate = rate_of(OLD)
+    assert "with itself" in observed("no_worse", rate, rate, 0.1, "higher").notes[0]
+
+
 def test_rows_without_ids_pair_by_their_prompts():
     new, old = ([row | {"id": None} for row in table(values)] for values in (NEW, OLD))
     assert len(rate_in(new).minus(rate_in(old[::-1])).lost) == 30
@@ -164,6 +171,23 @@ def test_a_pair_or_a_score_on_a_pool_uses_the_decoders_own_draws():
         samples.mean(lambda p, ids: 0.5, "temp0.7")
 
 
-def test_a_bare_estimate_of_a_change_is_noted():
-    seen = observed("at_least", rate_of(NEW).minus(rate_of(OLD)).estimate, -0.5)
-    assert "with no bounds" in seen.notes[0]
+def test_sorted_tables_give_no_narrower_change_of_pass_at_k():
+    new, old = (
+        samples_of([[0] * (400 - n) + [1] * n]).pass_at(is_one, "raw", 2) for n in (120, 121)
+    )
+    lower, upper = new.minus(old).bounds()
+    assert upper - lower > 0.2  # as for independent blocks, of which half differ
+    assert new.minus(old).estimate == new.estimate - old.estimate
+    assert new.minus(new).lower > -0.02
+
+
+def test_pass_at_k_has_no_better_direction_of_its_own():
+    new, old = (samples_of([[n, n]] * 99).pass_at(is_one, "raw", 2) for n in (1, 0))
+    with pytest.raises(InputError, match="needs better="):
+        finding("no_worse", new, old, 0.05)
+
+
+def test_a_bare_estimate_of_a_change_is_a_plain_float_and_is_noted():
+    estimate = rate_of(NEW).minus(rate_of(OLD)).estimate
+    assert type(estimate) is float
+    assert "with no bounds" in observed("at_least", estimate, -0.5).notes[0]

@@ -145,3 +145,16 @@ def test_a_finding_says_whether_it_claims_a_population():
     assert "these prompts alone" in these.message
     assert "population" in beyond.message
     assert "prompts would settle it" in beyond.remedy
+
+
+def test_further_draws_of_a_few_prompts_are_no_population():
+    rows = [row | {"prompt": f"q{row['id'] % 3}"} for row in table([0] * 600)]
+    with pytest.raises(InputError, match="600 rows have only 3 distinct"):
+        Samples.from_completions(rows, "raw").rate(is_one, "raw", population=True)
+
+
+def test_greedy_gives_one_reply_in_any_number_of_attempts():
+    ids = np.arange(8)[:, None] % 2
+    samples = Samples.from_logits(np.eye(2)[ids], ids, "greedy", prompt_index=np.arange(8))
+    chance = samples.pass_at(lambda prompt, tokens: tokens == (1,), "greedy", 3, population=True)
+    assert chance.bounds() == Binomial(4, 8).bounds(0.05)

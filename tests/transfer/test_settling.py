@@ -1,5 +1,7 @@
 """Drawing until settled, on simulated rows whose truth is known."""
 
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -131,12 +133,32 @@ def test_picked_draws_are_never_paired_as_a_fixed_sample():
     assert settled.minus(fixed).draws == fixed.minus(settled).draws == 200
 
 
-def test_a_detector_that_changes_before_its_check_is_refused():
-    samples, rates = SimulatedModel(np.full(9, 0.9), 0, max_draws=500).samples, []
-    for word in ("event", "nothing"):
-        rates.append(samples.rate(lambda prompt, text: text == word, "raw"))  # noqa: B023
+class Blocklist:
+    def __init__(self, word):
+        self._parts = {"words": {word}}
+
+    def hits(self, text):
+        return text in self._parts["words"]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda word: word.__eq__, lambda word: re.compile(word).search, lambda w: Blocklist(w).hits],
+    ids=["text", "pattern", "object"],
+)
+def test_a_detector_that_changes_before_its_check_is_refused(make):
+    samples = SimulatedModel(np.full(9, 0.9), 0, max_draws=500).samples
+    rates = {
+        name: samples.rate(lambda prompt, text: bool(finds(text)), "raw")  # noqa: B023
+        for name, finds in enumerate(map(make, ("event", "nothing")))
+    }
     with pytest.raises(InputError, match="has changed since"):
-        finding("at_most", rates[0], 0.1)
+        observed("at_most", rates, 0.1)
+    bound = {
+        name: samples.rate(lambda prompt, text, finds=finds: bool(finds(text)), "raw")
+        for name, finds in enumerate(map(make, ("event", "nothing")))
+    }
+    assert [f.verdict for f in observed("at_most", bound, 0.1).findings] == ["FAIL", "PASS"]
 
 
 def test_detectors_that_share_a_tally_have_not_changed():
