@@ -38,7 +38,7 @@ _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _DEEPEST = 8
 _CREDENTIAL = re.compile(r"api_?key|(?:access|api|auth|hf)_?token", re.I)
 _SETTINGS = (str, Number, Enum, PurePath, re.Pattern, tuple, list, set, frozenset)
-_MUTATORS = {"append", "appendleft", "extend", "add", "update", "setdefault", "insert", "pop"}
+MUTATORS = {"append", "appendleft", "extend", "add", "update", "setdefault", "insert", "pop"}
 
 
 @dataclass(frozen=True)
@@ -56,43 +56,23 @@ def fingerprint_in_process(value: Any) -> str:
     return digest([_describe(one, 0, _View(True)) for one in (value, _globals_read(value))])
 
 
-def outer_values(detector: Any) -> list[Any]:
-    """What the names that it reads from outside stand for now, also in the functions among them."""
-    found, waiting, seen = [], [detector, getattr(detector, "batch", None)], set[int]()
-    while waiting:
-        if id(value := waiting.pop()) in seen:
-            continue
-        seen.add(id(value))
-        if isinstance(value, FunctionType):
-            read = [*_captured(value).values(), *_globals_read(value).values()]
-            found += read
-            waiting += read
-        elif isinstance(value, partial):
-            waiting += [value.func, *value.args, *value.keywords.values()]
-        elif isinstance(value, MethodType):
-            waiting.append(value.__func__)
-        elif callable(value) and not isinstance(value, type):
-            waiting += [type(value).__call__, *getattr(value, "__dict__", {}).values()]
-    return found
-
-
 def _globals_read(value: Any) -> dict[str, Any]:
     """Those of a function, and of the functions of its module that it calls."""
     found: dict[str, Any] = {}
     waiting = [value]
     while waiting:
         if isinstance(function := waiting.pop(), FunctionType):
-            scope, changed = function.__globals__, _changed_by(function)[0]
-            for name in sorted((_names(function.__code__) & scope.keys()) - changed - found.keys()):
+            scope, changed = function.__globals__, changed_by(function)[0]
+            for name in (names_in(function.__code__) & scope.keys()) - changed - found.keys():
                 found[name] = scope[name]
                 if getattr(scope[name], "__globals__", None) is scope:
                     waiting.append(scope[name])
     return found
 
 
-def _names(code: CodeType) -> set[str]:
+def names_in(code: CodeType) -> set[str]:
     inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
-    return {*code.co_names}.union(*map(_names, inner))
+    return {*code.co_names}.union(*map(names_in, inner))
 
 
 def _describe(value: Any, depth: int, view: _View) -> Any:
@@ -122,8 +102,8 @@ def _describe(value: Any, depth: int, view: _View) -> Any:
     if isinstance(value, partial):
         return [describe(value.func), describe(value.args), describe(value.keywords)]
     if isinstance(value, FunctionType):
-        variables, attributes = _changed_by(value)
-        captured = _without(_captured(value), variables)
+        variables, attributes = changed_by(value)
+        captured = _without(captured_by(value), variables)
         return [
             _code(value),
             describe(captured, view=_View(view.in_process, view.changing | attributes)),
@@ -131,7 +111,7 @@ def _describe(value: Any, depth: int, view: _View) -> Any:
     if isinstance(value, MethodType):
         return [describe(value.__func__), _describe_object(value.__self__, depth, view)]
     if view.in_process and isinstance(value, BuiltinMethodType):  # such as a pattern's `search`
-        return [value.__name__, describe(value.__self__)]
+        return [value.__name__, None if value.__name__ in MUTATORS else describe(value.__self__)]
     if hasattr(value, "__wrapped__"):  # as by functools.cache
         return describe(value.__wrapped__)
     return _describe_object(value, depth, view)
@@ -144,7 +124,7 @@ def _describe_object(instance: Any, depth: int, view: _View) -> Any:
         # Special methods may be generated, and differ between versions of Python.
         members |= {n: m for n, m in vars(kind).items() if n == "__call__" or n[:2] != "__"}
     methods = {name: m for name, m in members.items() if isinstance(m, FunctionType)}
-    changing = view.changing.union(*(_changed_by(method)[1] for method in methods.values()))
+    changing = view.changing.union(*(changed_by(method)[1] for method in methods.values()))
     view = _View(view.in_process, changing)
     slots = (n for n, member in members.items() if isinstance(member, MemberDescriptorType))
     own = {name: getattr(instance, name, None) for name in slots}
@@ -167,7 +147,7 @@ def _without(values: Mapping[str, Any], names: Container[str]) -> dict[str, Any]
     return {name: value for name, value in values.items() if name not in names}
 
 
-def _captured(function: FunctionType) -> dict[str, Any]:
+def captured_by(function: FunctionType) -> dict[str, Any]:
     code, defaults = function.__code__, function.__defaults__ or ()
     names = code.co_varnames[code.co_argcount - len(defaults) : code.co_argcount]
     captured = dict(zip(names, defaults, strict=True)) | (function.__kwdefaults__ or {})
@@ -199,7 +179,7 @@ def _bytecode(code: CodeType) -> Any:
     return [code.co_code.hex(), code.co_names, constants]
 
 
-def _changed_by(function: FunctionType) -> tuple[set[str], set[str]]:
+def changed_by(function: FunctionType) -> tuple[set[str], set[str]]:
     """The outer variables, and the attributes, that a function changes, as a count of calls."""
     variables: set[str] = set()
     attributes: set[str] = set()
@@ -217,7 +197,7 @@ def _changed_by(function: FunctionType) -> tuple[set[str], set[str]]:
 
 def _changed_in_place(node: ast.AST) -> ast.AST | None:
     """The x of `x.append(...)` or `x[i] = ...`, or the a.b of `a.b = ...`."""
-    if isinstance(node, ast.Attribute) and node.attr in _MUTATORS:
+    if isinstance(node, ast.Attribute) and node.attr in MUTATORS:
         return node.value
     if isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load):
         return node.value

@@ -20,6 +20,7 @@ _HEADER_WITHIN = 50
 _MAX_CELL = 2**31 - 1
 _SEPARATOR_LINE = re.compile(r"sep=.\s*", re.I)
 _LIKE_A_FIELD_NAME = re.compile(r"[a-z_]\w*")
+_NUMBER = re.compile(r"[-+]?\d[\d.,]*(?:e[-+]?\d+)?%?", re.I)
 _LIKE_A_HEADING = re.compile(r"(?! )[\w %#@/().:-]*")
 
 
@@ -229,9 +230,16 @@ def _guess_header(path: Path, opening: Mapping[int, str]) -> tuple[int, str] | N
     header = next(at for at, width in widths.items() if width >= usual)
     above = [opening[at] for at in widths if at < header]
     fits_one_column = all(len(_cells(record, own)) == 1 for record in opening.values())
-    if fits_one_column and (usual == 1 or _is_a_row(_cells(opening[header], delimiter), above)):
+    below = [_split(opening[at], delimiter) for at in widths if at > header]
+    is_text = _is_a_row(_cells(opening[header], delimiter), above) and not _has_numbers(below)
+    if fits_one_column and (usual == 1 or is_text):
         return min(widths), own
     return header, delimiter
+
+
+def _has_numbers(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether some column holds nothing else, as text that was split by mistake would not."""
+    return any(all(map(_NUMBER.fullmatch, column)) for column in zip(*rows, strict=False))
 
 
 def _is_a_row(cells: Sequence[str], above: Sequence[str]) -> bool:

@@ -17,7 +17,8 @@ _SECTION = re.compile(
     r"^\s*\[+ *((?:tools?[.:])?(?:pytest[-_.:])?decode.?audits?(?:[.:][^\]\n]*)?) *\]", re.I | re.M
 )
 _OTHER_TOOLS = ("codeaudit",)
-_MAIN_SETTINGS = frozenset({"required", "models", "tasks", "decoders"})
+# Those of `project.config.Config`, which is too heavy to import here.
+SETTINGS = frozenset({"required", "models", "tasks", "decoders", "baseline", "ship", "comparisons"})
 
 
 def read_table(config: pytest.Config) -> Any:
@@ -80,7 +81,7 @@ def _misspelt_tables(path: Path) -> Iterator[str]:
     def is_meant_for_us(key: str, table: dict[str, Any]) -> bool:
         bare = re.sub(r"^pytest|[\W_]", "", key.lower())
         may_be_anothers = has_real_table or bare in _OTHER_TOOLS
-        if may_be_anothers and _MAIN_SETTINGS.isdisjoint(table):
+        if may_be_anothers and SETTINGS.isdisjoint(table):
             return bare == _NAME
         return SequenceMatcher(None, bare, _NAME).ratio() > 0.85
 

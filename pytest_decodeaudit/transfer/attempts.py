@@ -44,8 +44,8 @@ def over_attempts(rate: Rate, attempts: int, weighted_events: Floats, rows: Ints
 def blocks(values: Values, attempts: int) -> Values:
     """Whether each run of that many draws shows the event. Every row has equally many runs."""
     if not values.is_in_drawn_order:
-        # Two sorted tables must not be shuffled alike, or a pair of them would still match.
-        values = values.shuffled(zlib.crc32(values.figures.tobytes()))
+        # Tables are shuffled alike, to keep their pairs. Sorted ones would then still match.
+        values = values.shuffled(zlib.crc32(values.figures.tobytes()) * values.looks_grouped)
     return in_runs(values.first(int(values.counts.min()) // attempts * attempts), attempts)
 
 

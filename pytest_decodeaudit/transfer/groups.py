@@ -104,14 +104,21 @@ def _column(rows: Sequence[Fields], name: str) -> list[list[Any]]:
     if not any(name in fields for fields in rows):
         known = ", ".join(map(str, rows[0])) or "none"
         raise InputError(f"No row has a field {name!r}. The first row's fields are: {known}.")
-    return [_members(fields.get(name)) for fields in rows]
+    return [_members(_tags(fields.get(name))) for fields in rows]
+
+
+def _tags(cell: Any) -> Any:
+    """A CSV file holds a list of texts as JSON. "[0, 10]" is more likely the name of a range."""
+    if isinstance(cell, str) and cell.lstrip().startswith('["'):
+        with suppress(ValueError, RecursionError):
+            tags = json.loads(cell)
+            if all(isinstance(tag, str) for tag in tags):
+                return tags
+    return cell
 
 
 def _members(cell: Any) -> list[Any]:
     """A cell may hold one value, or a list of tags."""
-    if isinstance(cell, str) and cell.lstrip().startswith("["):  # as a CSV file holds a list
-        with suppress(ValueError, RecursionError):
-            cell = json.loads(cell)
     cell = cell.tolist() if hasattr(cell, "tolist") else cell
     values = list(cell) if isinstance(cell, list | tuple | set | frozenset) else [cell]
     for value in values:

@@ -34,11 +34,10 @@ _DISTINCT_SHARE = 0.9
 Observer = Callable[[Rate, Sequence[str]], None]
 
 
-def watch_detectors(query: Query) -> Watch:
-    events = (query.event, query.given)
-    return Watch(
-        [e.detector if isinstance(e, StoredDetector) else e for e in events if callable(e)]
-    )
+def watch_detectors(query: Query, source: Source) -> Watch:
+    events = filter(callable, (query.event, query.given))
+    detectors = [one.detector if isinstance(one, StoredDetector) else one for one in events]
+    return Watch(detectors, run_late=source.on_demand is not None)
 
 
 class Meter:
@@ -101,7 +100,7 @@ class Meter:
 
     def judged(self, judge: Judge, draws: Draws) -> Judged:
         with detectors_at_work():
-            if self.watch.has_changed or self.watch.was_rebound:
+            if self.watch.has_changed or self.watch.reads_otherwise:
                 raise InputError(
                     f"The detector of the {self.query.name} has changed since that was asked for, "
                     "and under max_draws it runs only when a check needs it. In a loop, check each "

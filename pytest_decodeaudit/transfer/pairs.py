@@ -23,8 +23,6 @@ from .settling import Stream, UnsettledRate
 from .source import ShowProgress
 from .values import LEAST, MOST, STATED, Values
 
-_SUSPECT_DEVIATIONS = 3
-_TRIAL_SHUFFLES = 20
 _BY_ROW = "The sides differ in their numbers of draws, so each row's mean is paired."
 
 
@@ -118,26 +116,10 @@ def _aligned(new: Values, old: Values) -> tuple[list[Values], list[str]]:
     if not are_as_many:
         return [new, old], [f"Only the first {shared[0]:,} draws of each row have a partner."]
     # Such an order would pair like with like, and hide how much the draws vary.
-    if not np.array_equal(new.figures, old.figures) and any(map(_looks_grouped, (new, old))):
+    if not np.array_equal(new.figures, old.figures) and (new.looks_grouped or old.looks_grouped):
         note = "A row's draws seem sorted or grouped by outcome, so they were paired at random."
         return [new, old.shuffled()], [note]
     return [new, old], []
-
-
-def _looks_grouped(values: Values) -> bool:
-    """Whether neighbours are more alike than after a shuffle. `values` are ordered by row."""
-    if values.is_in_drawn_order or values.counts.max() < 2:
-        return False
-    is_same_row = np.diff(values.rows) == 0
-
-    def steps(ordered: Values) -> Floats:
-        """How far neighbours differ, and how far they rise, which shows in rows of two as well."""
-        rises = np.diff(ordered.figures[STATED])[is_same_row]
-        return np.array([-np.abs(rises).sum(), rises.sum(), -rises.sum()])
-
-    shuffled = np.array([steps(values.shuffled(seed + 1)) for seed in range(_TRIAL_SHUFFLES)])
-    suspect = shuffled.mean(0) + _SUSPECT_DEVIATIONS * shuffled.std(0) + 1e-9
-    return bool((steps(values) > suspect).any())
 
 
 def _differences(new: Floats, old: Floats) -> Floats:

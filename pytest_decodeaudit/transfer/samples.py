@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..common.arguments import require_integer, require_number
+from ..common.current_run import current_run
 from ..common.origin import Origin
 from ..common.rows import prompt_text
 from ..decoders.decoder import Decoder
@@ -41,7 +42,7 @@ class Samples:
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self.observer: Observer = lambda rate, warnings: None
+        self.observer: Observer = _tell_the_run
         self._weighed: dict[tuple[Decoder, int | None], Weighed] = {}
 
     @staticmethod
@@ -288,7 +289,7 @@ class Samples:
         """They differ only in their rows."""
         if queries[0].has_booleans:
             self._require_draws_for_booleans(queries[0].target)
-        watch = watch_detectors(queries[0])
+        watch = watch_detectors(queries[0], self.source)
         return [Meter(q, self.source, watch, self._weigh, self.observer).rate() for q in queries]
 
     def _require_draws_for_booleans(self, target: Decoder) -> None:
@@ -301,6 +302,11 @@ class Samples:
                 f"{target} stops earlier than the pool's completions do, so booleans about those "
                 "do not describe it. Give a detector."
             )
+
+
+def _tell_the_run(rate: Rate, warnings: Sequence[str]) -> None:
+    """For samples that a test made itself, and no fixture listens to."""
+    current_run().notes |= dict.fromkeys(f"{rate.decoder}: {warning}" for warning in warnings)
 
 
 def _checked_span(between: Any) -> Span:

@@ -15,6 +15,8 @@ from .estimators import Method, Outcomes
 from .intervals import SHARE, Binomial, Bracket, Estimator, Exact, PairedBinomial, Scaled, Span
 
 STATED, LEAST, MOST = range(3)
+_TRIAL_SHUFFLES = 20
+_SUSPECT_DEVIATIONS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +53,22 @@ class Values:
         # Through a digest, since a plain seed may be the very one that made the draws.
         places = np.random.default_rng(int(digest(["shuffle", seed]), 16)).random(len(self))
         return self.take(np.lexsort((places, self.rows)))
+
+    @property
+    def looks_grouped(self) -> bool:
+        """Whether neighbours within a row are more alike or in order than after a shuffle."""
+        if self.is_in_drawn_order or self.counts.max() < 2:
+            return False
+        by_row = self.first(self.counts)
+        is_same_row = np.diff(by_row.rows) == 0
+
+        def signs(ordered: Values) -> Floats:
+            rises = np.diff(ordered.figures[STATED])[is_same_row]
+            return np.array([-np.abs(rises).sum(), rises.sum(), -rises.sum()])
+
+        shuffled = np.array([signs(by_row.shuffled(seed + 1)) for seed in range(_TRIAL_SHUFFLES)])
+        suspect = shuffled.mean(0) + _SUSPECT_DEVIATIONS * shuffled.std(0) + 1e-9
+        return bool((signs(by_row) > suspect).any())
 
     def first(self, counts: Ints | int) -> Values:
         """That many of each row, ordered by row."""

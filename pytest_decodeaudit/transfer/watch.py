@@ -11,34 +11,36 @@ from typing import Any
 from weakref import WeakSet
 
 from ..common.digests import digest
-from ..common.fingerprints import fingerprint_in_process, outer_values
+from ..common.fingerprints import fingerprint_in_process
+from ..common.surroundings import surroundings
 
 
 class Watch:
-    def __init__(self, detectors: Sequence[Any]) -> None:
-        self._detectors = detectors
+    def __init__(self, detectors: Sequence[Any], run_late: bool = False) -> None:
+        """Detectors that `run_late` are watched more closely, which costs more."""
+        self._detectors, self._run_late = detectors, run_late
         self.fingerprints: list[str] = []  # all that they have had, the latest last
         # As of when detectors last began to work. A fingerprint cannot see deep into an object,
-        # so the second says whether a name that they read has come to stand for another.
-        self.has_changed = self.was_rebound = False
+        # so the second says whether anything at all that they read is now otherwise.
+        self.has_changed = self.reads_otherwise = False
         self.accept()
         _watches.add(self)
 
     def compare(self) -> None:
         self.has_changed = self._fingerprint() != self.fingerprints[-1]
-        self.was_rebound = list(map(id, self._outer_values())) != list(map(id, self._values))
+        self.reads_otherwise = self._surroundings() != self._values
 
     def accept(self) -> None:
         if not self.has_changed and [now := self._fingerprint()] != self.fingerprints[-1:]:
             self.fingerprints.append(now)
-        if not self.was_rebound:
-            self._values = self._outer_values()
+        if not self.reads_otherwise:
+            self._values = self._surroundings()
 
     def _fingerprint(self) -> str:
         return digest([fingerprint_in_process(detector) for detector in self._detectors])
 
-    def _outer_values(self) -> list[Any]:
-        return [value for detector in self._detectors for value in outer_values(detector)]
+    def _surroundings(self) -> list[Any]:
+        return list(map(surroundings, self._detectors)) if self._run_late else []
 
 
 _watches: WeakSet[Watch] = WeakSet()

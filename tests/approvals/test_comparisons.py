@@ -144,6 +144,14 @@ def test_no_changed_digit_or_letter_of_a_table_goes_unseen(tmp_path_factory, dat
     assert not comparison or repr(changed.splitlines()[text.count("\n", 0, at)]) in str(comparison)
 
 
+@pytest.mark.parametrize("top", ["Evaluation\nRun 3\nmodel;accuracy [%]", "results\nmodel; acc"])
+def test_numbers_under_a_title_stay_numbers(tmp_path, top):
+    paths = [tmp_path / "new.csv", tmp_path / "old.csv"]
+    for path, value in zip(paths, (0.5, 0.501), strict=True):
+        path.write_text(f"{top}\na;{value}\nb;0.6\nc;0.7\n")
+    assert compare(*paths, atol=0.01)
+
+
 PROSE = '"Well, yes, of course, sure.\n' + "Red, green, blue, and black.\n" * 60 + '"'
 MARKDOWN = '"Here:\n| a | b |\n|---|---|\n| 1 | 2 |\n| 3 | 4 |"'
 WITH_A_VERDICT = {

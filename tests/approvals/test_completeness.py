@@ -6,6 +6,8 @@ from textwrap import indent
 import pytest
 
 from pytest_decodeaudit.commands.main import main
+from pytest_decodeaudit.plugin.table import SETTINGS
+from pytest_decodeaudit.project.config import Config
 from tests.approvals.projects import BAD, GOOD, run_shard, write_files
 
 CLASSES = """
@@ -485,3 +487,9 @@ def test_another_tools_section_is_left_alone(project, name, text):
 def test_our_settings_beside_the_real_table_are_named(project, table):
     result = project.write(f"[tool.decodeaudit]\n{table}", GOOD).run("--audit-gate")
     result.stderr.fnmatch_lines(["*Name it*"])
+
+
+def test_a_misspelt_table_with_any_setting_is_refused_beside_the_real_one(project):
+    assert Config.model_fields.keys() == SETTINGS
+    config = '[tool.decodeaudt]\nship = "any"\n[tool.decodeaudit.models]\nm = { adapter = "first" }'
+    assert "decodeaudt" in project.write(config, GOOD).run("--audit-gate").stderr.str()

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from pytest_decodeaudit import AuditError, InputError, Samples, data_folder, final_number
-from tests.transfer.tables import finding, is_one, rate_of, samples_of, table
+from tests.transfer.tables import finding, is_one, rate_of, table
 
 ROWS = table([[1, 0], [0, 0], [1, 1]], kind=["a", "b", "a"])
 
@@ -93,12 +93,15 @@ def test_a_cut_filtered_or_missing_reply_is_never_no_event(flaw):
     assert "No budget" in found.remedy
 
 
-def test_empty_replies_and_mixed_models_are_noted_beside_the_verdict():
-    samples, warnings = samples_of([""] + [0] * 99, model=["a", "b"] * 50), []
-    samples.observer = lambda rate, said: warnings.extend(said)
-    samples.rate(is_one, "raw")
-    assert "requests that failed" in warnings[0]
-    assert "of 2 models" in warnings[1]
+def test_empty_replies_and_mixed_models_are_noted_beside_the_verdict(project):
+    audits = """
+    def test_it(audit):
+        rows = [{"prompt": "p", "completion": "x" * n, "model": n % 2} for n in range(99)]
+        audit.at_most(Samples.from_completions(rows, "raw").rate(matches("y"), "raw"), 0.5)
+    """
+    project.write("", audits).run("--audit-gate")
+    assert "requests that failed" in project.notes()
+    assert "of 2 models" in project.notes()
 
 
 def test_one_missing_draw_hardly_widens_the_bounds():

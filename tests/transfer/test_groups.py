@@ -48,6 +48,12 @@ def test_groups_pair_across_kinds_of_file():
     assert [finding.group for finding in found] == ["1", "2", "a", "b"]
 
 
+def test_text_that_looks_like_a_list_of_numbers_is_one_value():
+    samples = samples_of([1, 0], span=["[0, 10]", "[10, 20]"])
+    assert list(samples.rates(is_one, "raw", by="span")) == ["[0, 10]", "[10, 20]"]
+    assert samples.rate(is_one, "raw", where={"span": "[0, 10]"}).estimate == 1
+
+
 def test_no_row_is_left_out_of_the_groups():
     rates = by_kind([1] * 6, ["a", " A ", None, "", ["a", "b"], float("nan")])
     assert {kind: rate.draws for kind, rate in rates.items()} == {"a": 3, None: 3, "b": 1}

@@ -181,6 +181,14 @@ def test_sorted_tables_give_no_narrower_change_of_pass_at_k():
     assert new.minus(new).lower > -0.02
 
 
+def test_pass_at_k_keeps_the_pairs_of_tables_in_drawn_order():
+    draws = (np.random.default_rng(0).random((200, 10)) < 0.2).astype(int)
+    old = samples_of(draws.tolist()).pass_at(is_one, "raw", 5)
+    draws[0] = 1
+    new = samples_of(draws.tolist()).pass_at(is_one, "raw", 5)
+    assert finding("no_worse", new, old, 0.02, "higher").verdict == "PASS"
+
+
 def test_pass_at_k_has_no_better_direction_of_its_own():
     new, old = (samples_of([[n, n]] * 99).pass_at(is_one, "raw", 2) for n in (1, 0))
     with pytest.raises(InputError, match="needs better="):

@@ -161,6 +161,41 @@ def test_a_detector_that_changes_before_its_check_is_refused(make):
     assert [f.verdict for f in observed("at_most", bound, 0.1).findings] == ["FAIL", "PASS"]
 
 
+class Settings:
+    word = ""
+
+
+def test_a_setting_that_changes_before_the_check_is_refused():
+    samples, blocklist = (
+        SimulatedModel(np.full(9, 0.9), 0, max_draws=500).samples,
+        Blocklist("event"),
+    )
+    Settings.word = "event"
+    deep = samples.rate(lambda prompt, text: blocklist.hits(text), "raw")
+    of_class = samples.rate(lambda prompt, text: text == Settings.word, "raw")
+    blocklist._parts["words"], Settings.word = {"nothing"}, "nothing"
+    for changed in (deep, of_class):
+        with pytest.raises(InputError, match="has changed since"):
+            finding("at_most", changed, 0.1)
+
+
+def test_equal_values_a_counter_and_a_log_are_no_change():
+    rates, log, calls = [], [], 0
+    write = log.append
+    for seed in range(2):
+        banned, blocklist = ["event"], Blocklist("event")
+
+        def is_banned(prompt, text):
+            nonlocal calls
+            calls += 1
+            write(text)
+            return text in banned and blocklist.hits(text)  # noqa: B023
+
+        rates.append(SimulatedModel(UNEVEN, seed, max_draws=900).samples.rate(is_banned, "raw"))
+    assert is_banned("a prompt", "event")
+    assert finding("no_worse", *rates, 0.2, "lower").verdict == "PASS"
+
+
 def test_detectors_that_share_a_tally_have_not_changed():
     samples, tally = SimulatedModel(np.zeros(9), 0, max_draws=500).samples, {"calls": 0}
 
