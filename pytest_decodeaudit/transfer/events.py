@@ -28,6 +28,8 @@ from .stored import StoredDetector
 from .unread import Answer, collecting_gaps
 from .watch import detectors_at_work
 
+_NUMBERS = (int, float, Real, Decimal)
+
 Detector = Callable[..., Any]
 Event = Detector | Sequence[bool] | Bools
 
@@ -71,17 +73,16 @@ class Asker:
             return Answers(booleans(self.event, len(draws)), np.zeros(len(draws), np.int64))
         caller = _DetectorCaller(self.event, draws, within, self.between)
         answered = np.flatnonzero(~caller.served.unanswered).tolist()
-        identities = list(map(caller.identity, answered))
-        new: dict[Hashable, int] = {}
-        for identity, draw in zip(identities, answered, strict=True):
-            if identity not in self._replies:
-                new.setdefault(identity, draw)
+        first_with: dict[Hashable, int] = {}
+        alike = [first_with.setdefault(caller.identity(draw), draw) for draw in answered]
+        new = {key: draw for key, draw in first_with.items() if key not in self._replies}
         with detectors_at_work():
             self._replies.update(zip(new, self._ask(caller, list(new.values())), strict=True))
         values = np.full(len(draws), self.between[0] if self.between else 0.0)
         gaps = np.zeros(len(draws), np.int64)
-        values[answered] = [self._replies[identity][0] for identity in identities]
-        gaps[answered] = [self._replies[identity][1] for identity in identities]
+        distinct, replies = list(first_with.values()), [self._replies[key] for key in first_with]
+        values[distinct], gaps[distinct] = [r[0] for r in replies], [r[1] for r in replies]
+        values[answered], gaps[answered] = values[alike], gaps[alike]
         return Answers(values, gaps)
 
     def _ask(self, caller: _DetectorCaller, draws: Sequence[int]) -> list[Reply]:
@@ -280,7 +281,7 @@ def _no_yes_or_no(subject: str, answer: Any) -> str:
 
 
 def _as_number(answer: Any) -> float | None:
-    if isinstance(answer, Real | Decimal):
+    if isinstance(answer, _NUMBERS):
         return float(answer)
     if isinstance(answer, str | list | tuple):
         return None
