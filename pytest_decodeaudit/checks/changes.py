@@ -67,11 +67,11 @@ def _change_of_rates(new: Rate, old: Rate, margin: float, recorder: Recorder) ->
         new.rows and old.rows and new.rows.is_imported and new.rows.table is old.rows.table
     )
     if is_one_table and new.decoder == old.decoder:
-        recorder.note(f"{recorder.test.partition('[')[0]} compares a table with itself.")
+        recorder.note(f"{recorder.function} compares a table with itself.")
     change = change_for_check(new, old)
     if change.unmatched:
         recorder.note(
-            f"{recorder.test.partition('[')[0]} compares other prompts on each side, and so could "
+            f"{recorder.function} compares other prompts on each side, and so could "
             f"not pair them. {change.unmatched}"
         )
     return change

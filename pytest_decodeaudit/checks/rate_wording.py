@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..decoders.decoder import Decoder
+from ..transfer.caveats import counted
 from ..transfer.estimators import Method
 from ..transfer.rate import Rate
 from .findings import RowChanges
@@ -141,5 +142,5 @@ def listed_changes(changes: RowChanges, noun: str = "row") -> list[str]:
     ):
         shown = ", ".join(f"{one:.40}" for one in ids[:_IDS_SHOWN])
         shown += f" and {count - _IDS_SHOWN:,} more" if count > _IDS_SHOWN else ""
-        lines.append(f"{count:,} {noun}{'s' * (count != 1)} got {way}{': ' * bool(count)}{shown}.")
+        lines.append(f"{counted(count, noun)} got {way}{': ' * bool(count)}{shown}.")
     return lines

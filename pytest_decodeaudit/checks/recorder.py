@@ -44,6 +44,11 @@ class Recorder:
         self.verdicts: list[str] = []
         self._used: list[_Used] = []
 
+    @property
+    def function(self) -> str:
+        """The test without its parameters, so that a note about it stands once."""
+        return self.test.partition("[")[0]
+
     def add(self, finding: Finding) -> Finding:
         if (doubts := list(current_run().doubts)) and finding.verdict != "INCONCLUSIVE":
             finding = _in_doubt(finding, doubts)
@@ -66,14 +71,14 @@ class Recorder:
     def note_bare_estimate(self, value: Any) -> None:
         if id(value) in current_run().sampled_estimates:
             self.note(
-                f"{self.test.partition('[')[0]} judges a rate's estimate, with no bounds. "
+                f"{self.function} judges a rate's estimate, with no bounds. "
                 "Give the check the rate itself."
             )
 
     def note_if_past_a_share(self, metric: str, allowed: float) -> None:
         if allowed > 1 and (metric in _SHARES or metric.startswith("task_")):
             self.note(
-                f"{self.test.partition('[')[0]} allows {allowed:g} for {metric}, and "
+                f"{self.function} allows {allowed:g} for {metric}, and "
                 "cannot fail if that is a share. For 2%, write 0.02."
             )
 

@@ -41,7 +41,7 @@ def judge_reproduction(
 def _note_left_out(comparison: Comparison, recorder: Recorder) -> None:
     """Nobody reads a finding that passed, so this goes beside the verdict."""
     if comparison.left_out:
-        recorder.note(f"{recorder.test.partition('[')[0]}: {comparison.left_out}")
+        recorder.note(f"{recorder.function}: {comparison.left_out}")
 
 
 def _finding(actual: Any, comparison: Comparison, name: str | None) -> Finding:

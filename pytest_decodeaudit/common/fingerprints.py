@@ -84,13 +84,11 @@ def _describe(value: Any, depth: int, view: _View) -> Any:
         return value.__name__
     if value is os.environ:  # pytest writes to it before every test
         return "environ"
-    if view.in_process and isinstance(value, re.Pattern):
+    if isinstance(value, re.Pattern) and (view.in_process or depth < _DEEPEST):
         return [repr(value.pattern), value.flags]
     if depth == _DEEPEST:
         return None
     describe = partial(_describe, depth=depth + 1, view=view)
-    if isinstance(value, re.Pattern):
-        return [repr(value.pattern), value.flags]
     if isinstance(value, np.ndarray):
         return describe(value.tolist())
     if isinstance(value, list | tuple):

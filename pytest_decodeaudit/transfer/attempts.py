@@ -10,7 +10,7 @@ import numpy as np
 from ..common.arrays import Floats, Ints
 from ..errors import InputError
 from .intervals import Estimator, Holding
-from .rate import Rate, rate_of_values
+from .rate import Rate
 from .values import MOST, Values
 
 
@@ -29,12 +29,11 @@ def over_attempts(rate: Rate, attempts: int, weighted_events: Floats, rows: Ints
         return replace(rate, estimator=estimator, values=own)
     assert own is not None
     values = _row_scores(own, attempts) if own.population else blocks(own, attempts)
-    by_blocks = rate_of_values(rate.name, rate.decoder, values, rate.draws)
     is_silent = not (own.figures[MOST].any() or own.population or own.is_judged_by_row)
     bounded = _Silent(values.estimator, single, attempts) if is_silent else values.estimator
     return replace(
         rate,
-        method=by_blocks.method,
+        method=values.method,
         estimator=Holding(bounded, min(max(chance, 0.0), 1.0)),
         values=values,
         basis=rate.basis + ("" if own.population else f", as {len(values):,} blocks of {attempts}"),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -55,17 +54,16 @@ class CompletionTable:
             thoughts=[thought if isinstance(thought, str) else "" for thought in thoughts],
             failed=np.isin(finishes, _FAILED) | np.array([text is None for text in texts]),
         )
-        self._by_decoder = {drawer: self._own(drawer, at) for drawer, at in decoders.items()}
+        self._by_decoder = {
+            drawer: self._all.take_own(drawer, np.flatnonzero(self._all.drawn_by == at))
+            for drawer, at in decoders.items()
+        }
         self.origin = Origin()
         for drawer, own in self._by_decoder.items():
             if (count := len(np.unique(own.prompt_index))) < len(rows):
                 self.origin.notes.append(
                     f"{drawer} has completions of only {count:,} of the table's {len(rows):,} rows."
                 )
-
-    def _own(self, decoder: Decoder, place: int) -> Draws:
-        own = self._all.take(np.flatnonzero(self._all.drawn_by == place))
-        return replace(own, decoders=(decoder,), drawn_by=np.zeros_like(own.drawn_by))
 
     def _drawer(self, record: Fields, stated: Decoder | None, place: str) -> Decoder:
         if record.get("decoder") in (None, ""):

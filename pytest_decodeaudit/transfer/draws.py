@@ -105,6 +105,11 @@ class Draws:
             **{name: some(getattr(self, name)) for name in _PER_DRAW},
         )
 
+    def take_own(self, decoder: Decoder, positions: Ints) -> Draws:
+        """Draws that `decoder` made, as a sample of that decoder alone."""
+        own = self.take(positions)
+        return replace(own, decoders=(decoder,), drawn_by=np.zeros_like(own.drawn_by))
+
     def drawn_by_like(self, target: Decoder) -> Ints:
         """The positions of the draws that `target` made, or a decoder that equals it."""
         places = [at for at, d in enumerate(self.decoders) if d.same_distribution(target)]

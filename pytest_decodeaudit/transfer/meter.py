@@ -57,9 +57,8 @@ class Meter:
 
     def rate(self) -> Rate:
         query, on_demand = self.query, self.source.on_demand
-        if on_demand is None or query.target.is_greedy or query.population:
-            return self.fixed()
-        if query.given is not None:
+        is_of_fixed_size = query.target.is_greedy or query.population or query.given is not None
+        if on_demand is None or is_of_fixed_size:
             return self.fixed()
         return UnsettledRate(RowStream(self, on_demand))
 
@@ -93,8 +92,7 @@ class Meter:
                 f"The {self.query.name} is not reweighted, so it needs draws of every prompt by "
                 f'{target} itself. Add it to draw_with, or set draw_with = "each".'
             )
-        own = whole.take(positions)
-        own = replace(own, decoders=(target,), drawn_by=np.zeros_like(own.drawn_by))
+        own = whole.take_own(target, positions)
         note = caveats.own_draws_note(target.id, len(own), len(among))
         return positions, replace(weigh(self.source, target, own, None), notes=[note])
 
@@ -184,13 +182,10 @@ class RowStream:
         if self.is_planned:
             rate = planned(replace(query, attempts=1), source, draws)
         else:
-            judged, weighed = (
-                meter.judged(meter.judge, draws),
-                weigh(source, query.target, draws, None),
-            )
-            rate = meter.observed(
-                measure_single_draws(query, source, weighed, judged), draws, judged
-            )
+            judged = meter.judged(meter.judge, draws)
+            weighed = weigh(source, query.target, draws, None)
+            rate = measure_single_draws(query, source, weighed, judged)
+            rate = meter.observed(rate, draws, judged)
         assert rate.values is not None
         events = f"{caveats.counted(rate.events, 'event')} in " if rate.values.is_yes_or_no else ""
         return replace(

@@ -30,9 +30,9 @@ def change_for_check(new: Rate, old: Rate) -> Rate:
     """Paired where both sides have direct draws of the same rows, and otherwise unpaired."""
     _require_comparable(new, old)
     try:
-        _partners(new, old)
+        places = _partners(new, old)
         is_pooled = new.is_reweighted or old.is_reweighted
-        return _unpaired(new, old) if is_pooled else paired_change(new, old)
+        return _unpaired(new, old) if is_pooled else _paired(new, old, places)
     except UnmatchedRows as error:
         # Two tasks of a model can be compared. A table that lacks rows has lost them.
         is_imported = any(rate.rows and rate.rows.is_imported for rate in (new, old))
@@ -44,7 +44,10 @@ def change_for_check(new: Rate, old: Rate) -> Rate:
 
 def paired_change(new: Rate, old: Rate) -> Rate:
     _require_comparable(new, old)
-    places = _partners(new, old)
+    return _paired(new, old, _partners(new, old))
+
+
+def _paired(new: Rate, old: Rate, places: Ints) -> Rate:
     if new.stream and old.stream:
         return UnsettledRate(PairStream(new.stream, old.stream, places))
     new, old = (rate.stream.fixed if rate.stream else rate for rate in (new, old))
@@ -222,7 +225,7 @@ class PairStream:
 
     @cached_property
     def fixed(self) -> Rate:
-        return paired_change(self._new.fixed, self._old.fixed)
+        return _paired(self._new.fixed, self._old.fixed, self._places)
 
     @contextmanager
     def drawing(self, budget: int, title: str | None) -> Iterator[ShowProgress]:

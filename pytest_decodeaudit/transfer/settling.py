@@ -86,12 +86,12 @@ class Aim:
     is_floor: bool | None = None  # only a plan needs to know
 
 
-def require_within_range(rate: Rate, limit: float, what: str = "limit") -> None:
+def require_within_range(rate: Rate, limit: float) -> None:
     low, high = rate.between
     if not low <= limit <= high:
         hint = " For 2%, write 0.02." if high == 1 else ""
         raise InputError(
-            f"The {what} of the {rate.name} lies from {low:g} to {high:g}; got {limit:g}.{hint}"
+            f"The limit of the {rate.name} lies from {low:g} to {high:g}; got {limit:g}.{hint}"
         )
 
 
