@@ -87,6 +87,10 @@ def _require_comparable(new: Rate, old: Rate) -> None:
     for setting in ("between", "population"):
         if getattr(new, setting) != getattr(old, setting):
             raise InputError(f"Give both sides of a change the same `{setting}`.")
+    # One side's draws would reappear in the other's later blocks, and pairs must be independent.
+    has_greedy_side = any(rate.stream is None and rate.exact for rate in (new, old))
+    if new.attempts != old.attempts and not has_greedy_side:
+        raise InputError("Give both sides of a change the same number of attempts.")
 
 
 def _partners(new: Rate, old: Rate) -> Ints:
@@ -106,6 +110,7 @@ def _own_values(rate: Rate) -> Values:
 
 def _aligned(new: Values, old: Values) -> tuple[list[Values], list[str]]:
     """Both sides with equally many values, so that those in one place are a pair."""
+    new, old = _repeated_if_exact(new, old), _repeated_if_exact(old, new)
     sides, counts = [new, old], np.stack([new.counts, old.counts])
     are_as_many = np.array_equal(*counts)
     counts_each_draw = not (new.rows_count_equally or new.population)
@@ -123,6 +128,13 @@ def _aligned(new: Values, old: Values) -> tuple[list[Values], list[str]]:
         note = "A row's draws seem sorted or grouped by outcome, so they were paired at random."
         return [new, old.shuffled()], [note]
     return [new, old], []
+
+
+def _repeated_if_exact(values: Values, other: Values) -> Values:
+    """Greedy would give the same reply again, so it is the partner of each of a row's draws."""
+    if other.is_exact or not values.is_exact or values.counts.max() > 1:
+        return values
+    return values.take(np.argsort(values.rows).repeat(other.counts))
 
 
 def _differences(new: Floats, old: Floats) -> Floats:
@@ -202,6 +214,7 @@ def _unpaired(new: Rate, old: Rate) -> Rate:
         estimate=estimate if is_known else None,
         plain_estimate=estimate,
         ess=min(new.ess, old.ess),
+        supported=new.supported and old.supported,
         basis=f"{new.draws:,} and {old.draws:,} draws, unpaired{went}",
         is_reweighted=new.is_reweighted or old.is_reweighted,
         values=None,

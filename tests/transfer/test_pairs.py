@@ -150,6 +150,25 @@ def test_local_greedy_pairs_are_exact_unless_the_prompts_are_a_sample():
         greedy(NEW).minus(greedy(OLD, population=True))
 
 
+def test_greedy_is_the_partner_of_every_draw_of_its_row():
+    ids, prompts = np.repeat(OLD, 4)[:, None], np.repeat(np.arange(250), 4)
+    ids[3::4] = 1  # a row's first draw equals greedy's, and its last always shows the event
+    samples = Samples.from_logits(np.zeros((1000, 1, 2)), ids, "raw", prompt_index=prompts)
+    sampled = samples.rate(lambda prompt, tokens: tokens == (1,), "raw")
+    assert (sampled.minus(greedy(OLD)).estimate, len(sampled.minus(greedy(OLD)).gained)) == (
+        0.15,
+        150,
+    )
+    assert greedy(OLD).minus(sampled).upper < -0.1
+
+
+@pytest.mark.parametrize("max_draws", [0, 500])
+def test_unlike_numbers_of_attempts_do_not_pair(max_draws):
+    samples = SimulatedModel(np.full(9, 0.5), 0, 8, max_draws).samples
+    with pytest.raises(InputError, match="same number of attempts"):
+        samples.pass_at(shows_event, "raw", 4).minus(samples.rate(shows_event, "raw"))
+
+
 def test_a_models_samples_of_other_prompts_are_compared_unpaired_with_a_note():
     seen = observed("no_worse", greedy(NEW[:200]), greedy(OLD), 0.02, "higher")
     assert seen.findings[0].verdict == "PASS"
