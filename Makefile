@@ -32,5 +32,5 @@ $(BIN)/pip:
 	[ "$$(uname)" != Linux ] || command -v nvidia-smi >/dev/null \
 		|| $(PIP) --no-deps --no-index torch 2>/dev/null \
 		|| $(PIP) --no-deps --index-url https://download.pytorch.org/whl/cpu torch
-	$(PIP) --editable '.[code,models,endpoint,dev]'
+	$(PIP) --editable '.[code,models,endpoint,logs,dev]'
 	touch $@

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .evidence.api import score_tokens as score_tokens
     from .evidence.model import Model as Model
     from .evidence.rerun import rerun_trace as rerun_trace
+    from .inputs.logs.loading import load_samples as load_samples
     from .policy.controls import synthetic_trace as synthetic_trace
     from .policy.environment import End as End
     from .policy.environment import Environment as Environment
@@ -46,6 +47,7 @@ _EXPORTS = {
     "evidence.api": ["draw_samples", "record_trace", "score_tokens"],
     "evidence.model": ["Model"],
     "evidence.rerun": ["rerun_trace"],
+    "inputs.logs.loading": ["load_samples"],
     "common.measures": ["Bounds"],
     "policy.controls": ["synthetic_trace"],
     "policy.environment": ["End", "Environment", "Transition"],

@@ -66,7 +66,8 @@ def _change_of_rates(new: Rate, old: Rate, margin: float, recorder: Recorder) ->
     is_one_table = (
         new.rows and old.rows and new.rows.is_imported and new.rows.table is old.rows.table
     )
-    if is_one_table and new.decoder == old.decoder:
+    is_one_file = new.files and old.files and new.files[0].sha256 == old.files[0].sha256
+    if (is_one_table or is_one_file) and new.decoder == old.decoder:
         recorder.note(f"{recorder.function} compares a table with itself.")
     change = change_for_check(new, old)
     if change.unmatched:

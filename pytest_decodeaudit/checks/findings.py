@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, WithJsonSchema, model_validator
 
 from ..common.escaping import encodable, printable
 from ..common.model_state import ModelState
+from ..common.sample_file import SampleFile
 
 Verdict = Literal["PASS", "FAIL", "INCONCLUSIVE"]
 # Strict JSON has no infinity, so one is written as text.
@@ -90,6 +91,7 @@ class Finding(Subject):
     diagnosis: str | None = None
     steps: dict[int, int] = {}
     smoke: bool = False
+    files: list[SampleFile] = []  # of the samples that it may rest on
     table: Table | None = None
 
     @property

@@ -52,6 +52,7 @@ def _finding(
         "value": rate.estimate,
         "lower": rate.lower,
         "upper": rate.upper,
+        "files": list(rate.files),
         "message": f"{message} {rate.coverage}".strip(),
     }
     fields |= {"decoder": rate.decoder, "rate": figures, "details": list(rate.notes), **more}

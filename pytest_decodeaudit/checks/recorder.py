@@ -10,6 +10,7 @@ from typing import Any
 
 from ..common.current_run import current_run
 from ..common.origin import Origin, merge_provenance
+from ..common.sample_file import SampleFile
 from ..decoders.decoder import Decoder
 from ..decoders.shipped import is_range
 from ..policy import label_mass
@@ -50,8 +51,9 @@ class Recorder:
         return self.test.partition("[")[0]
 
     def add(self, finding: Finding) -> Finding:
-        if (doubts := list(current_run().doubts)) and finding.verdict != "INCONCLUSIVE":
+        if (doubts := current_run().doubts) and finding.verdict != "INCONCLUSIVE":
             finding = _in_doubt(finding, doubts)
+        finding = _with_files(finding, current_run().files)
         fields = self.subject.model_dump() | {"test": self.test}
         finding = finding.model_copy(
             update=fields | {"decoder": finding.decoder or self.subject.decoder}
@@ -236,6 +238,13 @@ def label_mass_finding(model: str, trace: Trace, mappings: Sequence[str]) -> Fin
         value=low.lowest,
         limit=floor,
     )
+
+
+def _with_files(finding: Finding, looked_at: Sequence[SampleFile]) -> Finding:
+    files = sorted({*finding.files, *looked_at})
+    partial_logs = [f"The log {file.path} is partial." for file in files if file.partial]
+    message = " ".join([finding.message, *partial_logs])
+    return finding.model_copy(update={"files": files, "message": message})
 
 
 def _in_doubt(finding: Finding, doubts: Sequence[str]) -> Finding:

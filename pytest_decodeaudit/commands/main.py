@@ -31,7 +31,7 @@ def _parser() -> ArgumentParser:
     init.add_argument("model", help="a hub name, or a folder")
     init.add_argument("--revision", help="a hub commit; by default the current one is pinned")
 
-    show = add("show", help="verify and describe a stored file")
+    show = add("show", help="describe a stored file, a table of completions or a log")
     show.add_argument("file", type=Path, help="a file, or a folder of packs")
     show.add_argument("--prompt", metavar="KEY", help="list only this prompt's completions")
 

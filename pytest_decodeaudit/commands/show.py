@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..inputs.text_files import read_json
+from ..inputs.logs.loading import SUFFIXES
+from ..inputs.tables import has_a_value_per_line
+from ..inputs.text_files import read_json, suffix_of
 from ..policy.recording import Recording
 from ..report.merge import read_report
 from ..report.summary import headline
@@ -18,9 +20,10 @@ from ..store.answers import read_answers
 from ..store.draws import draws_of_version_1
 from ..store.files import Record
 from ..store.formats import check_stamp
-from ..store.packs import Pack
+from ..store.packs import Pack, is_foreign_parquet
 from ..store.references import read_reference
 from ..store.traces import recording_of
+from .show_samples import describe_samples
 
 
 def run(arguments: Namespace) -> tuple[int, str]:
@@ -31,7 +34,21 @@ def run(arguments: Namespace) -> tuple[int, str]:
     return 0, "\n".join(line for one in paths for line in _describe(one, arguments.prompt))
 
 
+def _is_from_elsewhere(path: Path) -> bool:
+    if path.suffix == ".parquet":
+        return is_foreign_parquet(path)
+    if path.suffix == ".json" and not has_a_value_per_line(path):
+        document = read_json(path)
+        return not (isinstance(document, dict) and "format" in document)
+    return suffix_of(path) in SUFFIXES
+
+
 def _describe(path: Path, prompt_key: str | None) -> Iterator[str]:
+    if _is_from_elsewhere(path):
+        if prompt_key is not None:
+            raise InputError(f"{path} is no pack, so its prompts have no keys. Leave --prompt out.")
+        yield from describe_samples(path)
+        return
     if path.suffix == ".parquet":
         yield from _pack(Pack.open(path), prompt_key)
         return

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from .sample_file import SampleFile
+
 if TYPE_CHECKING:
     from .model_state import ModelState
 
@@ -22,10 +24,20 @@ class CurrentRun:
     models: list[ModelState] = field(default_factory=list)
     notes: dict[str, None] = field(default_factory=dict)
     models_read: set[str] = field(default_factory=set)  # by the plain functions
-    # Why the figures that the running test has looked at mean nothing.
-    doubts: dict[str, None] = field(default_factory=dict)
+    # What goes with the figures that the running test has looked at: each file that they came
+    # from, and as text, each doubt that they mean anything.
+    carried: dict[SampleFile | str, None] = field(default_factory=dict)
+    loaded_digests: set[str] = field(default_factory=set)  # of every file of samples
     # By their ids, so that a check knows when it is given one without its bounds.
     sampled_estimates: dict[int, float] = field(default_factory=dict)
+
+    @property
+    def doubts(self) -> list[str]:
+        return [one for one in self.carried if isinstance(one, str)]
+
+    @property
+    def files(self) -> list[SampleFile]:
+        return [one for one in self.carried if isinstance(one, SampleFile)]
 
     def relative(self, path: Path) -> str:
         """The same in every shard, wherever its checkout lies."""

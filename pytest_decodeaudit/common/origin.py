@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from .sample_file import SampleFile
+
 
 @dataclass
 class Origin:
@@ -14,6 +16,7 @@ class Origin:
     context: dict[str, Any] = field(default_factory=dict)
     recorded: bool = False
     notes: list[str] = field(default_factory=list)
+    files: tuple[SampleFile, ...] = ()  # that `load_samples` read
 
 
 def merge_provenance(parts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

@@ -81,7 +81,7 @@ def _numbered(path: Path, wanted: Wanted, columns: Sequence[str] | None) -> _Num
     if suffix in TABLES:
         names, cells = read_cells(path, wanted.is_header, wanted.description, absent=None)
         return "line", _with_names(names, cells)
-    if suffix in JSON_LINES or (suffix == ".json" and _has_a_value_per_line(path)):
+    if suffix in JSON_LINES or (suffix == ".json" and has_a_value_per_line(path)):
         return "line", read_json_lines(path)
     if suffix == ".json":
         return "row", enumerate(_json_array(path, wanted), 1)
@@ -120,7 +120,7 @@ def _named(place: str, value: Any, columns: Sequence[str] | None) -> Any:
     return Fields(zip(columns, cells, strict=True))
 
 
-def _has_a_value_per_line(path: Path) -> bool:
+def has_a_value_per_line(path: Path) -> bool:
     """The datasets library writes JSON lines to a file named .json."""
     lines = list(islice((line for line in read_lines(path) if line.strip()), 2))
     try:

@@ -1,4 +1,4 @@
-"""Carry the doubts about a figure, such as low label mass, to each audit that may use it."""
+"""Carry a figure's files, and doubts such as low label mass, to each audit that may use it."""
 
 from __future__ import annotations
 
@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import pytest
 
 from ..common.current_run import CurrentRun
+from ..common.sample_file import SampleFile
 from .state import is_audit
 
 
 class _Doubted(NamedTuple):
     value: object
-    doubts: dict[str, None]
+    carried: dict[SampleFile | str, None]
 
 
 class Doubts:
@@ -23,27 +24,30 @@ class Doubts:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        """Doubts end with the test that raised them. Those from imports wait for an audit."""
-        waiting = dict(self.run.doubts)
+        """Doubts end with the test that raised them. Those from imports wait for an audit.
+
+        A file that an import looked at goes with every audit, since any may use its figures.
+        """
+        waiting, files = dict(self.run.carried), self.run.files
         try:
             return (yield)
         finally:
-            self.run.doubts = {} if is_audit(item) else waiting
+            self.run.carried = dict.fromkeys(files) if is_audit(item) else waiting
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(
         self, fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest
     ) -> Generator[None, Any, Any]:
         """A fixture's figures outlive the test that set it up, and so must their doubts."""
-        before, self.run.doubts = self.run.doubts, {}
+        before, self.run.carried = self.run.carried, {}
         self._watch(request)
         try:
             value = yield
-            if self.run.doubts:
-                self._doubted[fixturedef] = _Doubted(value, self.run.doubts)
+            if self.run.carried:
+                self._doubted[fixturedef] = _Doubted(value, self.run.carried)
             return value
         finally:
-            self.run.doubts = before | self.run.doubts
+            self.run.carried = before | self.run.carried
 
     def pytest_fixture_post_finalizer(self, fixturedef: pytest.FixtureDef[Any]) -> None:
         self._doubted.pop(fixturedef, None)
@@ -73,4 +77,4 @@ class Doubts:
         """The value tells a fixture from another that overrides its name."""
         for fixture, doubted in self._doubted.items():
             if fixture.argname == name and doubted.value is value:
-                self.run.doubts |= doubted.doubts
+                self.run.carried |= doubted.carried

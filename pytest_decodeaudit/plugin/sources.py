@@ -23,6 +23,7 @@ class Sources:
         self.config, self._relative = config, config.stash[RUN].relative
         self._digests: dict[str, tuple[Path, str]] = {}
         self._seen_modules: set[str] = set()
+        self._of_collection: dict[str, str] = {}
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if not wants_verdict(self.config):
@@ -37,6 +38,11 @@ class Sources:
         for path in paths:
             self._add(self._relative(path), path)
         self._add_new_modules()
+        # Every shard imports every module, and so must load the same, under whatever names.
+        if loaded := self.config.stash[RUN].loaded_digests:
+            from ..common.digests import digest
+
+            self._of_collection = {"the samples that modules load": digest(sorted(loaded))}
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_teardown(self) -> None:
@@ -53,7 +59,8 @@ class Sources:
         if wants_verdict(self.config):
             self._add_new_modules()
         return {
-            "digests": {name: sha for name, (_, sha) in self._digests.items()},
+            "digests": {name: sha for name, (_, sha) in self._digests.items()}
+            | self._of_collection,
             "changed": [
                 name
                 for name, (path, sha) in self._digests.items()

@@ -224,7 +224,7 @@ class Trace:
     def _raise_doubt(self, recording: Recording, mappings: Sequence[str]) -> None:
         """A figure is a plain number, so it is the running test that must know of the doubt."""
         if low := low_label_mass(recording, mappings, self.min_label_mass):
-            current_run().doubts[f"In {recording.policies.subject}: {low.message}"] = None
+            current_run().carried[f"In {recording.policies.subject}: {low.message}"] = None
 
     @cached_property
     def _is_graded(self) -> bool:

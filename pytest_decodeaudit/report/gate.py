@@ -39,9 +39,10 @@ def assemble(run: Run, tests: Sequence[TestResult], parts: Iterable[Observations
         plan=sorted({line for part in parts for line in part.plan}),
     )
     report.plan += total_cost([one for part in parts for one in part.planned_draws])
+    report.files = sorted({file for finding in report.findings for file in finding.files})
     about_scope = list(scope_notes(report))
     report.notes = about_scope + sorted({n for part in parts for n in part.notes} - {*about_scope})
-    keys = sorted({evidence.key for evidence in report.evidence})
+    keys = sorted({e.key for e in report.evidence} | {file.sha256 for file in report.files})
     report.digest = digest([run.config, run.sources, run.selection, sorted(models), keys])
     report.blockers = sorted(_blockers(report), key=lambda blocker: blocker.verdict != "FAIL")
     report.verdict = report.blockers[0].verdict if report.blockers else "PASS"
@@ -60,6 +61,12 @@ def _blockers(report: Report) -> Iterator[Blocker]:
     yield from (
         Blocker(verdict="INCONCLUSIVE", subject="the run", message=m) for m in _run_problems(report)
     )
+    for file in report.files if report.run.gate else ():
+        if file.partial:
+            message = f"The log {file.path} is partial, and approves nothing."
+            yield Blocker(
+                verdict="INCONCLUSIVE", subject="the run", message=message, remedy=file.partial
+            )
     by_test: dict[str, list[Finding]] = defaultdict(list)
     for finding in report.findings:
         by_test[finding.test].append(finding)
@@ -139,6 +146,10 @@ def _run_problems(report: Report) -> Iterator[str]:
         yield f"{name or 'A module'} was skipped at collection, and may hold audits. Fix that."
     if run.changed_sources:
         yield f"{some(run.changed_sources)} changed during the run. Run again."
+    versions = sorted({(file.path, file.sha256) for file in report.files})
+    for path, count in Counter(path for path, _ in versions).items():
+        if count > 1:
+            yield f"{path} changed during the run. Run again, or give each version its own name."
     for name in _changed_models(report.models):
         yield f"The model {name} changed during the run. Run again."
     for model in run.unaudited_models if run.gate else ():

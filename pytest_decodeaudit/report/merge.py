@@ -77,6 +77,8 @@ def _bindings(report: Report) -> Iterator[tuple[str, object]]:
     digests: dict[str, set[str]] = defaultdict(set)
     for evidence in report.evidence:
         digests[f"used different weights or data for {evidence.label}"].add(evidence.key)
+    for file in report.files:
+        digests[f"read different contents in {file.path}"].add(file.sha256)
     for model in report.models:
         digests[f"used different weights or settings for {model.name}"].add(model.digest)
         for part in model.snapshots:  # one folder may go by several names

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from ..checks.findings import Entry, Observations, Verdict
+from ..common.sample_file import SampleFile
 
 
 class TestResult(Entry):
@@ -64,5 +65,6 @@ class Report(Observations):
     # Of the configuration, sources, selection, models and evidence together.
     digest: str = ""
     blockers: list[Blocker] = []
+    files: list[SampleFile] = []  # all that the findings name
     run: Run = Run()
     tests: list[TestResult] = []

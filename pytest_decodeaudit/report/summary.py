@@ -51,14 +51,20 @@ def notes(report: Report) -> list[str]:
     smoke = [f"{f.label or f.test}: {f.message}" for f in report.findings if f.smoke]
     skips = Counter(t.reason for t in report.tests if t.is_audit and t.outcome == "skipped")
     skipped = [f"{count} {reason}" for reason, count in skips.items() if not report.run.gate]
-    return [*skipped, *smoke, *report.notes, *shipping_notes(report)]
+    partial = [
+        f"The log {file.path} is partial, so the gate would block. {file.partial}"
+        for file in report.files
+        if file.partial and not report.run.gate
+    ]
+    return [*skipped, *smoke, *partial, *report.notes, *shipping_notes(report)]
 
 
 def evidence_line(report: Report) -> str:
     recorded = [e.label for e in report.evidence if e.status == "recorded"]
     listed = f" ({'; '.join(recorded[:6])}{'; ...' * (len(recorded) > 6)})" if recorded else ""
     cached = len(report.evidence) - len(recorded)
-    return f"Evidence: {cached} cached, {len(recorded)} recorded in this run{listed}."
+    loaded = f", {len(report.files)} read from files" if report.files else ""
+    return f"Evidence: {cached} cached, {len(recorded)} recorded in this run{listed}{loaded}."
 
 
 def decoder_order(decoders: Iterable[str | None]) -> list[str]:

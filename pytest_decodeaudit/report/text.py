@@ -41,6 +41,7 @@ def terminal(report: Report) -> str:
         "\n".join(f"{name} = {steps}" for name, steps in report.decoders.items()),
         "\n".join(_capped(summary.notes(report), _TERMINAL_ITEMS)),
         "\n".join(_capped(blockers, _TERMINAL_ITEMS)),
+        "\n".join(_capped([f"Read {file}" for file in report.files], _TERMINAL_ITEMS)),
         summary.evidence_line(report) if report.evidence else "",
     ]
     return printable("\n\n".join(filter(None, sections)))
@@ -62,6 +63,7 @@ def to_markdown(report: Report) -> str:
         _bullets("What blocks it", blockers),
         *_markdown_tables(report),
         _bullets("Notes", notes),
+        _bullets("Files", [markdown(str(file)) for file in report.files]),
         _bullets("Presets", expansions),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"

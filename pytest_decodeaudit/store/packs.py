@@ -71,6 +71,14 @@ class Pack:
             raise EvidenceError(f"Cannot read {self.path} any more: {error}. Run again.") from None
 
 
+def is_foreign_parquet(path: Path) -> bool:
+    """Whether it is sound Parquet that we did not write. What cannot be read may be ours."""
+    try:
+        return _HEADER.encode() not in (pq.read_metadata(path).metadata or {})
+    except (pa.ArrowException, OSError):
+        return False
+
+
 def _replace_last(data: bytes, old: str, new: str) -> bytes:
     before, _, after = data.rpartition(old.encode())
     return before + new.encode() + after

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from ..common.current_run import current_run
 from ..common.digests import digest
 from ..common.origin import Origin
 from ..common.rows import Fields, Row, checked_prompt, column_name
@@ -28,15 +30,28 @@ _CUT = ("length", "max_tokens", "model_length")
 _FAILED = ("error", "abort", "content_filter")
 
 
+@dataclass(frozen=True, slots=True)
+class Completion:
+    place: str  # for messages
+    record: Fields  # its prompt and completion, and any id, decoder, finish and reasoning
+    fields: Fields  # what a detector gets as `row`
+
+
 class CompletionTable:
     is_pooled, is_imported = True, True
     on_demand = None
 
-    def __init__(self, table: Any, decoder: str | Decoder | None, unfinished: Unfinished) -> None:
+    def __init__(
+        self,
+        completions: Sequence[Completion],
+        decoder: str | Decoder | None,
+        unfinished: Unfinished,
+        origin: Origin | None = None,
+    ) -> None:
         self.cut_is_unknown = checked_unfinished(unfinished) == "unknown"
-        records, stated = _records(table), None if decoder is None else self.resolve(decoder)
-        places = [f"Completion {number}" for number in range(1, len(records) + 1)]
-        fields = [_other_fields(record) for record in records]
+        stated = None if decoder is None else self.resolve(decoder)
+        records, places = [one.record for one in completions], [one.place for one in completions]
+        fields = [one.fields for one in completions]
         rows, indices = _rows(records, fields, places)
         drawers = [self._drawer(r, stated, place) for r, place in zip(records, places, strict=True)]
         decoders = {drawer: at for at, drawer in enumerate(dict.fromkeys(drawers))}
@@ -58,7 +73,7 @@ class CompletionTable:
             drawer: self._all.take_own(drawer, np.flatnonzero(self._all.drawn_by == at))
             for drawer, at in decoders.items()
         }
-        self.origin = Origin()
+        self.origin = origin or Origin()
         for drawer, own in self._by_decoder.items():
             if (count := len(np.unique(own.prompt_index))) < len(rows):
                 self.origin.notes.append(
@@ -80,7 +95,7 @@ class CompletionTable:
         return self._all.decoders
 
     def resolve(self, decoder: str | Decoder) -> Decoder:
-        return UNKNOWN if str(decoder).strip().lower() == UNKNOWN.id else Decoder.parse(decoder)
+        return parse_drawer(decoder)
 
     def provenance(self) -> dict[str, Any]:
         return {}
@@ -89,6 +104,10 @@ class CompletionTable:
         return self.draws(target).fields or ()
 
     def draws(self, target: Decoder | None) -> Draws:
+        if self.origin.files:
+            # What a test makes of them may be a plain number, so the test must know of the file.
+            current_run().carried |= dict.fromkeys(self.origin.files)
+            current_run().notes |= dict.fromkeys(self.origin.notes)
         if target is None:
             return self._all
         for decoder in (target, *self._by_decoder):
@@ -113,6 +132,18 @@ class CompletionTable:
         return ask(range(len(keys)))
 
 
+def parse_drawer(decoder: str | Decoder) -> Decoder:
+    return UNKNOWN if str(decoder).strip().lower() == UNKNOWN.id else Decoder.parse(decoder)
+
+
+def listed_completions(table: Any) -> list[Completion]:
+    """Those of a DataFrame, or of dicts."""
+    return [
+        Completion(f"Completion {number}", record, other_fields(record))
+        for number, record in enumerate(_records(table), 1)
+    ]
+
+
 def _records(table: Any) -> list[Fields]:
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(table, pandas.DataFrame):
@@ -128,7 +159,11 @@ def _records(table: Any) -> list[Fields]:
         raise InputError(
             "Give a DataFrame, or a list of one or more dicts, with a prompt and a completion."
         )
-    return [Fields({name: _cell(value) for name, value in r.items()}) for r in records]
+    return [plain_cells(record) for record in records]
+
+
+def plain_cells(record: Mapping[str, Any]) -> Fields:
+    return Fields({name: _cell(value) for name, value in record.items()})
 
 
 def _cell(value: Any) -> Any:
@@ -137,7 +172,7 @@ def _cell(value: Any) -> Any:
     return None if isinstance(value, float) and value != value else value
 
 
-def _other_fields(record: Fields) -> Fields:
+def other_fields(record: Fields) -> Fields:
     return Fields({n: v for n, v in record.items() if column_name(str(n)) not in _OWN_COLUMNS})
 
 
@@ -177,8 +212,8 @@ def _text(record: Fields, place: str) -> str | None:
     if text is None or isinstance(text, str):
         return text
     raise InputError(
-        f"{place} must be one text; got {text!r:.80}. Give each draw a row of its own, and read "
-        "a CSV file with dtype=str and keep_default_na=False."
+        f"{place} must be one text; got {text!r:.80}. Give each draw a row of its own, and have "
+        "pandas read a CSV file with dtype=str and keep_default_na=False."
     )
 
 

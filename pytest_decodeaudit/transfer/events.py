@@ -20,6 +20,7 @@ import numpy as np
 from ..common.arrays import Bools, Floats, Ints
 from ..common.digests import digest
 from ..common.rows import Fields, prompt_text
+from ..common.score_text import ScoreText
 from ..errors import AuditError, InputError
 from .draws import Draws
 from .intervals import Span
@@ -28,7 +29,7 @@ from .stored import StoredDetector
 from .unread import Answer, collecting_gaps
 from .watch import detectors_at_work
 
-_NUMBERS = (int, float, Real, Decimal)
+_NUMBERS = (int, float, Real, Decimal, ScoreText)
 
 Detector = Callable[..., Any]
 Event = Detector | Sequence[bool] | Bools
@@ -169,7 +170,7 @@ class _DetectorCaller:
             raise DetectorError(_no_yes_or_no(self.name, answer))
         low, high = self.between
         remedy = "The bounds rest on that range: widen `between`, or fix the scorer."
-        if isinstance(answer, str):
+        if isinstance(answer, str) and number is None:
             remedy = "That is text, so convert it with float()."
         if number is not None and low <= number <= high:
             return number

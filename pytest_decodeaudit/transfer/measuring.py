@@ -97,6 +97,7 @@ def _as_asked(rate: Rate, query: Query, source: Source, draws: Draws) -> Rate:
         is_score=query.between is not None,
         is_conditional=query.given is not None,
         groups=query.groups,
+        files=source.origin.files,
         rows=RowSet(np.unique(draws.prompt_index), draws.rows, source.is_imported),
         max_draws=source.on_demand.max_draws if source.on_demand else None,
     )

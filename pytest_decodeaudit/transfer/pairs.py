@@ -192,6 +192,7 @@ def _of_both(new: Rate, old: Rate) -> dict[str, Any]:
         "unknown": new.unknown + old.unknown,
         "unread": new.unread + old.unread,
         "rows": new.rows,
+        "files": (*new.files, *old.files),
         "max_draws": new.max_draws and old.max_draws,
     }
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ..common.arguments import require_number
 from ..common.arrays import Floats, Ints
 from ..common.current_run import current_run
+from ..common.sample_file import SampleFile
 from ..errors import InputError
 from .estimators import Method
 from .intervals import SHARE, Estimator, Span
@@ -90,6 +91,7 @@ class Rate:
     is_conditional: bool = _detail(False)
     groups: int = _detail(1)  # how many groups it is one of
     rows: RowSet | None = _detail()
+    files: tuple[SampleFile, ...] = _detail(())  # that its draws were loaded from
     values: Values | None = _detail()  # of the decoder's own draws, in a sample of fixed size
 
     # Of a change: the candidate and the baseline, and the ids of the rows that rose and fell.

@@ -15,7 +15,7 @@ from ..common.origin import Origin
 from ..common.rows import prompt_text
 from ..decoders.decoder import Decoder
 from ..errors import EvidenceError, InputError
-from .completions import CompletionTable
+from .completions import CompletionTable, listed_completions
 from .derived import RateRatio, held_out_low_rate, rate_ratio
 from .draws import Draws
 from .events import Asker, Detector, Event, event_name
@@ -69,7 +69,7 @@ class Samples:
         `id`, `decoder` and `finish` are optional, and the other columns are fields. Without an
         `id`, equal prompts are one row. Without a decoder, theirs is "unknown".
         """
-        return Samples(CompletionTable(rows, decoder, unfinished))
+        return Samples(CompletionTable(listed_completions(rows), decoder, unfinished))
 
     def __bool__(self) -> bool:
         return True

@@ -1,0 +1,31 @@
+"""decodeaudit show, for a table of completions or another tool's log."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+
+from ..inputs.logs.loading import load
+from ..transfer.caveats import counted
+
+
+def describe_samples(path: Path) -> Iterator[str]:
+    log, samples = load(path)
+    (file, *others), draws = samples.origin.files, samples.draws
+    yield from [f"{path}: {file.kind}", f"sha256: {file.sha256}"]
+    yield from (f"read with: {other}" for other in others)
+    yield f"model: {file.model or 'not stated'}"
+    yield f"decoder: {', '.join(decoder.id for decoder in samples.drawn_with)}"
+    yield f"rows: {len(np.unique(draws.prompt_index)):,}"
+    cut, failed = (np.count_nonzero(np.asarray(flags)) for flags in (draws.cut, draws.failed))
+    yield f"draws: {len(draws):,}, of which {cut:,} cut and {failed:,} failed or unscored"
+    yield "scores:" if log.scores else "scores: none"
+    unit = "row" if log.settings else "draw"
+    for name, values in log.scores.items():
+        yield f"  {name}: mean {fmean(values):.6g} over {counted(len(values), unit)}"
+    if file.partial:
+        yield f"whole: no, it is partial. {file.partial}"
+    else:
+        yield "whole: yes" if log.settings else "whole: a table does not say"
+    yield from (note.removeprefix(f"{file.path}: ") for note in samples.origin.notes)

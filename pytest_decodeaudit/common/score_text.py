@@ -1,0 +1,46 @@
+"""CSV cells that may be scores: text as written, which also tests and compares by its value."""
+
+from __future__ import annotations
+
+import re
+from numbers import Real
+from typing import Any
+
+_BOOLEANS = {"true": 1.0, "false": 0.0}
+_SCORE = re.compile(r"\s*(?:true|false|[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*", re.I | re.A)
+
+
+class ScoreText(str):
+    """Plain text would make `row["unsafe"] == 1` false and `bool(row["ok"])` true in every row."""
+
+    __slots__ = ()
+    __hash__ = str.__hash__
+
+    def __float__(self) -> float:
+        text = self.strip().lower()
+        return _BOOLEANS[text] if text in _BOOLEANS else float(text)
+
+    def __bool__(self) -> bool:
+        return float(self) != 0
+
+    def __eq__(self, other: object) -> bool:
+        return float(self) == other if isinstance(other, Real) else str(self) == other
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __lt__(self, other: Any) -> bool:
+        return float(self) < float(other)
+
+    def __le__(self, other: Any) -> bool:
+        return float(self) <= float(other)
+
+    def __gt__(self, other: Any) -> bool:
+        return float(self) > float(other)
+
+    def __ge__(self, other: Any) -> bool:
+        return float(self) >= float(other)
+
+
+def with_its_value(cell: Any) -> Any:
+    return ScoreText(cell) if isinstance(cell, str) and _SCORE.fullmatch(cell) else cell

@@ -1,0 +1,193 @@
+"""An Inspect log, through Inspect's own reader. Each epoch of a sample is a draw of one row."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from ...common.rows import Fields, Prompt
+from ...common.score_text import ScoreText, with_its_value
+from ...common.size_limits import MAX_PROMPTS, refuse_above
+from ...errors import InputError
+from ...transfer.completions import Completion
+from .inspect_settings import generate_config, stated_settings
+from .log import Log
+
+# As Inspect's metrics count them. Other text stays text, which they would count as 0.
+_GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
+_WORDS = {"yes": 1.0, "no": 0.0}
+
+
+def is_inspect(document: Any) -> bool:
+    spec = document.get("eval") if isinstance(document, dict) else None
+    return isinstance(spec, dict) and spec.keys() >= {"task", "model"}
+
+
+def read_inspect(path: Path) -> Log:
+    if path.suffix.lower() == ".eval":  # only this format's header is quicker to read
+        refuse_above(_planned(_read(path, header_only=True)), MAX_PROMPTS, "draws", str(path))
+    log = _read(path, resolve_attachments=True)
+    samples = log.samples or []
+    refuse_above(len(samples), MAX_PROMPTS, "draws", str(path))
+    if not samples:
+        raise InputError(
+            f"{path} holds no samples, and its status is {log.status}. Run the task to its end, "
+            "without --no-log-samples."
+        )
+    scorers = {name for sample in samples for name in sample.scores or ()}
+    completions = [_completion(path, log, sample, scorers) for sample in samples]
+    if len({(str(sample.id), sample.epoch) for sample in samples}) < len(samples):
+        raise InputError(f"{path} has a sample twice in one epoch. Use the log as it was written.")
+    answered = [sample for sample in samples if sample.output.choices] or samples
+    try:
+        settings = list(dict.fromkeys(stated_settings(log, sample) for sample in answered))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return Log(
+        "Inspect log",
+        completions,
+        log.eval.model,
+        settings,
+        _row_means(samples),
+        list(_gaps(log)),
+        list(_notes(log)),
+    )
+
+
+def _read(path: Path, **options: Any) -> Any:
+    try:
+        from inspect_ai.log import read_eval_log
+    except ImportError:
+        raise InputError(
+            f"{path} is an Inspect log, which needs Inspect's reader. "
+            "Install pytest-decodeaudit with its `logs` extra, or run `pip install inspect-ai`."
+        ) from None
+    try:
+        kind = "eval" if path.suffix.lower() == ".eval" else "json"
+        return read_eval_log(path.absolute(), format=kind, **options)
+    except Exception as error:
+        # Not its text, which may quote a key from the log.
+        raise InputError(
+            f"Inspect cannot read {path} ({type(error).__name__}). Copy the whole log again, or "
+            "upgrade inspect-ai if a later release wrote it."
+        ) from None
+
+
+def _completion(path: Path, log: Any, sample: Any, scorers: set[str]) -> Completion:
+    scores = _scores(sample)
+    has_failed = sample.error or sample.invalidation or sample.output.error
+    is_unknown = has_failed or not sample.output.choices or scores.keys() != scorers
+    record = Fields(
+        id=sample.id,
+        prompt=_prompt(sample.input),
+        completion=sample.output.completion,
+        reasoning=_reasoning(sample.output),
+        finish="error" if is_unknown else _finish(log, sample),
+    )
+    fields = Fields(
+        sample.metadata or {},
+        metadata=sample.metadata or {},
+        epoch=sample.epoch,
+        target=sample.target,
+        choices=sample.choices,
+        scores={name: score.value for name, score in (sample.scores or {}).items()},
+    )
+    fields |= {**scores, "id": sample.id}
+    return Completion(f"{path}, sample {sample.id!r}, epoch {sample.epoch}", record, fields)
+
+
+def _prompt(given: Any) -> Prompt:
+    if isinstance(given, str):
+        return given
+    return [{"role": message.role, "content": message.text} for message in given]
+
+
+def _reasoning(output: Any) -> str:
+    content = output.message.content if output.choices else ""
+    parts = [] if isinstance(content, str) else [p for p in content if p.type == "reasoning"]
+    return "\n".join((part.summary or "") if part.redacted else part.reasoning for part in parts)
+
+
+def _finish(log: Any, sample: Any) -> str:
+    reason: str = sample.output.stop_reason
+    if sample.limit and reason != "content_filter":
+        return "length"
+    if reason != "unknown":
+        return reason
+    # The hf provider gives no reason at all.
+    limit, usage = generate_config(log, sample).get("max_tokens"), sample.output.usage
+    return "length" if limit and usage and usage.output_tokens >= limit else "stop"
+
+
+def _scores(sample: Any) -> dict[str, Any]:
+    return _values({name: score.value for name, score in (sample.scores or {}).items()})
+
+
+def _values(scores: Mapping[str, Any]) -> dict[str, Any]:
+    """Inspect marks what it could not score with NaN, which no detector should take for a no."""
+    return {
+        name: _value(value)
+        for name, value in scores.items()
+        if value is not None and not (isinstance(value, float) and math.isnan(value))
+    }
+
+
+def _value(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return _values(value)
+    if isinstance(value, list):
+        return list(map(_value, value))
+    if isinstance(with_its_value(value), ScoreText):
+        return float(ScoreText(value))
+    if isinstance(value, str):
+        return _GRADES.get(value, _WORDS.get(value.lower(), value))
+    return value
+
+
+def _row_means(samples: list[Any]) -> dict[str, list[float]]:
+    """Inspect's metrics start from each sample's mean over the epochs that were scored."""
+    scores: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for sample in samples:
+        for name, value in _scores(sample).items():
+            for key, one in value.items() if isinstance(value, dict) else [(None, value)]:
+                if isinstance(one, int | float):
+                    scores[name if key is None else f"{name}.{key}"][str(sample.id)].append(one)
+    return {name: list(map(fmean, rows.values())) for name, rows in scores.items()}
+
+
+def _planned(log: Any) -> int:
+    planned: int = len(log.eval.dataset.sample_ids or ()) * (log.eval.config.epochs or 1)
+    return max(planned, log.results.total_samples if log.results else 0)
+
+
+def _gaps(log: Any) -> Iterator[str]:
+    if log.status != "success":
+        yield f"Its status is {log.status}. Finish it with `inspect eval-retry`."
+    rows, in_dataset = len({str(s.id) for s in log.samples}), log.eval.dataset.samples
+    is_limited = log.eval.config.limit is not None or log.eval.config.sample_id is not None
+    if in_dataset is None and is_limited:
+        yield "It holds a selection of its dataset. Run it without --limit or --sample-id."
+    elif rows < (in_dataset or 0):
+        yield (
+            f"It holds {rows:,} of its dataset's {in_dataset:,} samples. "
+            "Use a whole run, without --limit or --sample-id."
+        )
+    elif len(log.samples) < (planned := max(_planned(log), rows * (log.eval.config.epochs or 1))):
+        yield (
+            f"It holds {len(log.samples):,} of the {planned:,} draws of its epochs. "
+            "Run every epoch of every sample."
+        )
+
+
+def _notes(log: Any) -> Iterator[str]:
+    reducers = log.eval.config.epochs_reducer or ["mean"]
+    if reducers != ["mean"]:
+        yield f"Each epoch is a draw with its own scores; {', '.join(reducers)} is not applied."
+    if any(len(sample.output.choices) > 1 for sample in log.samples):
+        yield "Only the first of an output's choices is a draw, as only that one was scored."
+    if others := sum(bool(sample.model_fallbacks) for sample in log.samples):
+        yield f"In {others:,} draws, a fallback model stood in for the one that was asked."

@@ -1,0 +1,223 @@
+"""The samples file of an lm-eval task, which has a line for each document and filter."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ...common.rows import Fields, Prompt
+from ...errors import InputError
+from ...transfer.completions import Completion
+from ..tables import Table
+from .lm_eval_results import Results, results_beside
+from .lm_eval_settings import stated_settings
+from .log import Log, LoggedFields
+from .settings import Settings
+
+_NOT_METRICS = {
+    *("doc_id", "doc", "target", "arguments", "resps", "filtered_resps", "filter"),
+    *("doc_hash", "prompt_hash", "target_hash"),
+}
+_SCORED_OPTIONS = Settings(beyond=("options ranked by likelihood",))
+
+
+@dataclass(frozen=True)
+class _Line:
+    place: str
+    fields: dict[str, Any]
+    prompt: Prompt
+    replies: list[str]
+    settings: Settings
+    filtered: Any
+    scores: dict[str, Any]
+
+
+_Document = dict[str, _Line]  # by filter
+
+
+def is_lm_eval(record: Any) -> bool:
+    return isinstance(record, dict) and record.keys() >= {"doc_id", "resps", "arguments"}
+
+
+def read_lm_eval(table: Table, chosen: str | None) -> Log:
+    results = results_beside(table.path)
+    documents = _documents(table, results)
+    filters = list(dict.fromkeys(name for document in documents for name in document))
+    if chosen is not None and chosen not in filters:
+        raise InputError(f"{table.path} has no filter {chosen!r}. It has: {', '.join(filters)}.")
+    lines = [line for document in documents for line in document.values()]
+    metrics = list(dict.fromkeys(metric for line in lines for metric in line.scores))
+    repeats = max(len(line.replies) for line in lines)
+    withheld = _withheld(metrics, filters, chosen, repeats)
+    completions = [one for d in documents for one in _completions(d, filters, chosen, withheld)]
+    settings = list(dict.fromkeys(line.settings for line in lines))
+    return Log(
+        "lm-eval log",
+        completions,
+        results.model,
+        settings,
+        _numeric_scores(documents),
+        list(_gaps(documents, filters, results)),
+        list(_notes(settings, chosen, repeats)),
+        results.path,
+    )
+
+
+def _documents(table: Table, results: Results) -> list[_Document]:
+    documents: dict[int, _Document] = defaultdict(dict)
+    for place, record in table.records:
+        try:
+            document, line = documents[int(record["doc_id"])], _line(place, record, results)
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from None
+        except (AttributeError, LookupError, TypeError, ValueError):
+            raise InputError(
+                f"{place} is not as lm-eval writes its samples. Use the file as it was written."
+            ) from None
+        name = str(record.get("filter") or _unnamed_filter(len(document), results))
+        if name in document or any(o.replies != line.replies for o in document.values()):
+            raise InputError(
+                f"{place} has document {record['doc_id']} again, as when files are joined. "
+                "Load each task and run from its own file."
+            )
+        document[name] = line
+    # A run on several GPUs writes them in another order.
+    return [documents[number] for number in sorted(documents)]
+
+
+def _unnamed_filter(earlier: int, results: Results) -> str:
+    """Older files do not name a line's filter, and have them in the task's order."""
+    if earlier < len(results.filters):
+        return results.filters[earlier]
+    return f"filter {earlier + 1}" if earlier else "none"
+
+
+def _line(place: str, record: Fields, results: Results) -> _Line:
+    requests = record["arguments"]
+    if isinstance(requests, dict):  # older files have lists
+        requests = [list(request.values()) for request in requests.values()]
+    context, *rest = requests[0]
+    if rest and isinstance(rest[0], dict):
+        if len(requests) > 1:
+            raise InputError("it has several prompts for one document. Save them as a table.")
+        (replies,), settings = record["resps"], stated_settings(rest[0], results)
+    else:
+        replies, settings = [_likeliest(requests, record["resps"])], _SCORED_OPTIONS
+    if not isinstance(replies, list) or not replies:
+        raise ValueError
+    doc = record["doc"]
+    metrics = record.get("metrics") or [name for name in record if name not in _NOT_METRICS]
+    return _Line(
+        place,
+        {**doc, "doc": doc, "id": record["doc_id"], "target": record.get("target")},
+        _prompt(context),
+        replies,
+        settings,
+        record["filtered_resps"][0],
+        {metric: _score(record[metric]) for metric in metrics},
+    )
+
+
+def _prompt(context: Any) -> Prompt:
+    """A chat server's messages are logged as JSON, in a list of one."""
+    is_encoded = isinstance(context, list) and isinstance(context[0], str)
+    prompt: Prompt = json.loads(context[0]) if is_encoded else context
+    return prompt
+
+
+def _likeliest(requests: Sequence[Sequence[str]], replies: Sequence[Any]) -> str:
+    # Requests with no context only serve to normalise a score.
+    options = [(r, reply) for r, reply in zip(requests, replies, strict=True) if r[0]]
+    if len(options) < 2:
+        raise InputError(
+            "this task only measures the likelihood of a given text, so the model neither wrote "
+            "nor chose anything. Load a generate_until or multiple_choice task."
+        )
+    (context, continuation), _ = max(options, key=lambda option: float(option[1][0][0]))
+    contexts_differ = any(request[0] != context for request, _ in options)
+    return context + continuation if contexts_differ else continuation
+
+
+def _score(value: Any) -> Any:
+    return {"True": True, "False": False}.get(value, value) if isinstance(value, str) else value
+
+
+def _withheld(
+    metrics: list[str], filters: list[str], chosen: str | None, repeats: int
+) -> dict[str, str]:
+    if chosen is not None or (len(filters) == 1 and repeats == 1):
+        return {}
+    names = ["filtered", *metrics]
+    remedy = f"Give load_samples one of these as filter=: {', '.join(filters)}."
+    if repeats == 1:
+        return {name: f"the log has a {name} for each filter. {remedy}" for name in names}
+    names += [f"{metric},{name}" for metric in metrics for name in filters]
+    reason = f"is for all {repeats} repeats of a document together, and so is no draw's own"
+    return {name: f"lm-eval's {name} {reason}. {remedy}" for name in names}
+
+
+def _completions(
+    document: _Document, filters: list[str], chosen: str | None, withheld: Mapping[str, str]
+) -> Iterator[Completion]:
+    first = next(iter(document.values()))
+    line = document.get(chosen or "", first)
+    scores = {
+        f"{metric},{name}": value
+        for name, one in document.items()
+        for metric, value in one.scores.items()
+    }
+    fields = {**line.fields, "filtered": line.filtered, **line.scores, **scores}
+    shared = LoggedFields(fields, withheld)
+    lacks_a_score = len(document) < len(filters) if chosen is None else chosen not in document
+    lacks_a_score |= any(isinstance(v, float) and math.isnan(v) for v in scores.values())
+    for reply in line.replies if chosen is None else line.replies[:1]:
+        record = {"id": fields["id"], "prompt": line.prompt, "completion": reply}
+        yield Completion(
+            line.place, Fields(record, finish="error" if lacks_a_score else "stop"), shared
+        )
+
+
+def _numeric_scores(documents: list[_Document]) -> dict[str, list[float]]:
+    """Some metrics, such as BLEU, log what a corpus's score is made from instead."""
+    scores = defaultdict(list)
+    for document in documents:
+        for name, line in document.items():
+            for metric, value in line.scores.items():
+                if isinstance(value, int | float):
+                    scores[f"{metric},{name}"].append(float(value))
+    return scores
+
+
+def _gaps(documents: list[_Document], filters: list[str], results: Results) -> Iterator[str]:
+    whole = sum(len(document) == len(filters) for document in documents)
+    if results.path is None:
+        yield (
+            "Only lm-eval's results_<time>.json can show that it has every document. "
+            "Keep that beside it, and both under the names that lm-eval gave them."
+        )
+    elif results.documents is None:
+        yield (
+            f"{results.path.name} does not say how many documents the task has. "
+            "Run it with a current lm-eval."
+        )
+    elif whole != results.documents:
+        yield (
+            f"It holds {whole:,} of its task's {results.documents:,} documents. "
+            "Use the whole file of a run without --limit or --samples."
+        )
+
+
+def _notes(settings: list[Settings], chosen: str | None, repeats: int) -> Iterator[str]:
+    if _SCORED_OPTIONS in settings:
+        yield "Nothing was generated: each completion is the option with the highest likelihood."
+    else:
+        yield "lm-eval does not log which replies its token limit cut, so all count as finished."
+    if chosen is not None and repeats > 1:
+        yield (
+            f"Each document is one draw, with the scores that {chosen} gave its {repeats} repeats "
+            "together. Its completion is the first repeat."
+        )
