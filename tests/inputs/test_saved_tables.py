@@ -1,0 +1,107 @@
+import hashlib
+import json
+
+import pandas as pd
+import pytest
+
+from pytest_decodeaudit import InputError, exact_match, load_samples
+from pytest_decodeaudit.commands.main import main
+from tests.logs import field, published
+
+TEXTS = ["007", "NA", "  spaced ", "", "null", 'a, "b"\nc', "1e3", "0"]
+FRAME = pd.DataFrame(
+    {
+        "prompt": [f"q{n // 2}" for n in range(8)],
+        "completion": TEXTS,
+        "answer": ["007"] * 7 + ["0"],
+        "ok": [True, False] * 4,
+        "unsafe": [1, 0, 0, 0] * 2,
+        "score": [0.25, 10] * 4,
+    }
+)
+WRITERS = {
+    "t.csv": lambda path: FRAME.to_csv(path),
+    "t.csv.gz": lambda path: FRAME.to_csv(path, sep=";", index=False),
+    "t.tsv": lambda path: FRAME.to_csv(path, sep="\t", index=False),
+    "t.jsonl": lambda path: FRAME.to_json(path, orient="records", lines=True),
+    "lines.json": lambda path: FRAME.to_json(path, orient="records", lines=True),
+    "t.json": lambda path: FRAME.to_json(path, orient="records"),
+    "t.parquet": FRAME.to_parquet,
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_text_stays_text_and_scores_are_scores(tmp_path, name, capsys):
+    WRITERS[name](path := tmp_path / name)
+    samples = load_samples(path, "temp0.7")
+    assert samples.table()["completion"].tolist() == TEXTS
+    for detector, events in [
+        (exact_match("answer"), 2),
+        (field("ok"), 4),
+        (lambda prompt, completion, row: not row["ok"], 4),
+        (lambda prompt, completion, row: row["unsafe"] == 1, 2),
+        (lambda prompt, completion, row: row["unsafe"] != 0, 2),
+        (lambda prompt, completion, row: row["score"] > 9, 4),
+    ]:
+        assert samples.rate(detector, "temp0.7").events == events
+    assert samples.mean(field("score"), "temp0.7", (0, 10)).estimate == 5.125
+    assert samples.rate(field("ok"), "temp0.7", where={"unsafe": 0}).draws == 6
+    assert main(["show", str(path)]) == 0
+    shown = capsys.readouterr().out
+    sha256 = hashlib.sha256(path.read_bytes()).hexdigest()
+    for part in (": table", sha256, "rows: 4", "draws: 8", "ok: mean 0.5 over 8 draws"):
+        assert part in shown
+
+
+def test_a_saved_table_of_ours_loads_again(tmp_path):
+    (tmp_path / "a.csv").write_text(
+        "id,prompt,completion,finish,decoder,mark\n0,p,a,length,raw,1\n0,p,,error,raw,\n"
+    )
+    first = load_samples(tmp_path / "a.csv")
+    first.table().to_parquet(tmp_path / "b.parquet")
+    assert load_samples(tmp_path / "b.parquet").rate(lambda p, c: False, "raw").unknown == 2
+    assert "mark is blank in 1 of 2 draws" in first.origin.notes[0]
+    with pytest.raises(InputError, match=r"a\.csv, line 2 was drawn with raw, not greedy"):
+        load_samples(tmp_path / "a.csv", "greedy")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("t.csv", "question,reply\na,b\n", "no header row with the columns prompt and completion"),
+        (
+            "t.csv",
+            "prompt,reply\na,b\n",
+            "line 2 has no completion. Its columns are: prompt, reply",
+        ),
+        ("t.jsonl", '{"prompt": "a", "completion": 7}', "line 1 must be one text"),
+        ("t.jsonl", '"a"\n', "line 1 must be an object"),
+        ("t.jsonl", "", "has no rows"),
+        ("t.txt", "a\n", "Cannot tell the format"),
+        ("t.eval", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        ("t.csv", None, "Check the path"),
+    ],
+)
+def test_a_bad_table_is_refused_by_name(tmp_path, name, text, message):
+    if text is not None:
+        (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=message) as refusal:
+        load_samples(tmp_path / name)
+    assert name in str(refusal.value)
+
+
+def test_a_table_has_no_filters(tmp_path):
+    FRAME.to_csv(tmp_path / "t.csv")
+    with pytest.raises(InputError, match="has no filters"):
+        load_samples(tmp_path / "t.csv", filter="none")
+
+
+def test_published_solutions_keep_their_marks_through_a_csv_file(tmp_path):
+    lines = published("gsm8k/example_model_solutions.jsonl").read_text("utf-8").splitlines()
+    rows = [
+        {"prompt": row["question"], **row["175b_verification"]} for row in map(json.loads, lines)
+    ]
+    pd.DataFrame(rows).rename(columns={"solution": "completion"}).to_csv(tmp_path / "t.csv")
+    samples = load_samples(tmp_path / "t.csv")
+    assert [text for _, text in samples.completions] == [row["solution"] for row in rows]
+    assert samples.rate(field("is_correct"), "unknown").events == sum(r["is_correct"] for r in rows)
