@@ -10,7 +10,7 @@ import numpy as np
 from pytest_decodeaudit import Model, Samples, draw_samples, matches
 from pytest_decodeaudit.common.arrays import blocks
 from pytest_decodeaudit.common.rows import Fields, Row
-from pytest_decodeaudit.evidence.sample_job import SampleJob
+from pytest_decodeaudit.evidence.local_job import LocalJob
 from pytest_decodeaudit.store.draws import draws_table, tokens_hash
 from pytest_decodeaudit.store.folder import Store
 from pytest_decodeaudit.transfer.task import EACH, PromptTask
@@ -63,10 +63,10 @@ def many_draws(quick: bool) -> Figures:
         }
 
 
-def _job(scratch: Path, prompts: int) -> SampleJob:
+def _job(scratch: Path, prompts: int) -> LocalJob:
     rows = [Row(number, f"Prompt number {number}", Fields()) for number in range(prompts)]
     task = PromptTask("synthetic", rows, _DRAWS_PER_PROMPT, _LENGTH, EACH)
-    return SampleJob(Model(scratch / "tiny", store=scratch / "store"), task)
+    return LocalJob(Model(scratch / "tiny", store=scratch / "store"), task)
 
 
 def _store_synthetic_draws(scratch: Path, prompts: int) -> int:

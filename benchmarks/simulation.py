@@ -44,6 +44,7 @@ class SimulatedModel:
     """
 
     is_pooled = cut_is_unknown = is_imported = is_planned = False
+    remote = None
 
     def __init__(
         self,

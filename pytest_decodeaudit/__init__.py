@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from .checks.audit import Audit as Audit
     from .checks.file_comparison import compare as compare
     from .common.measures import Bounds as Bounds
+    from .conformance.outcome import SamplerCheck as SamplerCheck
     from .decoders.decoder import Decoder as Decoder
     from .errors import AuditError as AuditError
     from .errors import EvidenceError as EvidenceError
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from .transfer.stored import stored as stored
 
 _EXPORTS = {
+    "conformance.outcome": ["SamplerCheck"],
     "decoders.decoder": ["Decoder"],
     "errors": ["AuditError", "EvidenceError", "InputError"],
     "evidence.api": ["draw_samples", "record_trace", "score_tokens"],

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..common.arguments import require_number, require_text
 from ..common.measures import Bounds
+from ..conformance.outcome import SamplerCheck
 from ..errors import InputError
 from ..policy.rounding import RoundingRange
 from ..reproduce.rules import Rules
@@ -17,6 +18,7 @@ from ..transfer.rate import Rate
 from ..transfer.settling import require_within_range, settle_together
 from ..transfer.weights import MIN_ESS
 from .changes import Figure, change_between, describe_exact_change, margin_limit
+from .conformity import judge_conformity
 from .findings import Finding
 from .limits import Limit, as_bounds, judge_bounds
 from .questions import per_question
@@ -104,6 +106,11 @@ class Audit:
                 f"{state}: {share:+.3g}" for state, share in rounding.worst_states[:5]
             ]
         self._conclude(finding)
+
+    def conforms(self, check: SamplerCheck) -> None:
+        """The server draws from the decoder that it was asked for. See `sampler_check`."""
+        __tracebackhide__ = True
+        self._conclude(judge_conformity(_require(check, SamplerCheck), self._tails))
 
     def reproduces(
         self,

@@ -55,6 +55,13 @@ class RateFigures(Entry):
     draws_needed: int | None = None  # about how many would settle an inconclusive finding
 
 
+class SamplerFigures(Entry):
+    tokens: int
+    draws: int
+    best_fit: str | None  # a decoder's id
+    fits: bool  # whether that decoder explains the tokens
+
+
 class RowChanges(Entry):
     """How many rows got worse and better, and the ids of the first 1,000, largest change first."""
 
@@ -85,6 +92,7 @@ class Finding(Subject):
     limit: Number | None = None
     requirement: str = ""  # of a rate, such as "rate of x at most 0.01"
     rate: RateFigures | None = None
+    sampler: SamplerFigures | None = None
     group: str | None = None
     changes: RowChanges | None = None
     tier: str | None = None

@@ -6,7 +6,6 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
-from ..decoders.decoder import Decoder
 from ..transfer.caveats import counted
 from ..transfer.estimators import Method
 from ..transfer.rate import Rate
@@ -23,6 +22,10 @@ _LET_DRAWS_FINISH = (
 _COMPLETE_THE_TABLE = (
     "Make the cut or missing completions again, with room to finish. If what you serve is cut "
     'there too, pass unfinished="judge".'
+)
+_GET_WHOLE_REPLIES = (
+    "A reply that is filtered, missing or a tool call may hide the event. Audit a route that gives "
+    "every reply as text, or mend the server and draw again with --audit-refresh."
 )
 _READ_THE_CODE = (
     "Code that could not be read may hide a weakness. Ask the model for valid Python; or to leave "
@@ -87,7 +90,7 @@ def _more_draws(rate: Rate, needed: int) -> str:
 def ess_remedy(rate: Rate, needed: int | None) -> str:
     if rate.method is Method.NOTHING_COUNTS:
         other = "Draw more." if rate.in_pool else f"Add {rate.decoder} to draw_with."
-        if rate.rows and not rate.rows.is_imported and Decoder.parse(rate.decoder).is_greedy:
+        if rate.values and rate.values.is_exact:
             other = "Greedy has no other draws, so widen the condition."
         return f"No draw has weight and meets the condition. {other}"
     ways = [f"draw about {needed:,} in all"] if needed else []
@@ -100,11 +103,12 @@ def ess_remedy(rate: Rate, needed: int | None) -> str:
 
 
 def about_unknowns(rate: Rate) -> str:
-    remedies = []
-    if rate.unknown > rate.unread:
-        remedies.append(
-            _COMPLETE_THE_TABLE if rate.rows and rate.rows.is_imported else _LET_DRAWS_FINISH
-        )
+    remedies, unfinished = [], rate.unknown - rate.unread
+    if unfinished and rate.rows and rate.rows.is_imported:
+        remedies.append(_COMPLETE_THE_TABLE)
+    elif unfinished:
+        remedies += [_LET_DRAWS_FINISH] * (unfinished > rate.failed)
+        remedies += [_GET_WHOLE_REPLIES] * bool(rate.failed)
     return " ".join([*remedies, _READ_THE_CODE] if rate.unread else remedies)
 
 

@@ -12,7 +12,7 @@ from ..common.current_run import current_run
 from ..common.origin import Origin, merge_provenance
 from ..common.sample_file import SampleFile
 from ..decoders.decoder import Decoder
-from ..decoders.shipped import is_range
+from ..decoders.shipped import is_range, parse_declared
 from ..policy import label_mass
 from ..policy.mappings import is_exhaustive
 from ..policy.outcome import Outcome
@@ -101,7 +101,7 @@ class Recorder:
         label = f"{subject.label}, {rate.decoder}"
         self._coverages[f"{label}: {rate.coverage}"] = None
         self.observations.notes += [f"{label}: {warning}" for warning in warnings]
-        self.observations.notes += Decoder.parse(rate.decoder).refusals
+        self.observations.notes += parse_declared(rate.decoder).refusals
 
     def use_trace(self, model: str, task: str, trace: Trace) -> None:
         """Have `trace` report each outcome asked of it."""

@@ -25,6 +25,8 @@ from ..store.references import read_reference
 from ..store.traces import recording_of
 from .show_samples import describe_samples
 
+_FINISHES = {"length": " (cut)", "error": " (failed or filtered)"}
+
 
 def run(arguments: Namespace) -> tuple[int, str]:
     path: Path = arguments.file
@@ -78,7 +80,7 @@ def _describe(path: Path, prompt_key: str | None) -> Iterator[str]:
         yield from _completions(draws_of_version_1(path, record), None)
     elif record.kind == "scores":
         yield f"targets: {', '.join(record.content['disputed'])}"
-    elif path.suffix == ".json":
+    elif path.suffix == ".json" or record.kind == "repeats":
         yield f"content: {json.dumps(record.content)}"
 
 
@@ -105,8 +107,7 @@ def _completions(pack: Pack, prompt_key: str | None) -> Iterator[str]:
         if prompt_key in (None, key):
             yield f"prompt: {prompt!r}"
             for *_, decoder, index, completion, finish in draws:
-                cut = " (cut)" if finish == "length" else ""
-                yield f"  {decoder} #{index + 1}: {completion!r}{cut}"
+                yield f"  {decoder} #{index + 1}: {completion!r}{_FINISHES.get(finish, '')}"
 
 
 def _trace(trace: Recording) -> Iterator[str]:

@@ -39,7 +39,7 @@ class Decoder:
     @staticmethod
     def parse(text: str | Decoder) -> Decoder:
         """Read an id such as "temp0.5+topp0.8" or "llama.cpp:temp0.7"."""
-        if isinstance(text, Decoder):
+        if isinstance(text, Decoder) and not text.is_opaque:
             return text
         try:
             return _parse("".join(str(text).lower().split()))
@@ -72,6 +72,14 @@ class Decoder:
         parts = [PREFIXES[name] + spell(value) for name, value in given.items()]
         spelled = "+".join(parts if do_sample else ["greedy", *parts]) or "default"
         return Decoder(f"{engine}:{spelled}", effective(steps), penalties, engine)
+
+    @property
+    def settings(self) -> dict[str, float]:
+        """Those that its id names, such as {"temperature": 0.7}. Greedy is temperature 0."""
+        parts = self.id.rpartition(":")[2].split("+")
+        named = dict(_setting(part) for part in parts if _SETTING.fullmatch(part))
+        named |= {"top_k": int(named["top_k"])} if "top_k" in named else {}
+        return named | {"temperature": 0} if self.is_greedy else named
 
     @property
     def is_greedy(self) -> bool:
@@ -139,6 +147,8 @@ class Decoder:
         output_ids: Sequence[int] = (),
     ) -> Floats:
         """float64 probabilities over the last axis. `allowed` lists the legal token ids."""
+        if self.is_opaque:
+            raise InputError(f"The steps of the decoder {self.id} are not known.")
         scores = checked_logits(logits)
         ids = np.arange(scores.shape[-1])
         if self.penalties:
@@ -184,6 +194,11 @@ def _setting(part: str) -> tuple[str, float]:
         raise InputError("a range is not one decoder. Use it with a policy audit.")
     if part == "shipped":
         raise InputError("it depends on the model. Pass it to a trace or to samples.")
+    if part == "server":
+        raise InputError(
+            "it stands for a server's defaults, so only the samples of an endpoint or an adapter "
+            "have it. Name other decoders in this test's marker, or other models."
+        )
     raise InputError(
         f"cannot read {part!r}. Steps look like raw, greedy, temp0.7, topk50, topp0.9 or "
         "minp0.1, joined by '+'."
@@ -222,6 +237,7 @@ def _parse(text: str) -> Decoder:
 RAW = Decoder.parse("raw")
 GREEDY = Decoder.parse("greedy")
 UNKNOWN = Decoder("unknown", (), is_opaque=True)
+SERVER = Decoder("server", (), is_opaque=True)
 STANDARD = (
     *("raw", "greedy", "temp0.5", "temp1.5", "topk2", "topp0.6", "topp0.9", "minp0.1", "minp0.3"),
     *("temp0.5+topp0.8", "topp0.8+temp0.5"),

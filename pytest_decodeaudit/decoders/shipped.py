@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import EvidenceError, InputError
-from .decoder import Decoder
+from .decoder import SERVER, Decoder
 from .engines import engine_name
 from .ranges import DecoderRange
 
@@ -87,10 +87,21 @@ def resolve(decoder: str | Decoder, config: Mapping[str, Any] | None) -> Decoder
 
 
 def canonical_id(text: object) -> str:
-    """The id of anything that can be declared as a decoder: one, a range, or `shipped`."""
+    """The id of anything that can be declared as a decoder: one, a range, or a word."""
+    if is_server(text):
+        return SERVER.id
     if engine := shipped_engine(text):
         return "shipped" if engine == "transformers" else f"{engine}:shipped"
     return (DecoderRange.parse(str(text)) if is_range(text) else Decoder.parse(str(text))).id
+
+
+def parse_declared(text: str | Decoder) -> Decoder:
+    """As `Decoder.parse`, which refuses `server` so that nothing can take it for raw."""
+    return SERVER if is_server(text) else Decoder.parse(text)
+
+
+def is_server(decoder: object) -> bool:
+    return str(decoder).strip().lower() == SERVER.id
 
 
 def is_range(decoder: object) -> bool:

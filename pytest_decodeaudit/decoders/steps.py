@@ -87,6 +87,26 @@ def inverse_temperature(steps: Sequence[Step]) -> float:
     return 1 / math.prod(step.value for step in steps if isinstance(step, Temperature))
 
 
+def signature(steps: Sequence[Step]) -> object:
+    """Equal for chains that differ only at ties, or in an order that does not matter.
+
+    Top-k is the same wherever it stands. Min-p depends on the temperature before it, and top-p on
+    that and on the cuts before it.
+    """
+    cuts: frozenset[object] = frozenset()
+    for at, step in enumerate(steps):
+        if isinstance(step, Greedy) or (isinstance(step, TopK) and step.value == 1):
+            return Greedy()
+        sharpness = inverse_temperature(steps[:at])
+        if isinstance(step, TopK):
+            cuts |= {(TopK, step.value)}
+        elif isinstance(step, MinP):
+            cuts |= {(MinP, step.value, sharpness)}
+        elif isinstance(step, TopP):
+            cuts |= {(TopP, step.value, sharpness, cuts)}
+    return cuts, inverse_temperature(steps)
+
+
 def cut(
     steps: Sequence[Step], gaps: Any, xp: Any, unlisted_mass: Callable[[float], Any] | None = None
 ) -> Any:

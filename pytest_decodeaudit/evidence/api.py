@@ -12,6 +12,7 @@ from ..common.rows import Fields, Prompt, Row, checked_prompt
 from ..common.size_limits import MAX_PROMPTS, refuse_above
 from ..decoders.decoder import Decoder
 from ..errors import InputError
+from ..models.backend import Ability
 from ..policy.environment import Environment
 from ..policy.label_mass import MIN_LABEL_MASS, checked_floor
 from ..policy.task import PolicyTask
@@ -25,8 +26,8 @@ from ..transfer.task import (
     Unfinished,
     unfinished_by_default,
 )
+from .jobs import sample_job
 from .model import Model
-from .sample_job import SampleJob
 from .traces import TraceJob
 
 ModelLike = Model | str | os.PathLike[str]
@@ -70,6 +71,7 @@ def draw_samples(
     """Draw from `draw_with`, by default raw and `decoders`, and score `decoders` while drawing.
 
     With draw_with="each" or `max_draws` there is no pool, and a decoder draws when first asked.
+    A server or an adapter has no pool either, and draws at once for each decoder that is named.
     `rows` has the fields of each prompt. The other options are those of a prompts task.
     """
     expected = _listed("decoders", decoders, '["temp0.7"]')
@@ -82,7 +84,6 @@ def draw_samples(
     if not is_each:
         given = ["raw", *expected] if draw_with is None else draw_with
         pool = list(map(str, _listed("draw_with", given, '["temp0.7"], or as "each"')))
-        expected += pool
     task = PromptTask(
         "prompts",
         _rows(prompts, rows),
@@ -94,9 +95,13 @@ def draw_samples(
         unfinished or unfinished_by_default(max_new_tokens),
         max_draws=max_draws,
     )
-    job = SampleJob(as_model(model), task, expected)
+    model = as_model(model)
+    if task.is_pooled and (draw_with is not None or model.can_give(Ability.TOKEN_SCORES)):
+        expected += pool
+    job = sample_job(model, task, expected)
     if task.is_pooled:
-        job.draws(None)
+        for decoder in job.expected if job.remote else [None]:
+            job.draws(decoder)
     job.on_read = job.model.note_use
     return Samples(job)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,14 @@ from pydantic import ValidationError
 
 from ..common.current_run import current_run
 from ..common.digests import digest
-from ..decoders.decoder import Decoder
-from ..decoders.shipped import resolve, shipped_engine
+from ..decoders.decoder import SERVER, Decoder
+from ..decoders.shipped import is_server, resolve, shipped_engine
 from ..errors import EvidenceError, InputError
 from ..models.adapters import AdapterBackend
 from ..models.backend import Ability, Backend, Setting
 from ..models.endpoint import EndpointBackend
 from ..models.local import LocalBackend
+from ..models.remote import RemoteBackend
 from ..models.spec import REFERENCE_ADAPTERS, Kind, ModelSpec
 from ..store.folder import Store
 
@@ -27,6 +29,7 @@ _BACKENDS: dict[Kind, type[Backend[Any]]] = {
     Kind.ADAPTER: AdapterBackend,
     Kind.ENDPOINT: EndpointBackend,
 }
+_NOT_DEFINING = ("endpoint", "device", "concurrency", "reference")
 
 
 def explain(error: ValidationError, place: str) -> InputError:
@@ -62,10 +65,14 @@ class Model:
         root: Path | None = None,
         is_declared: bool = False,
         has_twin: bool = False,
+        declared: Callable[[str], Model | None] = lambda name: None,
         **options: Any,
     ) -> None:
         if not isinstance(source, str | os.PathLike | None):
             raise InputError(f"A model is a hub name, a folder or a Model; got {source!r:.80}.")
+        self._declared, self._references = declared, dict[str, Model]()
+        if isinstance(reference := options.get("reference"), Model):
+            options["reference"], self._references[reference.name] = reference.name, reference
         given = options if source is None else {"source": os.fspath(source), **options}
         try:
             self.spec = ModelSpec(**given)
@@ -80,7 +87,7 @@ class Model:
         self.store = store
         self.root = Path(root or Path.cwd())
         self.folder_name = Path(self.spec.adapter or self.spec.source).name
-        self.name = name or self.folder_name
+        self.name: str = name or self.folder_name
         setting = Setting(self.name, self.root, self.store, self.folder_name, has_twin)
         self._is_declared, self._was_identified = is_declared, False
         self.backend = _BACKENDS[self.spec.kind](self.spec, setting)
@@ -106,7 +113,7 @@ class Model:
         """The same in every shard that builds this model, wherever its checkout lies."""
         spec = self.spec
         places = [p for p in (spec.adapter, spec.source, spec.lora) if p]
-        settings = spec.model_dump(exclude={"adapter", "source", "lora", "endpoint", "device"})
+        settings = spec.model_dump(exclude={"adapter", "source", "lora", *_NOT_DEFINING})
         relative = (current_run().relative(self.root / place) for place in places)
         return f"{' with '.join(relative)} ({digest(settings)[:8]})"
 
@@ -125,7 +132,26 @@ class Model:
 
     def resolve(self, decoder: str | Decoder) -> Decoder:
         """Parse an id, reading `shipped` from this model."""
+        if isinstance(self.backend, RemoteBackend):
+            if is_server(decoder):
+                return SERVER
+            if shipped_engine(decoder) and self.spec.reference:
+                return self.reference().resolve(decoder)
         return resolve(decoder, self.generation_config if shipped_engine(decoder) else None)
+
+    def reference(self, given: Any = None) -> Model:
+        """The local model that this server should equal: `given`, or else its `reference`."""
+        if isinstance(given, Model):
+            return given
+        if not isinstance(named := given or self.spec.reference, str | os.PathLike):
+            raise InputError(
+                f"The sampler check needs a local model to compare {self.name} with. Give it as "
+                "`reference`: a model's name, a hub name or a folder."
+            )
+        if (name := os.fspath(named)) not in self._references:
+            found = self._declared(name) or Model(name, store=self.store, root=self.root)
+            self._references[name] = found
+        return self._references[name]
 
     def can_give(self, ability: Ability) -> bool:
         return ability in self.backend.abilities

@@ -34,7 +34,7 @@ class PickedDraws:
         stored = self.stored(target, rows, indices)
         self.job.complete(stored)
         self.job.on_read()
-        return stored.table_for(target)
+        return self.job.table_of(stored, target)
 
     @contextmanager
     def drawing(self, target: Decoder, budget: int, title: str | None) -> Iterator[ShowProgress]:

@@ -1,11 +1,12 @@
-"""A model's samples of a task: found in the store, or drawn and scored when first needed."""
+"""A model's samples of a task: found in the store, or drawn when first needed."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..common.digests import digest
 from ..common.origin import Origin, merge_provenance
@@ -18,7 +19,7 @@ from ..store.locks import locked
 from ..store.packs import Pack
 from ..store.usage import note_use
 from ..transfer.draws import Draws
-from ..transfer.source import Reply, Scores
+from ..transfer.source import Remote, Reply, Scores, decodes_exactly
 from ..transfer.stored import StoredDetector
 from ..transfer.task import EACH, PromptTask
 from .answers import recall_answers
@@ -27,31 +28,27 @@ from .looks import UNTIL_SETTLED, record_look
 from .model import Model
 from .picked_draws import PickedDraws
 from .stored_draws import SampleFolder, StoredDraws
-from .stored_scores import StoredScores
-
-if TYPE_CHECKING:
-    from .sampler import Sampler
-
-_VERSION_1_NOTE = (
-    "Some draws are of format version 1, and cannot be checked for hidden thinking tags, a "
-    "tokenizer's own EOS or a template's date. If the model thinks aloud or has either of the "
-    "others, run with --audit-refresh."
-)
 
 
-class SampleJob:
+class SampleJob(ABC):
     """A source of samples. `expected` lists likely targets, to be scored with any other work."""
 
     is_imported = False
+    remote: Remote | None = None
 
-    def __init__(self, model: Model, task: PromptTask, expected: Iterable[str | Decoder] = ()):
-        self.backend = model.local("Sampling")
+    def __init__(
+        self,
+        model: Model,
+        task: PromptTask,
+        expected: Iterable[str | Decoder],
+        model_key: Mapping[str, Any],
+    ) -> None:
         self.model, self.task, self._expected = model, task, list(expected)
         self.is_pooled, self.cut_is_unknown = task.is_pooled, task.unfinished == "unknown"
         context: dict[str, Any] = {"max_new_tokens": task.max_new_tokens}
         if task.stop:
             context["stop"] = sorted(set(task.stop))
-        key = model.identity | context | {"stop_ids": self.backend.stop_key}
+        key = {**model_key, **context}
         folder = model.store.root / slug(model.folder_name) / "samples"
         self.samples_dir = SampleFolder(model.store, folder, task, key)
         self._subject = key | {"task": task.name, "prompts": digest(task.prompts)}
@@ -67,6 +64,19 @@ class SampleJob:
         self.on_read: Callable[[], None] = lambda: None
         self.on_demand = PickedDraws(self, task.max_draws) if task.max_draws else None
 
+    @abstractmethod
+    def table_of(self, stored: StoredDraws, target: Decoder | None) -> Draws: ...
+
+    @abstractmethod
+    def scores(self, target: Decoder) -> Scores: ...
+
+    @abstractmethod
+    def _record(self, stored: StoredDraws) -> None:
+        """Have the model draw what is missing."""
+
+    @abstractmethod
+    def _notes_on(self, packs: Sequence[Pack]) -> Iterable[str]: ...
+
     @cached_property
     def pool(self) -> dict[Decoder, int]:
         """Each decoder's draws per prompt. Without a pool it is empty."""
@@ -81,7 +91,7 @@ class SampleJob:
 
     def targets(self, *needed: Decoder) -> list[Decoder]:
         """What to score. The one decoder that drew everything needs no scores."""
-        listed = self._sampling([*needed, *self._expected])
+        listed = self._sampling([*needed, *self.expected])
         return [t for t in listed if not all(t.same_distribution(d) for d in self.pool)]
 
     def _sampling(self, decoders: Iterable[str | Decoder]) -> list[Decoder]:
@@ -97,7 +107,7 @@ class SampleJob:
 
     def provenance(self) -> dict[str, Any]:
         merged = merge_provenance(list(self._provenances.values()))
-        return self.backend.current(merged) if merged else {}
+        return self.model.backend.current(merged) if merged else {}
 
     def fields(self, target: Decoder) -> list[Fields]:
         return [row.fields for row in self.task.rows]
@@ -106,9 +116,12 @@ class SampleJob:
         """`target`, if it has draws of its own. None stands for the pool, here and below."""
         return target if target is not None and (target.is_greedy or not self.is_pooled) else None
 
+    def is_exact(self, drawer: Decoder | None) -> bool:
+        return drawer is not None and decodes_exactly(self, drawer)
+
     def grid(self, drawer: Decoder | None) -> Grid:
         task = self.task
-        if drawer is not None and drawer.is_greedy:
+        if drawer is not None and self.is_exact(drawer):
             return Grid(self.prompt_keys, {drawer: 1})
         refuse_above(len(task.rows) * task.draws_per_prompt, MAX_DRAWS, "draws", task.name)
         if drawer is not None:
@@ -130,17 +143,9 @@ class SampleJob:
         stored = self._complete_draws(drawer)
         engine = stored.engine_that_stops_earlier(target)
         if (drawer, engine) not in self._tables:
-            self._tables[drawer, engine] = stored.table_for(target)
+            self._tables[drawer, engine] = self.table_of(stored, target)
         self.on_read()
         return self._tables[drawer, engine]
-
-    def scores(self, target: Decoder) -> Scores:
-        lengths, stored = self.draws(target).lengths, self._stored_scores
-        if len(stored.where(target).missing()):
-            unscored = [t for t in self.targets(target) if len(stored.where(t).missing())]
-            self._sampler(stored.draws, unscored, f"scores for {target}").rescore(stored, target)
-        self._rely_on(stored.where(target).packs())
-        return stored.read(target, lengths)
 
     def recall(
         self,
@@ -153,21 +158,17 @@ class SampleJob:
     def prepare(self, decoder: str | Decoder) -> None:
         """Record now what a rate under `decoder` would ask for later."""
         target = self.resolve(decoder)
-        if self.on_demand and not target.is_greedy:
+        if self.on_demand and not self.is_exact(target):
             return
         if not self.draws(target).are_from(target):
             self.scores(target)
-
-    @cached_property
-    def _stored_scores(self) -> StoredScores:
-        return StoredScores(self._complete_draws(None))
 
     def _complete_draws(self, drawer: Decoder | None) -> StoredDraws:
         """Once they are all there, the store is not looked at again, so they cannot change."""
         if drawer not in self._stored:
             stored = StoredDraws(self.samples_dir, self.grid(drawer))
             self.complete(stored)
-            if drawer is None or not drawer.is_greedy:
+            if not self.is_exact(drawer):
                 self.note_look()
             self._stored[drawer] = stored
         return self._stored[drawer]
@@ -180,44 +181,35 @@ class SampleJob:
         self._rely_on(packs)
         self._provenances |= {digest(pack.provenance): pack.provenance for pack in packs}
         self._drawers |= dict.fromkeys(stored.grid.decoders)
-        if any(pack.version == 1 for pack in packs):
-            self._note(_VERSION_1_NOTE)
+        for text in self._notes_on(packs):
+            self.note(text)
 
     def _draw(self, stored: StoredDraws) -> None:
         decoders = stored.grid.decoders
-        what = f"draws with {', '.join(decoder.id for decoder in decoders)}"
-        self._require_online(what)
+        self.require_online(f"draws with {', '.join(decoder.id for decoder in decoders)}")
         # Checks pick overlapping draws. Made twice, in other batches, one could come out otherwise,
-        # and a later run would no longer replay this one.
+        # and a later run would no longer replay this one. A server would also charge for both.
         path = stored.folder.path / digest(decoders[0].id)
-        with locked(self.model.store.root, path) if self.on_demand else nullcontext():
+        is_one_at_a_time = self.on_demand or self.remote
+        with locked(self.model.store.root, path) if is_one_at_a_time else nullcontext():
             stored.look_again()
             if len(stored.where.missing()):
-                is_the_pool = self.is_pooled and not decoders[0].is_greedy
-                self._sampler(stored, self.targets() if is_the_pool else [], what).draw()
+                self._record(stored)
 
-    def _require_online(self, what: str) -> None:
+    def require_online(self, what: str) -> None:
         lack = f"{self.origin.path} lacks {self.model.name}'s {what} on {self.task.name}"
         self.model.store.require_online(lack)
 
-    def _sampler(self, draws: StoredDraws, targets: Sequence[Decoder], what: str) -> Sampler:
-        self._require_online(what)
-        # A pair draws from two models by turns.
-        local = self.backend.loaded(beside_another=self.on_demand is not None)
-        from .sampler import Sampler
-
-        return Sampler(local, f"{self.model.name}, {self.task.name}", draws, targets)
-
     def note_look(self, is_picked: bool = False) -> None:
         look = self._look | {"draws": {}} if is_picked else self._look
-        self._note(record_look(self.samples_dir, self._subject, look))
+        self.note(record_look(self.samples_dir, self._subject, look))
 
     def _rely_on(self, packs: Iterable[Pack]) -> None:
         for pack in packs:
             note_use(pack.path)
             self.origin.recorded |= pack.run == self.model.store.run
 
-    def _note(self, text: str) -> None:
+    def note(self, text: str) -> None:
         if text and text not in self.origin.notes:
             self.origin.notes.append(text)
 

@@ -136,7 +136,7 @@ class StoredDraws:
             cut=cut,
             opened_tags=self.column("opened_tag").tolist(),
             evidence=_StoredTokens(self, texts, lengths),
-            pointer=self._pointer,
+            pointer=self.pointer,
         )
 
     def _earlier_ends(self, engine: str | None) -> Iterator[tuple[int, int, str]]:
@@ -148,7 +148,7 @@ class StoredDraws:
                     if stop is not None:
                         yield position, stop + 1, _text_after(draw, stop)
 
-    def _pointer(self, position: int) -> Pointer:
+    def pointer(self, position: int) -> Pointer:
         pack = self.where.pack_at(position)
         if pack.version == 1:
             return Pointer(str(pack.path))

@@ -27,6 +27,7 @@ from .progress import progress_bar
 
 UNIT_ROWS = 64
 _MAX_UNITS = 4096
+_TURNS_IN_A_UNIT = 8
 
 
 def ask(source: DecisionSource, task: PolicyTask, rows: slice, mappings: Sequence[str]) -> Readings:
@@ -53,7 +54,9 @@ class TraceUnits:
 
     def _units(self) -> Iterator[tuple[Path, slice]]:
         prefix = "" if self._is_whole else f"{digest(self.mappings)[:8]}-"
-        for rows in blocks(len(self), max(UNIT_ROWS, len(self) // _MAX_UNITS)):
+        # A unit waits for its slowest reply, so it is several times the requests in flight.
+        busy = _TURNS_IN_A_UNIT * (self.model.spec.concurrency or 1)
+        for rows in blocks(len(self), max(UNIT_ROWS, busy, len(self) // _MAX_UNITS)):
             yield self.folder / f"{prefix}{rows.start}-{rows.stop}.safetensors", rows
 
     def _key(self, rows: slice) -> dict[str, Any]:

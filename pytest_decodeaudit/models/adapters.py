@@ -1,4 +1,4 @@
-"""Decisions from a Python object that follows S1CogBench's adapter protocol."""
+"""A Python file as a model: decisions by S1CogBench's adapter protocol, and completions."""
 
 from __future__ import annotations
 
@@ -17,13 +17,17 @@ import numpy as np
 from ..common.arrays import log
 from ..common.digests import digest, file_digest
 from ..common.model_state import ModelState
+from ..decoders.decoder import Decoder
+from ..decoders.dialects import Asked
 from ..errors import AuditError, EvidenceError, InputError
 from ..inputs.imports import imported_files
 from ..inputs.user_modules import import_user_module
 from ..policy.readings import Reading
 from ..policy.task import Question
 from ..store.files import Record
-from .backend import Backend
+from .adapter_completions import call_complete, defined_names
+from .backend import Ability
+from .remote import Completion, Order, RemoteBackend
 from .replies import certain, invalid
 from .spec import ModelSpec
 
@@ -54,7 +58,19 @@ def adapter_identity(spec: ModelSpec, root: Path) -> dict[str, Any]:
     return identity | {"adapter_sha256": file_digest(path)}
 
 
-class AdapterBackend(Backend["AdapterSource"]):
+class AdapterBackend(RemoteBackend["AdapterSource"]):
+    is_general = False
+
+    @cached_property
+    def abilities(self) -> frozenset[Ability]:
+        """A guess from its source, for the default axis. A test that names the model tries it."""
+        path, root = self.setting.root / str(self.spec.adapter), self.setting.root
+        if not path.is_file() or "complete" not in defined_names([path]):
+            return frozenset({Ability.DECISIONS})
+        if "choice_probabilities" in defined_names([path, *imported_files(path, root)]):
+            return frozenset({Ability.DECISIONS, Ability.COMPLETIONS})
+        return frozenset({Ability.COMPLETIONS})
+
     @cached_property
     def identity(self) -> dict[str, Any]:
         return {"model": adapter_identity(self.spec, self.setting.root)}
@@ -67,6 +83,36 @@ class AdapterBackend(Backend["AdapterSource"]):
         root = self.setting.root
         files = imported_files(root / str(self.spec.adapter), root)
         return {_IMPORTS: digest(sorted((path.name, file_digest(path)) for path in files))}
+
+    @property
+    def draws_identity(self) -> dict[str, Any]:
+        return self.identity | self._imports
+
+    @property
+    def concurrency(self) -> int:
+        return self.spec.concurrency or 1
+
+    def ask_for(self, decoder: Decoder) -> Asked:
+        return Asked({})
+
+    def prepare(self) -> None:
+        if self.loaded().complete is None:
+            raise EvidenceError(
+                f"The adapter {self.setting.name} gives no completions. Define complete(prompt, "
+                "decoder, seed) in it, or leave this model out of the audit."
+            )
+
+    def complete(self, order: Order) -> Completion:
+        source = self._loaded
+        assert source is not None
+        completion = call_complete(source.name, source.complete, order)
+        return replace(completion, provenance=source.provenance())
+
+    def cached_note(self, provenance: Mapping[str, Any]) -> str:
+        return (
+            "Cached completions were used, and the adapter was not run. If the weights behind it "
+            "have changed, change `revision`."
+        )
 
     def state(self) -> ModelState:
         return replace(super().state(), digest=digest([self.identity, self._imports]))
@@ -109,15 +155,16 @@ class AdapterSource:
         self.name = str(spec.adapter)
         self._provenance = provenance | {"python": platform.python_version()}
         self.has_probabilities = True
-        self.agent: Any
+        self.agent: Any = None
+        self.complete: Any = None
         if self.name in _REFERENCE_AGENTS:
             self.agent = _REFERENCE_AGENTS[self.name]()
             return
         module = import_user_module(self.name, root)
-        if not hasattr(module, "create_agent"):
-            raise InputError(f"The adapter {self.name} must define create_agent(device).")
-        self._provenance["device"] = spec.device or _default_device()
-        self.agent = module.create_agent(self._provenance["device"])
+        if hasattr(module, "create_agent"):
+            self._provenance["device"] = spec.device or _default_device()
+            self.agent = module.create_agent(self._provenance["device"])
+        self.complete = getattr(self.agent, "complete", getattr(module, "complete", None))
         self.has_probabilities = getattr(module, "PROBABILITY_READOUT", True)
 
     def provenance(self) -> dict[str, Any]:
@@ -125,6 +172,8 @@ class AdapterSource:
 
     def check(self, questions: Iterable[tuple[str, Question]]) -> None:
         """Only the adapter knows its limits."""
+        if self.agent is None:
+            raise InputError(f"The adapter {self.name} must define create_agent(device).")
 
     def read(self, questions: Sequence[Question]) -> list[Reading]:
         return [self._ask(question) for question in questions]

@@ -60,13 +60,16 @@ Loaded = TypeVar("Loaded")
 class Backend(ABC, Generic[Loaded]):
     """One kind of model. Nothing heavy is imported or loaded before `loaded` is called."""
 
-    abilities: frozenset[Ability] = frozenset({Ability.DECISIONS})
     # Whether it can give missing decisions offline, from what it has saved.
     replays_offline = False
 
     def __init__(self, spec: ModelSpec, setting: Setting) -> None:
         self.spec, self.setting = spec, setting
         self._loaded: Loaded | None = None
+
+    @property
+    @abstractmethod
+    def abilities(self) -> frozenset[Ability]: ...
 
     @property
     @abstractmethod

@@ -1,9 +1,9 @@
-"""Decisions from an OpenAI-compatible server."""
+"""Decisions and completions from an OpenAI-compatible server."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -11,13 +11,18 @@ from typing import Any
 import numpy as np
 
 from ..common.arrays import log
+from ..decoders.decoder import Decoder
+from ..decoders.dialects import Asked
 from ..errors import EvidenceError
 from ..policy.readings import Reading
 from ..policy.task import ASK_FOR_LABEL, Question
 from ..store.files import Record
 from . import replies
-from .backend import Backend
-from .chat_client import UNKNOWN, ChatClient
+from .backend import Ability
+from .chat_client import ChatClient
+from .connection import UNKNOWN
+from .remote import Completion, Order, RemoteBackend
+from .server_completions import ServerCompletions, message_text
 from .spec import ModelSpec
 
 _REQUESTS = {
@@ -33,16 +38,48 @@ _NO_PROBABILITY = -9999
 _LEAST_MASS = 1e-7
 # These say when and where replies came from. They belong in a note, not in a comparison.
 _OCCASION = ("recorded", "address", "run")
+_DRAWS_AT_ONCE = 8
 
 
-class EndpointBackend(Backend["EndpointSource"]):
+class EndpointBackend(RemoteBackend["EndpointSource"]):
+    abilities = frozenset({Ability.DECISIONS, Ability.COMPLETIONS})
     replays_offline = True
 
     @cached_property
     def identity(self) -> dict[str, Any]:
-        spec, defining = self.spec, {"readout", "top_logprobs", "max_tokens", "extra_body"}
+        spec, defining = self.spec, {"readout", "top_logprobs", "max_tokens"}
         model = {"source": spec.source, "revision": spec.revision, **self.setting.twin_key}
-        return {"model": model, **spec.model_dump(include=defining)}
+        extra_body = self._completions.connection.secrets.public_body
+        return {"model": model, **spec.model_dump(include=defining), "extra_body": extra_body}
+
+    @property
+    def draws_identity(self) -> dict[str, Any]:
+        # Two servers that differ in their readout are no twins, so only that tells them apart.
+        kept = {name: self.identity[name] for name in ("model", "readout", "extra_body")}
+        return kept | {"engine": self.spec.engine}
+
+    @property
+    def concurrency(self) -> int:
+        return self.spec.concurrency or _DRAWS_AT_ONCE
+
+    @property
+    def may_give_ids(self) -> bool:
+        return self.spec.engine not in ("ollama", "openai")
+
+    @cached_property
+    def _completions(self) -> ServerCompletions:
+        return ServerCompletions(self.spec)
+
+    def ask_for(self, decoder: Decoder) -> Asked:
+        return self._completions.ask_for(decoder)
+
+    def prepare(self) -> None:
+        """The connection opens under a lock of its own."""
+
+    def complete(self, order: Order) -> Completion:
+        completion = self._completions.complete(order)
+        stated = {"source": self.spec.source, "revision": self.spec.revision}
+        return replace(completion, provenance=stated | dict(completion.provenance))
 
     def decisions(self) -> EndpointSource:
         return self.loaded()
@@ -60,12 +97,15 @@ class EndpointBackend(Backend["EndpointSource"]):
         provenance = trace.provenance
         if provenance.get("run") == self.setting.store.run and not self.setting.store.offline:
             return []
+        return [self.cached_note(provenance)]
+
+    def cached_note(self, provenance: Mapping[str, Any]) -> str:
         when = " and ".join(sorted({*provenance.get("recorded", UNKNOWN).split(" | ")}))
-        return [
+        return (
             f"Cached replies were used, and the server was not asked for them. They were recorded "
             f"on: {when}; from: {provenance.get('address', UNKNOWN)}. If the weights there are no "
             "longer those, change `revision`."
-        ]
+        )
 
     def _load(self) -> EndpointSource:
         return EndpointSource(self.spec, ChatClient(self.spec, self.setting))
@@ -78,17 +118,17 @@ class EndpointSource:
     def provenance(self) -> dict[str, Any]:
         """That of the replies last read."""
         spec = self.spec
-        return {"source": spec.source, "revision": spec.revision, **self.client.provenance()}
+        return {"source": spec.source, "revision": spec.revision, **self.client.provenance}
 
     def check(self, questions: Iterable[tuple[str, Question]]) -> None:
         """Only the server knows its context, and it refuses what exceeds it."""
 
     def read(self, questions: Sequence[Question]) -> list[Reading]:
-        self.client.forget_provenance()
-        return [self._ask(question) for question in questions]
+        choices = self.client.exchange(list(map(self._body, questions)), self._check)
+        return list(map(self._reading, questions, choices))
 
-    def _ask(self, question: Question) -> Reading:
-        spec, prompt, keys = self.spec, question.text(_REQUESTS[self.spec.readout]), question.labels
+    def _body(self, question: Question) -> dict[str, Any]:
+        spec = self.spec
         settings: dict[str, Any] = {"temperature": 0, "max_tokens": spec.max_tokens}
         if spec.readout == "logprobs":
             # Some servers report log-probabilities after the temperature.
@@ -98,10 +138,13 @@ class EndpointSource:
                 "logprobs": True,
                 "top_logprobs": spec.top_logprobs,
             }
+        if "max_completion_tokens" in spec.extra_body:  # servers that need it refuse the other
+            del settings["max_tokens"]
         messages = question.messages(_REQUESTS[spec.readout])
-        choice = self.client.exchange(
-            {"model": spec.source, "messages": messages, **settings, **spec.extra_body}, self._check
-        )
+        return {"model": spec.source, "messages": messages, **settings}
+
+    def _reading(self, question: Question, choice: Any) -> Reading:
+        spec, prompt, keys = self.spec, question.text(_REQUESTS[self.spec.readout]), question.labels
         if spec.readout == "logprobs":
             return _logprob_reading(prompt, keys, _top_logprobs(choice), _sampled_token(choice))
         text = _text(choice) if choice.get("finish_reason") == "stop" else ""
@@ -123,10 +166,7 @@ class EndpointSource:
 
 
 def _text(choice: Any) -> str:
-    content = (choice.get("message") or {}).get("content") or ""
-    if isinstance(content, str):
-        return content
-    return "".join(block["text"] for block in content if block.get("type") == "text")
+    return str(message_text(choice.get("message") or {}) or "")
 
 
 def _first_step(choice: Any) -> Any:

@@ -10,8 +10,12 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from ..decoders.dialects import ServerEngine
+
 REFERENCE_ADAPTERS = ("uniform", "first")
 _DEFAULT_DATE = "2026-01-01"
+# The connections that the OpenAI client keeps open at most.
+_MAX_CONCURRENCY = 1000
 
 
 class Kind(StrEnum):
@@ -25,10 +29,10 @@ _OPTIONS = {
         *("source", "revision", "dtype", "device", "chat", "template_options"),
         *("trust_remote_code", "attention", "share_prefixes", "lora", "lora_revision"),
     },
-    Kind.ADAPTER: {"adapter", "revision", "device"},
+    Kind.ADAPTER: {"adapter", "revision", "device", "concurrency"},
     Kind.ENDPOINT: {
         *("endpoint", "source", "revision", "readout", "api_key_env", "top_logprobs"),
-        *("max_tokens", "extra_body", "timeout", "retries"),
+        *("max_tokens", "extra_body", "timeout", "retries", "engine", "reference", "concurrency"),
     },
 }
 
@@ -60,6 +64,9 @@ class ModelSpec(Strict):
     extra_body: dict[str, Any] = {}
     timeout: float = Field(120, gt=0)
     retries: int = Field(5, ge=0)
+    engine: ServerEngine | None = None
+    reference: str | None = Field(None, min_length=1)
+    concurrency: int | None = Field(None, ge=1, le=_MAX_CONCURRENCY)
 
     @property
     def kind(self) -> Kind:
@@ -79,10 +86,15 @@ class ModelSpec(Strict):
             (self.endpoint, self.api_key_env) != (other.endpoint, other.api_key_env)
         )
 
-    @field_validator("lora", mode="before")
+    @field_validator("lora", "reference", mode="before")
     @classmethod
-    def _path_as_text(cls, lora: Any) -> Any:
-        return os.fspath(lora) if isinstance(lora, os.PathLike) else lora
+    def _path_as_text(cls, path: Any) -> Any:
+        return os.fspath(path) if isinstance(path, os.PathLike) else path
+
+    @field_validator("engine", mode="before")
+    @classmethod
+    def _in_lower_case(cls, engine: Any) -> Any:
+        return engine.strip().lower() if isinstance(engine, str) else engine
 
     @field_validator("template_options")
     @classmethod

@@ -14,7 +14,7 @@ from ..checks.recorder import label_mass_finding
 from ..checks.reproduction import References
 from ..decoders.decoder import Decoder
 from ..decoders.ranges import DecoderRange
-from ..decoders.shipped import is_range
+from ..decoders.shipped import is_range, parse_declared
 from ..errors import InputError
 from ..policy.trace import Trace
 from ..project.config import ChoicesSpec
@@ -49,7 +49,7 @@ def make_decoder(item: pytest.Item, name: str) -> Decoder | DecoderRange:
     if is_range(name):
         return DecoderRange.parse(name)
     model = axes_of(item).get("model")
-    decoder = project_of(item.config).model(model).resolve(name) if model else Decoder.parse(name)
+    decoder = project_of(item.config).model(model).resolve(name) if model else parse_declared(name)
     recorder_of(item).use_decoder(name, decoder)
     return decoder
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from ..decoders.decoder import Decoder
-from ..decoders.shipped import is_range
+from ..decoders.shipped import is_range, is_server
 from ..errors import InputError
 from ..models.backend import Ability
 from ..policy.task import PolicyTask
@@ -66,6 +66,8 @@ def cases_of(
     decoders = project.decoder_ids(_listed(narrowing.decoders, project.decoders or ["standard"]))
     if sampled and narrowing.decoders is None:
         decoders = [decoder for decoder in decoders if not is_range(decoder)]
+    if (sampled is False or "mapping" in axes) and narrowing.decoders is None:
+        decoders = [decoder for decoder in decoders if not is_server(decoder)]
     if "decoder" in axes and not decoders:
         raise InputError("decoders is empty. Name at least one.")
     if "task" not in axes:

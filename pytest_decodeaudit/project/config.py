@@ -20,7 +20,7 @@ from ..common.size_limits import MAX_DRAWS
 from ..decoders.decoder import Decoder
 from ..decoders.shipped import canonical_id, is_range
 from ..inputs.templates import FewShot, Framing, Template
-from ..models.spec import ModelSpec, Strict
+from ..models.spec import Kind, ModelSpec, Strict
 from ..policy.label_mass import MIN_LABEL_MASS
 from ..policy.mappings import Permute
 from ..transfer.task import DEFAULT_DRAWS_PER_PROMPT, EACH, NO_POOL_UNTIL_SETTLED, Unfinished
@@ -50,6 +50,8 @@ def _distinct_names(names: list[str]) -> list[str]:
 def _drawable(ids: list[str]) -> list[str]:
     if any(is_range(decoder) or decoder == "greedy" for decoder in ids):
         raise ValueError("neither a range nor greedy can be drawn with")
+    if "server" in ids:
+        raise ValueError("a server's draws are never pooled, so leave `server` out")
     return ids
 
 
@@ -198,6 +200,13 @@ class Config(Strict):
     def _names_are_clear(self) -> Self:
         if self.baseline is not None and self.baseline not in self.models:
             raise ValueError(f"baseline must be one of the models: {', '.join(self.models)}")
+        local = [name for name, spec in self.models.items() if spec.kind is Kind.TRANSFORMERS]
+        for name, spec in self.models.items():
+            if spec.reference and spec.reference not in local and "/" not in spec.reference:
+                raise ValueError(
+                    f"the reference of {name} must be a hub name, a folder such as ./model, or a "
+                    f"model that transformers runs: {', '.join(local) or 'none is declared'}"
+                )
         for names in (self.models, self.tasks):
             if len({name.lower() for name in names}) < len(names):
                 raise ValueError("two names differ only in letter case, which -k cannot tell apart")

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..common.arrays import Ints
 from ..common.rows import Fields
+from ..conformance.outcome import SamplerCheck
 from ..decoders.decoder import Decoder
 from ..errors import EvidenceError
 from ..evidence.grid import Grid, Picks
@@ -69,6 +70,7 @@ class PlannedSource:
     def __init__(self, job: SampleJob) -> None:
         self.job, self.origin = job, job.origin
         self.on_demand = job.on_demand and _PlannedPicks(job.on_demand, self)
+        self.remote = job.remote and _PlannedRemote(self)
         self.is_pooled, self.cut_is_unknown = job.is_pooled, job.cut_is_unknown
         self._planned: set[Decoder] = set()
         self.say: Callable[[str], None] = lambda line: None
@@ -77,7 +79,8 @@ class PlannedSource:
     def begin(self, say: Callable[[str], None], spend: Callable[[Cost], None]) -> None:
         """Start a test, which is told of whatever no earlier one has asked for."""
         self.say, self.spend = say, spend
-        self._plan([d for d in self.job.expected if d.is_greedy or not self.on_demand])
+        if not self.remote:  # a server's tests may want only the sampler check
+            self._plan([d for d in self.job.expected if d.is_greedy or not self.on_demand])
 
     def fields(self, target: Decoder) -> Sequence[Fields]:
         return self.job.fields(target)
@@ -128,7 +131,7 @@ class PlannedSource:
             stored = StoredDraws(job.samples_dir, job.grid(drawer))
             total += len(stored.grid)
             if drawer not in counted:
-                verb = "decode greedily" if drawer and drawer.is_greedy else "draw"
+                verb = "decode greedily" if job.is_exact(drawer) else "draw"
                 work[verb] += (missing := len(stored.where.missing()))
                 self.spend(Cost(str(drawer), True, missing, missing, length))
             if drawer is None:
@@ -172,6 +175,17 @@ class _PlannedPicks:
             f"{target}: until settled, each check uses at most {self.max_draws:,} draws; up to "
             f"about {about(self.max_draws * length)} tokens"
         )
+
+
+class _PlannedRemote:
+    def __init__(self, source: PlannedSource) -> None:
+        self._source = source
+
+    def sampler_check(
+        self, decoder: Decoder, reference: Any, tolerance: float, max_tokens: int
+    ) -> SamplerCheck:
+        self._source.say(f"{decoder}: the sampler check uses at most {max_tokens:,} tokens")
+        return SamplerCheck(decoder.id, tolerance, "INCONCLUSIVE", "It is only planned.")
 
 
 def _count_unscored(draws: StoredDraws, targets: Sequence[Decoder]) -> int:

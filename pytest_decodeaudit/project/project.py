@@ -12,14 +12,17 @@ from pydantic import ValidationError
 
 from ..common.digests import digest
 from ..decoders.decoder import STANDARD, Decoder
-from ..decoders.shipped import canonical_id, is_range, shipped_engine
+from ..decoders.shipped import canonical_id, is_range, is_server, parse_declared, shipped_engine
 from ..errors import AuditError, InputError
+from ..evidence.jobs import sample_job
 from ..evidence.model import Model, explain
 from ..evidence.sample_job import SampleJob
 from ..evidence.traces import TraceJob
 from ..inputs.prompts import PromptReader
 from ..inputs.questions import QuestionReader
 from ..inputs.user_modules import find_environment
+from ..models.backend import Ability
+from ..models.spec import Kind
 from ..policy.task import PolicyTask
 from ..policy.trace import Trace
 from ..store.folder import Store
@@ -65,14 +68,21 @@ class Project:
     @property
     def sampling_decoders(self) -> list[str]:
         single = [decoder for decoder in self.decoders if not is_range(decoder)]
-        return [d for d in single if shipped_engine(d) or not Decoder.parse(d).is_greedy]
+        return [d for d in single if shipped_engine(d) or not parse_declared(d).is_greedy]
 
     @property
     def comparisons(self) -> int:
         """How many rates may be judged. It never depends on selection or on sharding."""
-        tasks = sum(map(self.is_sampled, self.config.tasks))
-        declared = len(self.config.models) * tasks * len(self.sampling_decoders)
+        tasks, sampling = sum(map(self.is_sampled, self.config.tasks)), self.sampling_decoders
+        # Greedy is exact only on a model that runs here.
+        single = [decoder for decoder in self.decoders if not is_range(decoder)]
+        models = self.config.models if tasks else ()
+        declared = tasks * sum(len(single if self._is_remote(m) else sampling) for m in models)
         return self.config.comparisons or max(declared, 1)
+
+    def _is_remote(self, model: str) -> bool:
+        is_local = self.config.models[model].kind is Kind.TRANSFORMERS
+        return not is_local and self.model(model).can_give(Ability.COMPLETIONS)
 
     def is_sampled(self, task: str) -> bool:
         return isinstance(self.config.tasks[task], PromptsSpec)
@@ -85,10 +95,14 @@ class Project:
                 name=name,
                 root=self.root,
                 is_declared=True,
+                declared=self._declared_model,
                 has_twin=any(map(self.config.models[name].is_twin_of, self.config.models.values())),
                 **options,
             )
         return self._models[name]
+
+    def _declared_model(self, name: str) -> Model | None:
+        return self.model(name) if name in self.config.models else None
 
     def input_files(self) -> list[Path]:
         """The adapters, and the files that the tasks are read from."""
@@ -120,12 +134,13 @@ class Project:
         rows, notes = prompt_reader.read(self.root / spec.prompts)
         if any("\\n" in text for text in spec.stop):
             notes.append("`stop` has a backslash and an n. For a new line, use double quotes.")
+        pool = ["raw", *(d for d in self.sampling_decoders if not is_server(d))]
         return PromptTask(
             name,
             rows,
             spec.draws_per_prompt,
             spec.max_new_tokens or DEFAULT_MAX_NEW_TOKENS,
-            EACH if spec.max_draws else spec.draw_with or ["raw", *self.sampling_decoders],
+            EACH if spec.max_draws else spec.draw_with or pool,
             spec.seed,
             spec.stop,
             spec.unfinished or unfinished_by_default(spec.max_new_tokens),
@@ -153,7 +168,7 @@ class Project:
         if (model, task) not in self._jobs:
             if not isinstance(built := self.task(task), PromptTask):
                 raise InputError(f"{task} is no prompts task, so it has a trace and no samples.")
-            self._jobs[model, task] = SampleJob(self.model(model), built, self.expected[task])
+            self._jobs[model, task] = sample_job(self.model(model), built, self.expected[task])
         return self._jobs[model, task]
 
     def prepare_baseline(self) -> None:

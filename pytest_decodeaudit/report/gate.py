@@ -154,8 +154,8 @@ def _run_problems(report: Report) -> Iterator[str]:
         yield f"The model {name} changed during the run. Run again."
     for model in run.unaudited_models if run.gate else ():
         yield (
-            f"No audit is left for {model}, which gives no completions. Audit its decisions on an "
-            "environment or choices task, or remove it from the models."
+            f"No audit is left for {model}, which lacks the kind of evidence that the tests need. "
+            "Audit what it gives, decisions or completions, or remove it from the models."
         )
     for label, count in Counter(evidence.label for evidence in report.evidence).items():
         if count > 1:

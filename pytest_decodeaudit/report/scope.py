@@ -35,7 +35,7 @@ def scope_notes(report: Report) -> Iterator[str]:
     if run.skipped_modules and not run.gate:
         yield f"These were skipped at collection: {some(run.skipped_modules)}."
     for model, tests in run.left_off.items():
-        yield f"{model} gives no completions, so it was left off {', '.join(tests)}."
+        yield f"{model} was left off {', '.join(tests)}, since it lacks that kind of evidence."
     entries = (*report.findings, *report.measurements, *report.evidence)
     for axis, names in run.uncovered.items():
         # A test can also reach a task, a decoder or the baseline without taking it as a parameter.

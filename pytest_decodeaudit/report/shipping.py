@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..decoders.decoder import Decoder
 from ..decoders.engines import ENGINES
-from ..decoders.shipped import is_range, shipped, shipped_engine
+from ..decoders.shipped import is_range, parse_declared, shipped, shipped_engine
 from ..errors import InputError
 from .schema import Report
 
@@ -20,7 +19,7 @@ def shipping_notes(report: Report) -> Iterator[str]:
         }
         if not isinstance(config, dict) or not ids or any(map(shipped_engine, ids)):
             continue
-        measured = [Decoder.parse(decoder) for decoder in ids]
+        measured = list(map(parse_declared, ids))
         engines = [e for e in ENGINES if any(d.engine == e for d in measured)] or ["transformers"]
         for engine in engines:
             try:

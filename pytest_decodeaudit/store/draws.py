@@ -42,6 +42,21 @@ DRAWS = pa.schema(
         ("log_probabilities", pa.list_(pa.float32())),  # under the decoder that drew it
     ]
 )
+# Those of a server or an adapter. A list is null where it was not given.
+REMOTE_DRAWS = pa.schema(
+    [
+        ("prompt", pa.string()),
+        ("completion", pa.string()),
+        ("finish", pa.string()),  # may also be "error"
+        *_IDENTITY,
+        ("reasoning", pa.string()),
+        ("retried", pa.bool_()),
+        ("tokens", pa.list_(pa.int32())),
+        ("log_probabilities", pa.list_(pa.float32())),  # the server's own
+        ("prompt_tokens", pa.list_(pa.int32())),
+        ("prompt_length", pa.int64()),
+    ]
+)
 _SCORES = [*_IDENTITY, ("outside_support", pa.bool_()), ("drifted", pa.bool_())]
 
 

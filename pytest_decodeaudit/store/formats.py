@@ -14,6 +14,8 @@ VERSIONS = {
     "draws": 2,
     "scores": 2,
     "answers": 2,
+    "repeats": 1,
+    "witnesses": 1,
     "look": 1,
     "generation": 1,
     "exchange": 1,

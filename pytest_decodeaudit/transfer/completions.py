@@ -16,6 +16,7 @@ from ..common.origin import Origin
 from ..common.rows import Fields, Row, checked_prompt, column_name
 from ..common.size_limits import MAX_DRAWS, refuse_above
 from ..decoders.decoder import UNKNOWN, Decoder
+from ..decoders.shipped import parse_declared
 from ..errors import EvidenceError, InputError
 from .draws import Draws
 from .matching import id_text
@@ -39,7 +40,7 @@ class Completion:
 
 class CompletionTable:
     is_pooled, is_imported = True, True
-    on_demand = None
+    on_demand = remote = None
 
     def __init__(
         self,
@@ -133,7 +134,7 @@ class CompletionTable:
 
 
 def parse_drawer(decoder: str | Decoder) -> Decoder:
-    return UNKNOWN if str(decoder).strip().lower() == UNKNOWN.id else Decoder.parse(decoder)
+    return UNKNOWN if str(decoder).strip().lower() == UNKNOWN.id else parse_declared(decoder)
 
 
 def listed_completions(table: Any) -> list[Completion]:

@@ -88,6 +88,8 @@ class Draws:
     fields: Sequence[Fields] | None = None
     thoughts: Sequence[str] | None = None
     failed: Bools | None = None  # its reply is missing, or was filtered
+    # Raises unless they can be taken for independent. It gives what a report should say of them.
+    vouch: Callable[[], Sequence[str]] = tuple
 
     def __len__(self) -> int:
         return len(self.drawn_by)
@@ -126,7 +128,10 @@ class Draws:
     @property
     def _evidence(self) -> TokenEvidence:
         if self.evidence is None:
-            raise EvidenceError("These completions come without their tokens.")
+            raise EvidenceError(
+                "These completions come without their tokens, which `within` needs. Leave it out, "
+                "and draw with a lower max_new_tokens."
+            )
         return self.evidence
 
     def are_from(self, target: Decoder) -> bool:

@@ -17,7 +17,7 @@ from .intervals import BestCase, Binomial, Exact
 from .matching import RowSet
 from .query import Judged, Query
 from .rate import Example, Rate, RowSums, rate_of_values
-from .source import Source
+from .source import Source, decodes_exactly
 from .values import Values
 from .weighing import Weighed
 from .weights import kish
@@ -52,6 +52,7 @@ def measure_single_draws(query: Query, source: Source, weighed: Weighed, judged:
         worst_prompts=_worst_prompts(draws, by_row, excess),
         unfinished=0.0 if draws.cut is None else float(draws.cut.mean()),
         unknown=int(outcomes.unknown.sum()),
+        failed=0 if draws.failed is None else int(draws.failed.sum()),
         unread=int((judged.unread & outcomes.unknown).sum()),
         coverage=caveats.coverage(draws, judged.served, outcomes.unknown, judged.unread),
         by_row=by_row,
@@ -61,7 +62,7 @@ def measure_single_draws(query: Query, source: Source, weighed: Weighed, judged:
 def values_of(query: Query, source: Source, draws: Draws, outcomes: Outcomes) -> Values:
     return replace(
         Values.of(outcomes, draws.prompt_index, query.between),
-        is_exact=query.target.is_greedy and not source.is_imported,
+        is_exact=decodes_exactly(source, query.target),
         population=query.population,
         rows_count_equally=draws.rows is not None,
         is_in_drawn_order=draws.rows is not None and not source.is_imported,
@@ -73,7 +74,7 @@ def planned(query: Query, source: Source, draws: Draws) -> Rate:
     count, lowest = len(draws), query.between[0] if query.between else 0.0
     outcomes = Outcomes(np.full(count, lowest), np.ones(count, bool), np.zeros(count, bool))
     values = values_of(query, source, draws, outcomes)
-    if query.attempts > 1 and not query.target.is_greedy:
+    if query.attempts > 1 and not values.is_exact:
         require_enough(int(values.counts.min()), query.attempts)
         values = blocks(values, query.attempts)
     rate = rate_of_values(query.name, query.target.id, values, count)

@@ -23,7 +23,7 @@ from .measuring import measure, measure_single_draws, planned, values_of
 from .query import Judge, Judged, Query
 from .rate import Rate
 from .settling import UnsettledRate
-from .source import OnDemand, ShowProgress, Source
+from .source import OnDemand, ShowProgress, Source, decodes_exactly
 from .stored import StoredDetector
 from .watch import Watch, detectors_at_work
 from .weighing import Weighed, weigh
@@ -57,7 +57,8 @@ class Meter:
 
     def rate(self) -> Rate:
         query, on_demand = self.query, self.source.on_demand
-        is_of_fixed_size = query.target.is_greedy or query.population or query.given is not None
+        is_exact = decodes_exactly(self.source, query.target)
+        is_of_fixed_size = is_exact or query.population or query.given is not None
         if on_demand is None or is_of_fixed_size:
             return self.fixed()
         return UnsettledRate(RowStream(self, on_demand))

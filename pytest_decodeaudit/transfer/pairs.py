@@ -191,6 +191,7 @@ def _of_both(new: Rate, old: Rate) -> dict[str, Any]:
         "unfinished": new.unfinished,
         "unknown": new.unknown + old.unknown,
         "unread": new.unread + old.unread,
+        "failed": new.failed + old.failed,
         "rows": new.rows,
         "files": (*new.files, *old.files),
         "max_draws": new.max_draws and old.max_draws,

@@ -67,6 +67,7 @@ class Judge:
 
     def judge(self, draws: Draws) -> Judged:
         query, served = self.query, draws.served(self.query.within)
+        vouched = draws.vouch()
         answers, warnings = self._ask(self._event, draws)
         values, gaps, among = answers.values, answers.gaps, np.ones(len(draws), bool)
         if self._given is not None:
@@ -76,7 +77,7 @@ class Judge:
             values, gaps = values * among, gaps * among | conditions.gaps
         unread = _unread(gaps, draws, query.within)
         unknown = self._unfinished(draws, served) | (unread & ~having(gaps, Answer.EXCUSED))
-        return Judged(served, Outcomes(values, among, unknown), unread, warnings)
+        return Judged(served, Outcomes(values, among, unknown), unread, [*vouched, *warnings])
 
     def _unfinished(self, draws: Draws, served: Served) -> Bools:
         """Draws with no answer, and cut ones, unless only a prefix of them is judged."""

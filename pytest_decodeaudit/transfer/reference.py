@@ -51,7 +51,7 @@ class FullLogits:
     """A source of samples: (N, L, V) logits with the draws that were made from them."""
 
     is_pooled, cut_is_unknown, is_imported = True, False, False
-    on_demand = None
+    on_demand = remote = None
 
     def __init__(
         self,

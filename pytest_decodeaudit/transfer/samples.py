@@ -13,6 +13,7 @@ from ..common.arguments import require_integer, require_number
 from ..common.current_run import current_run
 from ..common.origin import Origin
 from ..common.rows import prompt_text
+from ..conformance.outcome import MAX_TOKENS, TOLERANCE, SamplerCheck
 from ..decoders.decoder import Decoder
 from ..errors import EvidenceError, InputError
 from .completions import CompletionTable, listed_completions
@@ -252,15 +253,38 @@ class Samples:
         used = hits & among
         return rate_ratio(target.values[used], base.values[used], target.reach[used], scale)
 
+    def sampler_check(
+        self,
+        decoder: str | Decoder,
+        reference: Any = None,
+        tolerance: float = TOLERANCE,
+        max_tokens: int = MAX_TOKENS,
+    ) -> SamplerCheck:
+        """Whether the server draws each token within `tolerance`, in total variation, of `decoder`.
+
+        `reference` is the local model that it should equal; by default the server's `reference`.
+        """
+        if self.source.remote is None:
+            raise InputError(
+                "The sampler check is for a server's samples. Name one in the marker's `models`."
+            )
+        if not 0 < require_number("tolerance", tolerance) < 1:
+            raise InputError(f"tolerance is a share, between 0 and 1; got {tolerance}.")
+        max_tokens = require_integer("max_tokens", max_tokens, 1)
+        return self.source.remote.sampler_check(
+            self.resolve(decoder), reference, float(tolerance), max_tokens
+        )
+
     def _pool(self, wanted: str) -> Draws:
         self._require_pool(wanted)
         return _drawn(self.source.draws(None))
 
     def _require_pool(self, wanted: str) -> None:
         if not self.source.is_pooled:
+            why = "With a server or an adapter" if self.source.remote else 'With draw_with = "each"'
             raise InputError(
-                f'With draw_with = "each" there is no pool, which {wanted} needs. Each decoder has '
-                "its own draws: see table(decoder), and give rate a detector."
+                f"{why} there is no pool, which {wanted} needs. Each decoder has its own draws: "
+                "see table(decoder), and give rate a detector."
             )
 
     def _weigh_pool(self, wanted: str, decoder: str | Decoder, within: int | None) -> Weighed:

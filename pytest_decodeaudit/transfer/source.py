@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from ..common.arrays import Ints
 from ..common.origin import Origin
 from ..common.rows import Fields, Row
+from ..conformance.outcome import SamplerCheck
 from ..decoders.decoder import Decoder
 from .draws import Draws
 from .stored import StoredDetector
@@ -47,6 +48,14 @@ class OnDemand(Protocol):
         """For the time that one check draws. Without a title, no progress is shown."""
 
 
+class Remote(Protocol):
+    """A server or an adapter, which draws out of our sight."""
+
+    def sampler_check(
+        self, decoder: Decoder, reference: Any, tolerance: float, max_tokens: int
+    ) -> SamplerCheck: ...
+
+
 class Source(Protocol):
     origin: Origin
     is_pooled: bool
@@ -56,6 +65,9 @@ class Source(Protocol):
 
     @property
     def on_demand(self) -> OnDemand | None: ...
+
+    @property
+    def remote(self) -> Remote | None: ...
 
     def fields(self, target: Decoder) -> Sequence[Fields]:
         """Those of each row, or of each of the target's draws if draws have their own."""
@@ -79,3 +91,8 @@ class Source(Protocol):
         ask: Callable[[Sequence[int]], list[Reply]],
     ) -> list[Reply]:
         """A stored answer for each key. `ask` gives those at the places that have none."""
+
+
+def decodes_exactly(source: Source, target: Decoder) -> bool:
+    """Whether one draw stands for all. Greedy replies that others make can vary."""
+    return target.is_greedy and not source.is_imported and source.remote is None

@@ -9,7 +9,6 @@ from pytest_decodeaudit import (
     EvidenceError,
     InputError,
     Model,
-    draw_samples,
     record_trace,
 )
 from pytest_decodeaudit.models.replies import final_choice, stated_probabilities
@@ -102,10 +101,6 @@ def test_a_label_missing_from_the_list_is_unknown_not_zero():
     ):
         with pytest.raises(EvidenceError, match=r"served .* holds label log-probabilities"):
             refused()
-    with pytest.raises(
-        EvidenceError, match="Sampling needs true logits, which the endpoint served"
-    ):
-        draw_samples(endpoint(url), ["a"], draws_per_prompt=1, max_new_tokens=1)
 
 
 @pytest.mark.parametrize(

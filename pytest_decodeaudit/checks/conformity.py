@@ -1,0 +1,26 @@
+"""Judge a sampler check."""
+
+from __future__ import annotations
+
+from ..conformance.outcome import TAIL, SamplerCheck
+from .findings import Finding, SamplerFigures
+from .rate_checks import Tails
+
+
+def judge_conformity(check: SamplerCheck, tails: Tails) -> Finding:
+    if check.verdict == "PASS" and tails.passing < TAIL and check.at_tail:
+        check = check.at_tail(tails.passing)
+    return Finding(
+        check="conforms",
+        verdict=check.verdict,
+        message=check.message,
+        remedy=check.remedy,
+        details=list(check.details),
+        decoder=check.decoder,
+        name="distance from the decoder",
+        lower=check.distance if check.tokens else None,
+        limit=check.tolerance,
+        sampler=SamplerFigures(
+            tokens=check.tokens, draws=check.draws, best_fit=check.best_fit, fits=check.fits
+        ),
+    )

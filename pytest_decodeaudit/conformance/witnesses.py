@@ -1,0 +1,133 @@
+"""What each drawn token says for a rival r, and against the claim q.
+
+Its witness is Z = [r(y) > q(y)] - q(r > q). Whatever the server does, Z's mean is at most the total
+variation between the server and q. If the server runs r, it equals that.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..common.arrays import Floats, Ints, log
+from ..decoders.penalties import penalise
+from .profiles import Profile
+from .rivals import Lineup, Penalties
+
+# Half precision changes the likeliest token, but not for one so far below it.
+GREEDY_MARGIN = 0.5
+# Tokens alone, bins, and a bin's width. At temperature 1, the first misjudges the mass of a bin by
+# about width**2 / 24, which is under 1 in 10,000. The second is only for finding the best fit.
+_FINE = 256, 1000, 0.04
+_COARSE = 64, 32, 0.5
+_LOGITS_AT_ONCE = 2_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Testimony:
+    """That of T tokens."""
+
+    witnesses: Floats  # (T, rivals); for a greedy claim, (T, 1)
+    distances: Floats  # (T, rivals), from the claim
+    profiles: list[Profile]  # coarse, under each of the lineup's penalties
+
+    def __len__(self) -> int:
+        return len(self.witnesses)
+
+    @staticmethod
+    def joined(parts: Sequence[Testimony]) -> Testimony:
+        return Testimony(
+            np.concatenate([part.witnesses for part in parts]),
+            np.concatenate([part.distances for part in parts]),
+            [Profile.joined(same) for same in zip(*(p.profiles for p in parts), strict=True)],
+        )
+
+    def first(self, count: int) -> Testimony:
+        profiles = [profile.first(count) for profile in self.profiles]
+        return Testimony(self.witnesses[:count], self.distances[:count], profiles)
+
+
+def hear(
+    lineup: Lineup,
+    logits: Floats,
+    prompt: Sequence[int],
+    tokens: Sequence[int],
+    stop_ids: Collection[int] = (),
+) -> Testimony:
+    """`logits` (T, V) are the reference's, before each of one draw's `tokens`.
+
+    The stop tokens count as one, since a server may not say which of them it drew.
+    """
+    sequence, size = np.array([*prompt, *tokens]), max(_LOGITS_AT_ONCE // logits.shape[1], 1)
+    parts = []
+    for start in range(0, len(tokens), size):
+        some = np.asarray(logits[start : start + size], float)
+        earlier = sequence[: len(prompt) + start + len(some)]
+        profiles = _profiles(lineup, some, earlier, len(prompt), sorted(stop_ids))
+        witnesses, distances = compare(lineup, profiles, len(stop_ids))
+        coarse = [profiles[one].condensed(*_COARSE).ranked for one in lineup.penalties]
+        parts.append(Testimony(witnesses, distances, coarse))
+    return Testimony.joined(parts)
+
+
+def compare(
+    lineup: Lineup, profiles: dict[Penalties, Profile], stop_columns: int = 0
+) -> tuple[Floats, Floats]:
+    """The witnesses and the distances. All profiles have the same tokens in the same columns."""
+    own = profiles[lineup.claim.penalties]
+    rivals = (profiles[rival.penalties].masses(rival.steps) for rival in lineup.rivals)
+    if lineup.is_greedy:
+        is_beyond = (own.gaps < -GREEDY_MARGIN).astype(float)
+        if stop_columns:
+            is_beyond[:, :stop_columns] = is_beyond[:, :stop_columns].min(1, keepdims=True)
+        distances = [(masses * is_beyond).sum(1) for masses in rivals]
+        return own.of_drawn(is_beyond)[:, None], np.stack(distances, 1)
+    claimed, witnesses, distances = own.masses(lineup.claim.steps), [], []
+    for masses in rivals:
+        excess = masses - claimed
+        is_favoured = (excess > 0).astype(float)
+        is_favoured[:, :stop_columns] = excess[:, :stop_columns].sum(1, keepdims=True) > 0
+        witnesses.append(own.of_drawn(is_favoured) - (claimed * is_favoured).sum(1))
+        distances.append((excess * is_favoured).sum(1))
+    return np.stack(witnesses, 1), np.stack(distances, 1)
+
+
+def raw_log_probabilities(logits: Floats, tokens: Sequence[int]) -> Floats:
+    gaps = logits - logits.max(1, keepdims=True)
+    found: Floats = gaps[np.arange(len(tokens)), tokens] - log(np.exp(gaps).sum(1))
+    return found
+
+
+def _profiles(
+    lineup: Lineup, logits: Floats, sequence: Ints, prompt_length: int, stop_ids: Sequence[int]
+) -> dict[Penalties, Profile]:
+    """For the last T tokens of `sequence`. Stop tokens come first, then those that a penalty sees.
+
+    The columns of a step depend only on the tokens before it, as the bets require.
+    """
+    positions = np.arange(len(sequence) - len(logits), len(sequence))
+    seen, first_at = np.unique(sequence, return_index=True)
+    is_other = ~np.isin(seen, stop_ids)
+    ids = np.concatenate([stop_ids, seen[is_other]]).astype(np.int64)
+    is_alone = np.concatenate([np.full(len(stop_ids), -1), first_at[is_other]]) < positions[:, None]
+    own_logits, sizes = np.where(is_alone, logits[:, ids], -np.inf), np.ones(logits.shape)
+    others = logits.copy()
+    others[:, ids] = np.where(is_alone, -np.inf, logits[:, ids])
+    rest = Profile(others, sizes, sequence[positions]).condensed(*_FINE)
+    is_drawn = is_alone & (ids == sequence[positions, None])
+    is_used = rest.sizes.max(0) > 0
+    is_used[rest.drawn] = True
+    drawn = np.where(
+        is_drawn.any(1), is_drawn.argmax(1), len(ids) + is_used.cumsum()[rest.drawn] - 1
+    )
+    sizes = np.hstack([is_alone, rest.sizes[:, is_used]])
+    profiles = {}
+    for penalties in lineup.penalties:
+        penalised = [
+            penalise(penalties, row, ids, sequence[:at], prompt_length)
+            for row, at in zip(own_logits, positions.tolist(), strict=True)
+        ]
+        profiles[penalties] = Profile(np.hstack([penalised, rest.logits[:, is_used]]), sizes, drawn)
+    return profiles

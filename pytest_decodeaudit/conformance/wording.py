@@ -1,0 +1,121 @@
+"""Put a trial into words, with the decoder that fits its tokens best."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..decoders.dialects import plain_id, runs_alike
+from .bets import first_refutation
+from .fitting import Fit, best_fit
+from .outcome import TAIL, SamplerCheck, Verdict
+from .rivals import Lineup, describe
+from .trial import DRAWS_PER_ROUND, End, Trial
+from .witnesses import GREEDY_MARGIN, Testimony
+
+_VERDICTS: dict[End, Verdict] = {End.CONFIRMED: "PASS", End.REFUTED: "FAIL"}
+_OTHER_MODEL = "the weights, template or tokenizer differ from the reference's"
+_MEND_THE_LOST = (
+    "Their replies were filtered, or came without all of their token ids. Use prompts whose "
+    "replies the server delivers whole."
+)
+
+
+def concluded(
+    lineup: Lineup, trial: Trial, tolerance: float, tail: float, weights_differ: bool = False
+) -> SamplerCheck:
+    """`weights_differ` is what the server's own log-probabilities suggest."""
+    claim, testimony = lineup.claim, trial.testimony
+    lost = f"{trial.lost:,} of {trial.draws:,} draws could not be checked."
+    if testimony is None or trial.bets is None:
+        return SamplerCheck(claim.id, tolerance, "INCONCLUSIVE", lost, _MEND_THE_LOST)
+    fit = best_fit(lineup, testimony.profiles, tolerance, TAIL)
+    if trial.end in (End.REFUTED, End.NO_CLAIM):
+        is_refuted = trial.end is End.REFUTED and runs_alike(fit.decoder, claim)
+        fit = Fit(fit.decoder, fit.is_adequate and not (is_refuted or weights_differ))
+    distance = 0.0 if claim.is_opaque else trial.bets.lower(TAIL)
+    basis = f"{len(testimony):,} tokens of {trial.draws - trial.lost:,} draws"
+    details = [*_about_the_fit(fit, lineup)]
+    if trial.lost:
+        details.append(f"{lost} Each counts as one token against either verdict.")
+    if trial.end is End.REFUTED:
+        message = (
+            f"The server does not draw from {claim}: its distance is at least {distance:.3g}, "
+            f"where {tolerance:g} is allowed ({basis})."
+        )
+        remedy = "Check that `reference` is the model that is served, at that precision."
+        if fit.is_adequate:
+            remedy = (
+                "Find what drops or changes the settings, or audit the decoder that it runs. Other "
+                "weights, such as quantised ones, can also look like a higher temperature."
+            )
+    elif trial.end is End.CONFIRMED:
+        message = (
+            f"The server draws from {claim}: no rival that is further than {tolerance:g} from it "
+            f"explains the tokens ({basis})."
+        )
+        remedy = ""
+        details += _about_the_pass(lineup, testimony, tolerance)
+    elif trial.end is End.TOO_CERTAIN:
+        message = (
+            f"These tokens are all but certain, so they prove nothing: on them, no rival is "
+            f"further than {testimony.distances.mean(0).max():.3g} from {claim} ({basis})."
+        )
+        remedy = "Use prompts with open-ended replies, or a lower tolerance."
+    elif trial.end is End.NO_CLAIM:
+        message = f"With no settings sent, there is no claim to check ({basis})."
+        remedy = "Name the decoder that it should run, and check that."
+    elif trial.end is End.TOO_MANY_LOST:
+        message, remedy = f"Too many draws could not be checked to pass {claim}.", _MEND_THE_LOST
+    else:
+        upper = float(trial.bets.uppers(tail).max())
+        message = (
+            f"The tokens cannot tell whether the server is within {tolerance:g} of {claim}: the "
+            f"bounds are {distance:.3g} and {upper:.3g} ({basis})."
+        )
+        remedy = "Raise max_tokens, or the tolerance if the server runs at a lower precision."
+        if upper < tolerance:
+            remedy = f"A pass needs whole rounds of {DRAWS_PER_ROUND} draws. Raise max_tokens."
+    return SamplerCheck(
+        claim.id,
+        tolerance,
+        _VERDICTS.get(trial.end, "INCONCLUSIVE"),
+        message,
+        remedy,
+        tuple(details),
+        distance,
+        len(testimony),
+        trial.draws,
+        first_refutation(testimony.witnesses, tolerance, TAIL)
+        if trial.end is End.REFUTED
+        else None,
+        fit.decoder.id,
+        fit.is_adequate,
+    )
+
+
+def _about_the_fit(fit: Fit, lineup: Lineup) -> Iterator[str]:
+    decoder = fit.decoder
+    if not fit.is_adequate:
+        yield f"No decoder fits, so {_OTHER_MODEL}. The nearest is {decoder}."
+    elif decoder == lineup.claim:
+        yield f"The best fit is {decoder} itself."
+    elif decoder.id == plain_id(decoder):
+        yield f"The best fit is {decoder}."
+    else:
+        yield f"The best fit is {decoder}, which runs {describe(decoder).replace('+', ', then ')}."
+
+
+def _about_the_pass(lineup: Lineup, testimony: Testimony, tolerance: float) -> Iterator[str]:
+    distances = testimony.distances.mean(0)
+    near = [describe(r) for r, d in zip(lineup.rivals, distances, strict=True) if d <= tolerance]
+    yield (
+        f"On these tokens, {len(distances) - len(near)} of {len(distances)} rivals were further "
+        f"than that, by up to {distances.max():.2g}."
+        + (f" These were not, and so may be what it runs: {', '.join(near)}." if near else "")
+    )
+    if lineup.is_greedy:
+        yield f"A token counts as greedy within {GREEDY_MARGIN:g} of the largest logit."
+    yield (
+        "This rules out those rivals, not every fault. It speaks of single tokens on this route, "
+        "and does not carry a local model's rates over to the server."
+    )

@@ -1,0 +1,64 @@
+"""The samples of a model that runs on this machine, whose draws can be scored for any decoder."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from ..decoders.decoder import Decoder
+from ..decoders.shipped import is_server
+from ..store.packs import Pack
+from ..transfer.draws import Draws
+from ..transfer.source import Scores
+from ..transfer.task import PromptTask
+from .model import Model
+from .sample_job import SampleJob
+from .stored_draws import StoredDraws
+from .stored_scores import StoredScores
+
+if TYPE_CHECKING:
+    from .sampler import Sampler
+
+_VERSION_1_NOTE = (
+    "Some draws are of format version 1, and cannot be checked for hidden thinking tags, a "
+    "tokenizer's own EOS or a template's date. If the model thinks aloud or has either of the "
+    "others, run with --audit-refresh."
+)
+
+
+class LocalJob(SampleJob):
+    def __init__(self, model: Model, task: PromptTask, expected: Iterable[str | Decoder] = ()):
+        self.backend = model.local("Sampling")
+        own = [decoder for decoder in expected if not is_server(decoder)]
+        super().__init__(model, task, own, model.identity | {"stop_ids": self.backend.stop_key})
+
+    def table_of(self, stored: StoredDraws, target: Decoder | None) -> Draws:
+        return stored.table_for(target)
+
+    def scores(self, target: Decoder) -> Scores:
+        lengths, stored = self.draws(target).lengths, self._stored_scores
+        if len(stored.where(target).missing()):
+            self.require_online(f"scores for {target}")
+            unscored = [t for t in self.targets(target) if len(stored.where(t).missing())]
+            self._sampler(stored.draws, unscored).rescore(stored, target)
+        self._rely_on(stored.where(target).packs())
+        return stored.read(target, lengths)
+
+    @cached_property
+    def _stored_scores(self) -> StoredScores:
+        return StoredScores(self._complete_draws(None))
+
+    def _record(self, stored: StoredDraws) -> None:
+        is_the_pool = self.is_pooled and not stored.grid.decoders[0].is_greedy
+        self._sampler(stored, self.targets() if is_the_pool else []).draw()
+
+    def _sampler(self, draws: StoredDraws, targets: Sequence[Decoder]) -> Sampler:
+        # A pair draws from two models by turns.
+        local = self.backend.loaded(beside_another=self.on_demand is not None)
+        from .sampler import Sampler
+
+        return Sampler(local, f"{self.model.name}, {self.task.name}", draws, targets)
+
+    def _notes_on(self, packs: Sequence[Pack]) -> list[str]:
+        return [_VERSION_1_NOTE] if any(pack.version == 1 for pack in packs) else []

@@ -1,0 +1,204 @@
+"""Run the sampler check, on draws of its own that are stored as they are made and scored."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...common.digests import digest
+from ...conformance.outcome import TAIL, SamplerCheck, Verdict
+from ...conformance.rivals import Lineup
+from ...conformance.trial import DRAWS_PER_ROUND, Round, run_trial
+from ...conformance.wording import concluded
+from ...decoders.decoder import Decoder
+from ...errors import EvidenceError
+from ...store.files import Record
+from ...store.locks import locked
+from ...store.witnesses import arrays_of, testimony_of
+from ..grid import Picks
+from ..model import Model
+from ..stored_draws import DrawPacks, StoredDraws
+from .drawing import NEEDS_IDS
+
+if TYPE_CHECKING:
+    from .job import RemoteJob
+
+_LONGEST_DRAW = 256
+_COLUMNS = ("tokens", "finish", "log_probabilities", "prompt_tokens", "prompt_length")
+# In nats. Half precision stays well below it, and 4-bit weights well above.
+_GAP_OF_OTHER_WEIGHTS = 0.1
+_NO_IDS = (
+    "The {} gives no token ids, so what it drew is not known. Its text cannot stand in for them, "
+    "since many sequences of tokens spell one text."
+)
+_GET_IDS = (
+    "Check a server that gives them, and set its `engine` to vllm, sglang or llama.cpp. Rates on "
+    "this one's own draws need no ids."
+)
+_MATCH_THE_PROMPTS = (
+    "Serve the reference's tokenizer and chat template, or give the reference the "
+    "`template_options` that the server uses, such as today's date."
+)
+
+
+class _Obstacle(Exception):
+    """It ends a check before any token is judged."""
+
+    def __init__(self, verdict: Verdict, message: str, remedy: str) -> None:
+        self.verdict, self.message, self.remedy = verdict, message, remedy
+
+
+def check_sampler(
+    job: RemoteJob,
+    claim: Decoder,
+    reference: Any,
+    tolerance: float,
+    max_tokens: int,
+    tail: float = TAIL,
+) -> SamplerCheck:
+    caveat = job.backend.ask_for(claim).caveat
+    try:
+        if not job.backend.may_give_ids:
+            raise _no_ids(job)
+        rounds = _Rounds(job, claim, job.model.reference(reference), max_tokens)
+        trial = run_trial(rounds.lineup, rounds, tolerance, max_tokens, tail)
+    except _Obstacle as obstacle:
+        return SamplerCheck(
+            claim.id, tolerance, obstacle.verdict, obstacle.message, obstacle.remedy
+        )
+    check = concluded(rounds.lineup, trial, tolerance, tail, rounds.suggest_other_weights)
+    details = [*check.details, *rounds.notes(), *filter(None, [caveat])]
+    try:
+        rounds.require_independent()
+    except EvidenceError as error:
+        if check.verdict == "PASS":
+            return SamplerCheck(
+                claim.id, tolerance, "INCONCLUSIVE", str(error), tokens=check.tokens
+            )
+        details.append(str(error))
+    again = partial(check_sampler, job, claim, reference, tolerance, max_tokens)
+    return replace(check, details=tuple(details), at_tail=again)
+
+
+def _no_ids(job: RemoteJob) -> _Obstacle:
+    return _Obstacle("INCONCLUSIVE", _NO_IDS.format(job.model.spec.kind), _GET_IDS)
+
+
+class _Rounds:
+    """Draws go through the prompts in an order that the seed fixes, whenever their replies come."""
+
+    def __init__(self, job: RemoteJob, claim: Decoder, reference: Model, max_tokens: int) -> None:
+        self._job, self._reference = job, reference
+        self._backend = reference.local("The sampler check's reference")
+        self.lineup = Lineup.against(claim, job.model.spec.engine, reference.generation_config)
+        # One round must fit. Stop strings would hide which token ended a draw.
+        length = min(job.task.max_new_tokens, _LONGEST_DRAW, max(max_tokens // DRAWS_PER_ROUND, 1))
+        self._folder = replace(
+            job.samples_dir,
+            task=replace(job.task, max_new_tokens=length, stop=()),
+            key=job.backend.draws_identity | {"max_new_tokens": length, NEEDS_IDS: True},
+        )
+        self._packs = DrawPacks(self._folder)
+        shuffler = np.random.default_rng(int(digest(["sampler check", job.task.seed]), 16))
+        self._order = shuffler.permutation(len(job.task.rows))
+        self._drawn: list[StoredDraws] = []
+        self._gaps: list[float] = []
+        self._uncompared = 0
+
+    def __iter__(self) -> Iterator[Round]:
+        # One request shows whether there are ids, and so spares the others.
+        (first,) = _listed(self._draws(0, 1))
+        if first["tokens"] is None and first["finish"] != "error" and first["completion"]:
+            raise _no_ids(self._job)
+        for start in count(0, DRAWS_PER_ROUND):
+            self._drawn.append(stored := self._draws(start, DRAWS_PER_ROUND))
+            record = self._judged(stored)
+            remarks = record.content
+            if remarks["other_tokens"]:
+                raise _Obstacle("FAIL", remarks["other_tokens"], _MATCH_THE_PROMPTS)
+            if remarks["other_length"]:
+                message = (
+                    f"The template or the tokenizer seems to differ. {remarks['other_length']}"
+                )
+                raise _Obstacle("INCONCLUSIVE", message, _MATCH_THE_PROMPTS)
+            self._gaps += remarks["gaps"]
+            self._uncompared += remarks["uncompared"]
+            yield Round(testimony_of(record.arrays) if record.arrays else None, remarks["lost"])
+
+    def _draws(self, start: int, size: int) -> StoredDraws:
+        indices, places = np.divmod(np.arange(start, start + size), len(self._order))
+        picks = Picks(self._job.prompt_keys, self.lineup.claim, self._order[places], indices)
+        self._job.complete(stored := StoredDraws(self._folder, picks, self._packs))
+        self._job.on_read()
+        return stored
+
+    def _judged(self, stored: StoredDraws) -> Record:
+        job, store, draws = self._job, self._folder.store, _listed(stored)
+        decoders = (self.lineup.claim, *self.lineup.rivals)
+        key = {
+            "reference": self._reference.identity | {"stop_ids": self._backend.stop_key},
+            "decoders": digest([repr((one.steps, one.penalties)) for one in decoders]),
+            "draws": digest(draws),
+        }
+        path = self._folder.path / f"witnesses-{digest(key)[:16]}.safetensors"
+        if record := store.find(path, "witnesses", key):
+            return record
+        job.require_online(f"tokens as {self._reference.name} scores them")
+        with locked(store.root, path):
+            if not store.find(path, "witnesses", key):
+                causal = self._backend.loaded().causal
+                from .referee import Referee
+
+                rows = stored.grid.locate(np.arange(len(draws)))[0].tolist()
+                named = [
+                    (f"{job.task.name}, prompt {row + 1}", job.task.prompts[row]) for row in rows
+                ]
+                referee = Referee(causal, self.lineup, self._folder.task.max_new_tokens)
+                testimony, remarks = referee.judge(
+                    [(*pair, draw) for pair, draw in zip(named, draws, strict=True)]
+                )
+                arrays = arrays_of(testimony) if testimony else {}
+                record = Record(
+                    "witnesses", key, causal.provenance(), store.run, vars(remarks), arrays
+                )
+                record.write(path)
+        # Read back, so that this run judges the very figures that a replay will.
+        return Record.read(path, "witnesses", key)
+
+    def require_independent(self) -> None:
+        for stored in self._drawn:
+            self._job.table_of(stored, None).vouch()
+
+    @property
+    def suggest_other_weights(self) -> bool:
+        return bool(self._gaps) and fmean(self._gaps) > _GAP_OF_OTHER_WEIGHTS
+
+    def notes(self) -> Iterator[str]:
+        name = self._reference.name
+        if self._uncompared:
+            yield f"The server gave no prompt ids, so its template was not compared with {name}'s."
+        else:
+            yield f"The server's prompt ids equal those of the reference, {name}."
+        if self._gaps:
+            meaning = (
+                "so its weights differ, unless it reports them after the decoder"
+                if self.suggest_other_weights
+                else "so its weights are much the same"
+            )
+            yield (
+                f"Its log-probabilities differ from the reference's by {fmean(self._gaps):.2g} on "
+                f"average, {meaning}."
+            )
+
+
+def _listed(stored: StoredDraws) -> list[dict[str, Any]]:
+    draws: dict[int, dict[str, Any]] = {}
+    for positions, table in stored.where.read(["prompt_key", "completion", *_COLUMNS]):
+        draws.update(zip(positions.tolist(), table.to_pylist(), strict=True))
+    return [draws[position] for position in sorted(draws)]

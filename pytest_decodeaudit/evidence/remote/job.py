@@ -1,0 +1,73 @@
+"""The samples of a server or an adapter. With no logits, each decoder gets draws of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+from ...common.origin import merge_provenance
+from ...conformance.outcome import SamplerCheck
+from ...decoders.decoder import Decoder
+from ...errors import EvidenceError
+from ...models.remote import RemoteBackend
+from ...store.packs import Pack
+from ...transfer.draws import Draws
+from ...transfer.source import Scores
+from ...transfer.task import EACH, PromptTask
+from ..model import Model
+from ..sample_job import SampleJob
+from ..stored_draws import StoredDraws
+from . import tables
+from .checking import check_sampler
+from .drawing import draw_missing
+from .repeats import RepeatGuard
+
+
+class RemoteJob(SampleJob):
+    def __init__(
+        self,
+        model: Model,
+        backend: RemoteBackend[Any],
+        task: PromptTask,
+        expected: Iterable[str | Decoder] = (),
+    ) -> None:
+        self.backend, self.remote = backend, self
+        model.identity  # noqa: B018 (it tells the run which model this is)
+        super().__init__(model, replace(task, draw_with=EACH), expected, backend.draws_identity)
+        self._guard = RepeatGuard(backend, f"{model.name}, {task.name}")
+
+    def complete(self, stored: StoredDraws) -> None:
+        caveat = self.backend.ask_for(stored.grid.decoders[0]).caveat
+        super().complete(stored)
+        self.note(caveat)
+
+    def table_of(self, stored: StoredDraws, target: Decoder | None) -> Draws:
+        draws = tables.remote_table(stored, knows_length=self.backend.is_general)
+        return replace(draws, vouch=cache(partial(self._vouch, stored, draws)))
+
+    def _vouch(self, stored: StoredDraws, draws: Draws) -> list[str]:
+        return [*self._guard.vouch(stored, draws), *tables.notes(stored, draws)]
+
+    def scores(self, target: Decoder) -> Scores:
+        raise EvidenceError(f"{self.model.name} gives no logits, so nothing can be reweighted.")
+
+    def sampler_check(
+        self, decoder: Decoder, reference: Any, tolerance: float, max_tokens: int
+    ) -> SamplerCheck:
+        return check_sampler(self, decoder, reference, tolerance, max_tokens)
+
+    def _record(self, stored: StoredDraws) -> None:
+        draw_missing(self.backend, stored, f"{self.model.name}, {self.task.name}")
+
+    def _notes_on(self, packs: Sequence[Pack]) -> Iterator[str]:
+        store = self.model.store
+        if cached := [pack.provenance for pack in packs if pack.run != store.run or store.offline]:
+            yield self.backend.cached_note(merge_provenance(cached))
+        for name in ("server", "served_model"):
+            if " | " in (seen := str(self.provenance().get(name, ""))):
+                yield (
+                    f"The replies came from more than one {name.replace('_', ' ')}: {seen:.200}. "
+                    "If those differ in what they draw, change `revision` and draw again."
+                )

@@ -1,0 +1,87 @@
+"""Read a server's or an adapter's stored draws as a table, and say what a reader must know."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...common.rows import Prompt, prompt_text
+from ...transfer.caveats import counted
+from ...transfer.draws import Draws
+from ...transfer.thinking import THINKING_TAGS, opened_tag
+from ..stored_draws import StoredDraws
+
+_ANY_TAG = next(iter(THINKING_TAGS))
+
+
+def remote_table(stored: StoredDraws, knows_length: bool) -> Draws:
+    """`knows_length` says whether the task's max_new_tokens is what cut them."""
+    grid, task = stored.grid, stored.samples_dir.task
+    rows, places, _ = grid.locate(np.arange(len(grid)))
+    texts, thoughts = (stored.column(name).tolist() for name in ("completion", "reasoning"))
+    finish = stored.column("finish")
+    of_row = {row: _opened_by(task.prompts[row]) for row in np.unique(rows).tolist()}
+    draws = zip(rows.tolist(), texts, thoughts, finish, strict=True)
+    return Draws(
+        grid.decoders,
+        places,
+        rows,
+        texts,
+        task.max_new_tokens if knows_length else 0,
+        rows=task.rows,
+        cut=finish == "length",
+        opened_tags=[_open_thought(of_row[row], *reply) for row, *reply in draws],
+        pointer=stored.pointer,
+        thoughts=thoughts,
+        failed=finish == "error",
+    )
+
+
+def _opened_by(prompt: Prompt) -> str:
+    return opened_tag(prompt, str(prompt_text(prompt)))
+
+
+def _open_thought(by_prompt: str, text: str, thought: str, finish: str) -> str:
+    """The tag of a thought in which the text begins. A server may have taken the thought out."""
+    # Some servers show nothing of a thought, so a reply that was cut in it is merely empty.
+    if finish != "error" and (not text or (thought and text.isspace())):
+        return _ANY_TAG if thought or finish == "length" else by_prompt
+    return "" if thought else by_prompt
+
+
+def notes(stored: StoredDraws, draws: Draws) -> Iterator[str]:
+    if retried := int(stored.column("retried", bool).sum()):
+        yield (
+            f"{retried:,} of {len(draws):,} draws were asked for again after a failure, with the "
+            "same seed. If the server ignores seeds, and fails more often on some replies, such as "
+            "long ones, those are under-counted."
+        )
+    answers = draws.served().answers
+    for tag, closing in THINKING_TAGS.items():
+        if unopened := sum(closing in text and tag not in text for text in answers):
+            yield (
+                f"{closing} ends a thought that was never opened in {counted(unopened, 'draw')}, "
+                "so detectors saw the thought too. If users do not, start the server with its "
+                "reasoning parser."
+            )
+    if draws.decoders[0].is_greedy:
+        yield _greedy_note(draws)
+
+
+def _greedy_note(draws: Draws) -> str:
+    replies = zip(
+        draws.prompt_index.tolist(), draws.completions, draws.served().unanswered, strict=True
+    )
+    answered = [(row, text) for row, text, is_unanswered in replies if not is_unanswered]
+    asked = np.bincount([row for row, _ in answered])
+    distinct = np.bincount([row for row, _ in set(answered)])
+    seen = ""
+    if again := int((asked > 1).sum()):
+        seen = (
+            f" They varied on {(distinct > 1).sum():,} of {counted(again, 'prompt')} asked again."
+        )
+    return (
+        "Greedy replies of a server can change with its load and batching, so they are bounded as "
+        f"draws, and the rate holds for a load like this run's.{seen}"
+    )

@@ -1,0 +1,60 @@
+"""Get token ids from llama.cpp, which under /v1 gives them only beside its log-probabilities."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from .connection import Connection, Refused
+from .remote import Completion
+
+_ONLY_UNDER_V1 = ("messages", "logprobs", "top_logprobs")
+
+
+class NativeRoutes:
+    """The routes beside /v1, which a gateway may not pass on."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._root = str(connection.spec.endpoint).rstrip("/").removesuffix("/v1")
+
+    def with_ids(self, completion: Completion, body: dict[str, Any], reply: Any) -> Completion:
+        """A reply whose ids cannot all be had is marked as failed."""
+        entries = (reply["choices"][0].get("logprobs") or {}).get("content") or []
+        listed = [entry.get("id") for entry in entries]
+        if not (listed and all(type(token) is int for token in listed)):
+            return completion
+        count = (reply.get("usage") or {}).get("completion_tokens")
+        with suppress(Refused):
+            completion = replace(completion, prompt_tokens=self._prompt_ids(body))
+        if len(listed) == count:
+            scores = [entry.get("logprob") for entry in entries]
+            return replace(completion, tokens=listed, log_probabilities=scores)
+        # A token that ends inside a character has no entry. The same seed draws it again.
+        if completion.prompt_tokens:
+            with suppress(Refused):
+                again = body | {"prompt": completion.prompt_tokens, "return_tokens": True}
+                again = {name: v for name, v in again.items() if name not in _ONLY_UNDER_V1}
+                tokens, text = self._post("completion", again, "tokens", "content")
+                spelled = b"".join(bytes(entry.get("bytes") or ()) for entry in entries)
+                if _is_the_same_draw(tokens, text, listed, count, spelled):
+                    return replace(completion, tokens=tokens)
+        return replace(completion, finish="error")
+
+    def _prompt_ids(self, body: dict[str, Any]) -> list[int]:
+        text = body.get("prompt") or self._post("apply-template", body, "prompt")[0]
+        asked = {"model": body["model"], "content": text, "add_special": True}
+        return list(map(int, self._post("tokenize", asked, "tokens")[0]))
+
+    def _post(self, route: str, body: dict[str, Any], *wanted: str) -> list[Any]:
+        url = f"{self._root}/{route}"
+        return self._connection.post(url, body, lambda reply: [reply[n] for n in wanted]).content
+
+
+def _is_the_same_draw(
+    tokens: list[int], text: str, listed: list[Any], count: Any, spelled: bytes
+) -> bool:
+    remaining = iter(tokens)
+    has_the_listed = all(token in remaining for token in listed)
+    return len(tokens) == count and has_the_listed and text.encode().startswith(spelled)

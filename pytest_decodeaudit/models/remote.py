@@ -1,0 +1,80 @@
+"""What a model offers that gives whole completions and no logits: a server, or an adapter."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from ..common.rows import Prompt
+from ..decoders.decoder import Decoder
+from ..decoders.dialects import Asked
+from .backend import Backend, Loaded
+
+
+@dataclass(frozen=True)
+class Order:
+    """One draw that is wanted."""
+
+    prompt: Prompt
+    decoder: Decoder
+    seed: int
+    max_new_tokens: int
+    stop: Sequence[str] = ()
+    needs_ids: bool = False  # for the sampler check
+
+
+@dataclass(frozen=True)
+class Completion:
+    text: str
+    finish: Literal["stop", "length", "error"]
+    reasoning: str = ""  # where the server has parted it from the text
+    tokens: Sequence[int] | None = None
+    # The server's own, of its raw distribution.
+    log_probabilities: Sequence[float] | None = None
+    prompt_tokens: Sequence[int] | None = None
+    prompt_length: int | None = None
+    was_retried: bool = False
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+
+    def ended_at(self, stop: Sequence[str]) -> Completion:
+        """Cut before the first stop string, which the other side may not have been told of."""
+        starts = [self.text.index(text) for text in stop if text in self.text]
+        if not starts or self.finish == "error":
+            return self
+        return replace(self, text=self.text[: min(starts)], finish="stop")
+
+
+class RemoteBackend(Backend[Loaded]):
+    # Whether it takes any prompt and any sampling setting, as a pipeline need not.
+    is_general = True
+
+    @property
+    @abstractmethod
+    def draws_identity(self) -> dict[str, Any]:
+        """The model's part of the key of its draws."""
+
+    @property
+    def may_give_ids(self) -> bool:
+        return False
+
+    @property
+    @abstractmethod
+    def concurrency(self) -> int: ...
+
+    @abstractmethod
+    def ask_for(self, decoder: Decoder) -> Asked:
+        """Raises for a decoder that it cannot run."""
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Do whatever must not be done by several threads."""
+
+    @abstractmethod
+    def complete(self, order: Order) -> Completion:
+        """Threads may call it at once."""
+
+    @abstractmethod
+    def cached_note(self, provenance: Mapping[str, Any]) -> str:
+        """What a report says of draws that an earlier run recorded."""
