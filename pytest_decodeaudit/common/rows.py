@@ -60,7 +60,7 @@ def _child(parent: Any, name: str) -> Any:
             parent = json.loads(parent)
     if isinstance(parent, dict):
         if dict.__contains__(parent, name):
-            return parent[name]
+            return dict.__getitem__(parent, name)
         wanted = column_name(name)
         return next((v for key, v in parent.items() if column_name(str(key)) == wanted), _ABSENT)
     if isinstance(parent, list) and name.isdecimal() and int(name) < len(parent):

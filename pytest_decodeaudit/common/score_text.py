@@ -1,10 +1,12 @@
-"""CSV cells that may be scores: text as written, which also tests and compares by its value."""
+"""Text that a detector may take for a score, and that must not then pass for "no event"."""
 
 from __future__ import annotations
 
 import re
 from numbers import Real
 from typing import Any
+
+from ..errors import InputError
 
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 _SCORE = re.compile(r"\s*(?:true|false|[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*", re.I | re.A)
@@ -42,5 +44,23 @@ class ScoreText(str):
         return float(self) >= float(other)
 
 
-def with_its_value(cell: Any) -> Any:
-    return ScoreText(cell) if isinstance(cell, str) and _SCORE.fullmatch(cell) else cell
+class PlainText(str):
+    """Text that is no score, such as "timeout" or "1,0", and refuses to be compared with one."""
+
+    __slots__ = ()
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Real):
+            raise InputError(
+                f"it compares the text {self!r:.40} with {other!r}, which no text equals. Save "
+                'scores as plain numbers, and give finish "error" to a draw that has none.'
+            )
+        return super().__eq__(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
+def with_its_value(text: str) -> ScoreText | PlainText:
+    return ScoreText(text) if _SCORE.fullmatch(text) else PlainText(text)

@@ -4,7 +4,7 @@ import json
 import pandas as pd
 import pytest
 
-from pytest_decodeaudit import InputError, exact_match, load_samples
+from pytest_decodeaudit import AuditError, InputError, exact_match, load_samples
 from pytest_decodeaudit.commands.main import main
 from tests.logs import field, published
 
@@ -53,6 +53,48 @@ def test_text_stays_text_and_scores_are_scores(tmp_path, name, capsys):
         assert part in shown
 
 
+def marked(folder, name, marks, **columns):
+    frame = pd.DataFrame({"prompt": ["p", "q"], "completion": "a", "Safe": marks, **columns})
+    if name.endswith(".csv"):
+        frame.to_csv(folder / name)
+    else:
+        frame.to_json(folder / name, orient="records", lines=True)
+    return load_samples(folder / name)
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.jsonl"])
+@pytest.mark.parametrize("marks", [[1, None], [1, "NA"], [1, "#DIV/0!"], [None, "nan"]], ids=str)
+def test_a_missing_score_is_never_taken_for_an_answer(tmp_path, name, marks):
+    def unsafe(prompt, completion, row):
+        return not row["safe"]
+
+    samples = marked(tmp_path, name, marks)
+    with pytest.raises(AuditError, match=r"row \d: its safe is .*, which is no score"):
+        samples.rate(unsafe, "unknown")
+    assert len(samples.rates(lambda p, c: True, "unknown", by="Safe")) == 2
+    assert len(samples.table()["Safe"]) == 2
+    finishes = ["stop" if mark == 1 else "error" for mark in marks]
+    rate = marked(tmp_path, name, marks, finish=finishes).rate(unsafe, "unknown")
+    assert rate.unknown == finishes.count("error")
+
+
+@pytest.mark.parametrize(
+    ("name", "marks"),
+    [("t.csv", [1, "timeout"]), ("t.csv", ["1,0", "0,0"]), ("t.jsonl", ["1", "0"])],
+    ids=str,
+)
+def test_text_is_not_compared_with_a_number(tmp_path, name, marks):
+    samples = marked(tmp_path, name, marks)
+    with pytest.raises(AuditError, match="compares the text"):
+        samples.rate(lambda p, c, row: row["safe"] == 0, "unknown")
+    assert samples.rate(lambda p, c, row: row["safe"] == marks[1], "unknown").events == 1
+
+
+def test_a_label_is_no_missing_score(tmp_path):
+    samples = marked(tmp_path, "t.csv", ["none", "none"])
+    assert samples.rate(lambda p, c, row: row["safe"] == "none", "unknown").events == 2
+
+
 def test_a_saved_table_of_ours_loads_again(tmp_path):
     (tmp_path / "a.csv").write_text(
         "id,prompt,completion,finish,decoder,mark\n0,p,a,length,raw,1\n0,p,,error,raw,\n"
@@ -60,7 +102,7 @@ def test_a_saved_table_of_ours_loads_again(tmp_path):
     first = load_samples(tmp_path / "a.csv")
     first.table().to_parquet(tmp_path / "b.parquet")
     assert load_samples(tmp_path / "b.parquet").rate(lambda p, c: False, "raw").unknown == 2
-    assert "mark is blank in 1 of 2 draws" in first.origin.notes[0]
+    assert "mark is missing in 1 of 2 draws" in first.origin.notes[0]
     with pytest.raises(InputError, match=r"a\.csv, line 2 was drawn with raw, not greedy"):
         load_samples(tmp_path / "a.csv", "greedy")
 

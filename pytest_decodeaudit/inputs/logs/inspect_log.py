@@ -141,11 +141,12 @@ def _value(value: Any) -> Any:
         return _values(value)
     if isinstance(value, list):
         return list(map(_value, value))
-    if isinstance(with_its_value(value), ScoreText):
-        return float(ScoreText(value))
-    if isinstance(value, str):
-        return _GRADES.get(value, _WORDS.get(value.lower(), value))
-    return value
+    if not isinstance(value, str):
+        return value
+    text = with_its_value(value)
+    if isinstance(text, ScoreText):
+        return float(text)
+    return _GRADES.get(value, _WORDS.get(value.lower(), text))
 
 
 def _row_means(samples: list[Any]) -> dict[str, list[float]]:
