@@ -58,6 +58,9 @@ class CompletionTable:
         decoders = {drawer: at for at, drawer in enumerate(dict.fromkeys(drawers))}
         texts, finishes = list(map(_text, records, places)), list(map(_finish, records, places))
         thoughts = [record.get("reasoning") for record in records]
+        failed = np.isin(finishes, _FAILED) | np.array([text is None for text in texts])
+        if stated is None and len(decoders) > 1:
+            _require_decoders([completions[at] for at in np.flatnonzero(failed)])
         self._all = Draws(
             tuple(decoders),
             np.array([decoders[drawer] for drawer in drawers]),
@@ -68,7 +71,7 @@ class CompletionTable:
             cut=np.isin(finishes, _CUT),
             fields=fields,
             thoughts=[thought if isinstance(thought, str) else "" for thought in thoughts],
-            failed=np.isin(finishes, _FAILED) | np.array([text is None for text in texts]),
+            failed=failed,
         )
         self._by_decoder = {
             drawer: self._all.take_own(drawer, np.flatnonzero(self._all.drawn_by == at))
@@ -131,6 +134,16 @@ class CompletionTable:
     ) -> list[Reply]:
         """A table comes with no store."""
         return ask(range(len(keys)))
+
+
+def _require_decoders(failed: Sequence[Completion]) -> None:
+    """Without one, a draw that failed would drop out of the rate that it should count against."""
+    for completion in failed:
+        if completion.record.get("decoder") in (None, ""):
+            raise InputError(
+                f"{completion.place} failed, and names no decoder, though others do. Name the one "
+                "that was asked for."
+            )
 
 
 def parse_drawer(decoder: str | Decoder) -> Decoder:

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any
 
 from ...common.rows import Fields, TextCells, column_name
@@ -81,7 +82,7 @@ def _score_columns(completions: list[Completion]) -> Iterator[tuple[str, list[fl
 
 
 def _is_number(cell: Any) -> bool:
-    return isinstance(cell, float | int | ScoreText)
+    return isinstance(cell, float | int | Decimal | ScoreText)
 
 
 def _is_blank(cell: Any) -> bool:
