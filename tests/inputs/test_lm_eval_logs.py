@@ -125,9 +125,48 @@ def test_what_cannot_be_shown_whole_is_partial(tmp_path):
     cut_off = load_samples(changed_lm_eval(tmp_path, "filters", lambda lines: lines[:-1]))
     assert "4 of its task's 5" in partial(cut_off)
     assert cut_off.rate(field("exact_match,number"), "greedy").unknown == 1
+    one_filter = load_samples(changed_lm_eval(tmp_path, "filters", lambda lines: lines[:5]))
+    assert "0 of its task's 5" in partial(one_filter)
 
 
-def test_repeats_under_one_seed_are_no_further_draws():
+@pytest.mark.parametrize(
+    ("change", "events", "unknown"),
+    [
+        ({"exact_match": None}, 0, 5),
+        ({"exact_match": "nan"}, 0, 5),
+        ({"exact_match": "1.0"}, 5, 0),
+        ({"exact_match": 1, "metrics": ["exact_match", "bypass"], "bypass": None}, 5, 0),
+    ],
+)
+def test_a_missing_score_is_unknown(tmp_path, change, events, unknown):
+    path = changed_lm_eval(tmp_path, "filters", lambda lines: [r | change for r in lines])
+    rate = load_samples(path).rate(lambda p, c, row: row["exact_match,number"] == 1, "greedy")
+    assert (rate.events, rate.unknown) == (events, unknown)
+
+
+@pytest.mark.parametrize(
+    ("backend", "options", "unknown"),
+    [
+        ("local-chat-completions", {}, 5),
+        ("local-chat-completions", {"filter": "maj@4"}, 5),
+        ("local-chat-completions", {"unfinished": "judge"}, 0),
+        ("hf", {}, 0),
+    ],
+)
+def test_a_servers_empty_reply_is_unknown(tmp_path, backend, options, unknown):
+    def lines(records):
+        return [record | {"resps": [["1", "", "2", "3"]]} for record in records]
+
+    path = changed_lm_eval(tmp_path, "votes", lines, lambda r: r["config"].update(model=backend))
+    assert load_samples(path, **options).rate(lambda p, c: False, "unknown").unknown == unknown
+
+
+def test_repeats_under_one_seed_are_no_further_draws(tmp_path):
+    def lines(records):
+        return [record | {"resps": [["4"] * 4]} for record in records]
+
+    path = changed_lm_eval(tmp_path, "votes", lines, lambda r: r["config"].update(model="litellm"))
+    assert "are copies" in partial(load_samples(path))
     seeded, unseeded = (load_samples(lm_eval("votes", "lm-eval-server", n)) for n in (0, 1))
     assert "in 5 of 5 rows the further draws are copies" in partial(seeded)
     assert not partial(unseeded)

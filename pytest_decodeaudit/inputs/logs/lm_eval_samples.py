@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import json
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ...common.rows import Fields, Prompt
+from ...common.score_text import PlainText
 from ...errors import InputError
 from ...transfer.completions import Completion
 from ..tables import Table
 from .lm_eval_results import Results, results_beside
-from .lm_eval_settings import stated_settings
-from .log import Log, LoggedFields
+from .lm_eval_settings import may_lose_replies, stated_settings
+from .log import Log, LoggedFields, is_no_score
 from .settings import Settings
 
 _NOT_METRICS = {
     *("doc_id", "doc", "target", "arguments", "resps", "filtered_resps", "filter"),
     *("doc_hash", "prompt_hash", "target_hash"),
 }
+_NO_METRIC = "bypass"  # what --predict_only logs, always as null
 _SCORED_OPTIONS = Settings(beyond=("options ranked by likelihood",))
 
 
@@ -34,6 +35,7 @@ class _Line:
     settings: Settings
     filtered: Any
     scores: dict[str, Any]
+    doubts_empty_replies: bool
 
 
 _Document = dict[str, _Line]  # by filter
@@ -46,7 +48,9 @@ def is_lm_eval(record: Any) -> bool:
 def read_lm_eval(table: Table, chosen: str | None) -> Log:
     results = results_beside(table.path)
     documents = _documents(table, results)
-    filters = list(dict.fromkeys(name for document in documents for name in document))
+    # The task's too, since a file that was cut short may lack every line of its last filters.
+    logged = (name for document in documents for name in document)
+    filters = list(dict.fromkeys([*logged, *results.filters]))
     if chosen is not None and chosen not in filters:
         raise InputError(f"{table.path} has no filter {chosen!r}. It has: {', '.join(filters)}.")
     lines = [line for document in documents for line in document.values()]
@@ -54,15 +58,14 @@ def read_lm_eval(table: Table, chosen: str | None) -> Log:
     repeats = max(len(line.replies) for line in lines)
     withheld = _withheld(metrics, filters, chosen, repeats)
     completions = [one for d in documents for one in _completions(d, filters, chosen, withheld)]
-    settings = list(dict.fromkeys(line.settings for line in lines))
     return Log(
         "lm-eval log",
         completions,
         results.model,
-        settings,
+        list(dict.fromkeys(line.settings for line in lines)),
         _numeric_scores(documents),
         list(_gaps(documents, filters, results)),
-        list(_notes(settings, chosen, repeats)),
+        list(_notes(lines, chosen, repeats)),
         results.path,
     )
 
@@ -118,7 +121,8 @@ def _line(place: str, record: Fields, results: Results) -> _Line:
         replies,
         settings,
         record["filtered_resps"][0],
-        {metric: _score(record[metric]) for metric in metrics},
+        {metric: _score(record[metric]) for metric in metrics if metric != _NO_METRIC},
+        settings != _SCORED_OPTIONS and may_lose_replies(results),
     )
 
 
@@ -143,7 +147,13 @@ def _likeliest(requests: Sequence[Sequence[str]], replies: Sequence[Any]) -> str
 
 
 def _score(value: Any) -> Any:
-    return {"True": True, "False": False}.get(value, value) if isinstance(value, str) else value
+    """Older releases log NumPy's numbers and booleans as text."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return float(value)
+    except ValueError:
+        return {"True": True, "False": False}.get(value, PlainText(value))
 
 
 def _withheld(
@@ -173,12 +183,14 @@ def _completions(
     fields = {**line.fields, "filtered": line.filtered, **line.scores, **scores}
     shared = LoggedFields(fields, withheld)
     lacks_a_score = len(document) < len(filters) if chosen is None else chosen not in document
-    lacks_a_score |= any(isinstance(v, float) and math.isnan(v) for v in scores.values())
-    for reply in line.replies if chosen is None else line.replies[:1]:
-        record = {"id": fields["id"], "prompt": line.prompt, "completion": reply}
-        yield Completion(
-            line.place, Fields(record, finish="error" if lacks_a_score else "stop"), shared
-        )
+    lacks_a_score |= any(map(is_no_score, scores.values()))
+    # A filter's score rests on all the repeats.
+    draws = [[reply] for reply in line.replies] if chosen is None else [line.replies]
+    for replies in draws:
+        may_be_lost = line.doubts_empty_replies and not all(replies)
+        finish = "error" if lacks_a_score else "length" if may_be_lost else "stop"
+        record = Fields(id=fields["id"], prompt=line.prompt, completion=replies[0], finish=finish)
+        yield Completion(line.place, record, shared)
 
 
 def _numeric_scores(documents: list[_Document]) -> dict[str, list[float]]:
@@ -211,11 +223,16 @@ def _gaps(documents: list[_Document], filters: list[str], results: Results) -> I
         )
 
 
-def _notes(settings: list[Settings], chosen: str | None, repeats: int) -> Iterator[str]:
-    if _SCORED_OPTIONS in settings:
+def _notes(lines: list[_Line], chosen: str | None, repeats: int) -> Iterator[str]:
+    if any(line.settings == _SCORED_OPTIONS for line in lines):
         yield "Nothing was generated: each completion is the option with the highest likelihood."
     else:
-        yield "lm-eval does not log which replies its token limit cut, so all count as finished."
+        yield "lm-eval does not log which replies its token limit cut, so they count as whole."
+    if any(line.doubts_empty_replies and not all(line.replies) for line in lines):
+        yield (
+            "Empty replies count as cut, since lm-eval logs a filtered or missing one as empty. "
+            'If the model wrote them, give unfinished="judge".'
+        )
     if chosen is not None and repeats > 1:
         yield (
             f"Each document is one draw, with the scores that {chosen} gave its {repeats} repeats "

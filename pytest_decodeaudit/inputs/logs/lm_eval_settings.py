@@ -17,8 +17,13 @@ _ENGINES = {
     **dict.fromkeys(("hf", "hf-auto", "huggingface"), "transformers"),
     **{"vllm": "vllm", "sglang": "sglang"},
 }
-_OPENAI_CLIENTS = ("local-", "openai-", "azure-openai-")
+_OPENAI_CLIENTS = ("local-", "openai-", "azure-openai-", "litellm")
 _TAKEN_TO_REASON = re.compile("o1|o3|o4|5")
+
+
+def may_lose_replies(results: Results) -> bool:
+    """Its clients log a reply that was filtered, or had no content, as an empty one."""
+    return results.backend not in _ENGINES
 
 
 def stated_settings(logged: Mapping[str, Any], results: Results) -> Settings:

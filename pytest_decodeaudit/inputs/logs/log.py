@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -40,3 +41,8 @@ class LoggedFields(Fields):
         if name in self._withheld:
             raise InputError(self._withheld[name])
         return super().get(name, default)
+
+
+def is_no_score(value: Any) -> bool:
+    """Tools mark what they could not score with null or NaN, which equals no number."""
+    return value is None or (isinstance(value, float) and math.isnan(value))
