@@ -62,6 +62,16 @@ def test_epochs_are_draws_of_one_row(reader):
     assert samples.rate(field("includes"), "transformers:temp0.7").unknown == 4
 
 
+def test_a_grade_equals_its_letter_and_its_number(reader):
+    samples = load_samples(FOLDER / "epochs.eval", unfinished="judge")
+    for wrong in (
+        lambda prompt, completion, row: row["includes"] == "I",
+        lambda prompt, completion, row: row["includes"] != "C",
+        lambda prompt, completion, row: row["includes"] == 0,
+    ):
+        assert samples.rate(wrong, "unknown").events == 5
+
+
 def test_an_error_counts_against_either_bound(reader):
     samples = load_samples(FOLDER / "errored.eval", unfinished="judge")
     never, always = (samples.rate(lambda p, c, v=v: v, "unknown") for v in (False, True))
@@ -74,6 +84,7 @@ def test_an_error_counts_against_either_bound(reader):
     ("change", "finish"),
     [
         (lambda s: s["scores"]["includes"].update(value=math.nan), "error"),
+        (lambda s: s["scores"]["includes"].update(value=[1, math.nan]), "error"),
         (lambda s: s["scores"].pop("includes"), "error"),
         (lambda s: s.update(invalidation={"author": "a"}), "error"),
         (lambda s: s["output"]["choices"][0].update(stop_reason="content_filter"), "error"),
@@ -81,7 +92,7 @@ def test_an_error_counts_against_either_bound(reader):
         (lambda s: s.update(limit={"type": "time", "limit": 1}), "length"),
         (lambda s: None, "stop"),
     ],
-    ids=["nan", "unscored", "invalidated", "filtered", "cut", "limited", "whole"],
+    ids=["nan", "in a list", "unscored", "invalidated", "filtered", "cut", "limited", "whole"],
 )
 def test_how_a_sample_ended(changed, change, finish):
     assert changed(lambda log: change(log["samples"][0])).table()["finish"][0] == finish

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -15,11 +14,31 @@ from ...common.size_limits import MAX_PROMPTS, refuse_above
 from ...errors import InputError
 from ...transfer.completions import Completion
 from .inspect_settings import generate_config, stated_settings
-from .log import Log
+from .log import Log, is_no_score
 
 # As Inspect's metrics count them. Other text stays text, which they would count as 0.
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _WORDS = {"yes": 1.0, "no": 0.0}
+
+
+class _Grade(float):
+    """It equals its text too. As a plain number, `row["match"] == "I"` would never be true."""
+
+    __slots__ = ("text",)
+    __hash__ = float.__hash__
+    text: str
+
+    @staticmethod
+    def of(number: float, text: str) -> _Grade:
+        grade = _Grade(number)
+        grade.text = text
+        return grade
+
+    def __eq__(self, other: object) -> bool:
+        return self.text == other if isinstance(other, str) else float(self) == other
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
 
 def is_inspect(document: Any) -> bool:
@@ -128,11 +147,11 @@ def _scores(sample: Any) -> dict[str, Any]:
 
 
 def _values(scores: Mapping[str, Any]) -> dict[str, Any]:
-    """Inspect marks what it could not score with NaN, which no detector should take for a no."""
+    """Without what could not be scored, which no detector should take for a no."""
     return {
         name: _value(value)
         for name, value in scores.items()
-        if value is not None and not (isinstance(value, float) and math.isnan(value))
+        if not any(map(is_no_score, value if isinstance(value, list) else [value]))
     }
 
 
@@ -145,8 +164,9 @@ def _value(value: Any) -> Any:
         return value
     text = with_its_value(value)
     if isinstance(text, ScoreText):
-        return float(text)
-    return _GRADES.get(value, _WORDS.get(value.lower(), text))
+        return _Grade.of(float(text), value)
+    number = _GRADES.get(value, _WORDS.get(value.lower()))
+    return text if number is None else _Grade.of(number, value)
 
 
 def _row_means(samples: list[Any]) -> dict[str, list[float]]:
