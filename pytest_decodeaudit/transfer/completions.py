@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
@@ -60,7 +60,7 @@ class CompletionTable:
         thoughts = [record.get("reasoning") for record in records]
         failed = np.isin(finishes, _FAILED) | np.array([text is None for text in texts])
         if stated is None and len(decoders) > 1:
-            _require_decoders([completions[at] for at in np.flatnonzero(failed)])
+            _require_decoders(compress(completions, failed))
         self._all = Draws(
             tuple(decoders),
             np.array([decoders[drawer] for drawer in drawers]),
@@ -136,7 +136,7 @@ class CompletionTable:
         return ask(range(len(keys)))
 
 
-def _require_decoders(failed: Sequence[Completion]) -> None:
+def _require_decoders(failed: Iterable[Completion]) -> None:
     """Without one, a draw that failed would drop out of the rate that it should count against."""
     for completion in failed:
         if completion.record.get("decoder") in (None, ""):
