@@ -56,6 +56,7 @@ class Stream(Protocol):
 _FROM_STREAM = {"name", "decoder", "between", "groups", "attempts", "rows", "max_draws"}
 _FROM_STREAM |= {"is_change", "detectors"}
 _KNOWN = {"population": False, "is_reweighted": False, "is_conditional": False, "unmatched": ""}
+_KNOWN |= {"files": ()}
 _MEASURED = {field.name for field in dataclasses.fields(Rate)} - {"stream", *_FROM_STREAM, *_KNOWN}
 
 
