@@ -31,6 +31,9 @@ class Bets:
         gains, losses = (np.log1p(one).sum(0) + worst for one in (staked, -staked))
         return Bets(len(witnesses) + unknown, gains, losses)
 
+    def __add__(self, other: Bets) -> Bets:
+        return Bets(self.count + other.count, self.gains + other.gains, self.losses + other.losses)
+
     def lower(self, tail: float) -> float:
         """Some witness's mean is above it. The wealth is averaged over them all."""
         bets = np.broadcast_to(_BETS, self.gains.shape).ravel()

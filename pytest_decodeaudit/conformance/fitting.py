@@ -89,7 +89,7 @@ class _Search:
         return self._known[key]
 
     def climb(self, preset: str, start: dict[str, float]) -> tuple[float, Decoder]:
-        """Change one setting at a time, in that engine's order, for as long as that helps."""
+        """Change a setting or two, in that engine's order, for as long as that helps."""
         settings = max(start, start | self._no_penalties, key=lambda s: self._score(preset, s))
         while True:
             before = settings
@@ -109,10 +109,17 @@ class _Search:
     def _moves(self, settings: dict[str, float]) -> Iterator[list[dict[str, float]]]:
         nearest = round(settings["temperature"] * 20) / 20
         temperatures = (round(nearest + step, 2) for step in (0, *_TEMPERATURE_STEPS))
-        yield [{"temperature": value} for value in temperatures if value > 0]
+        warmed = [{"temperature": value} for value in temperatures if value > 0]
+        yield warmed
         for name, values in _VALUES.items():
             yield [{name: value} for value in (*values, self._claimed[name])]
         yield self._penalty_settings
+        # A temperature moves the cuts that follow it, so it may only help together with one.
+        for name in ("top_p", "min_p"):
+            if settings[name] != NEUTRAL[name]:
+                at = int(np.abs(np.subtract(_VALUES[name], settings[name])).argmin())
+                near = _VALUES[name][max(at - 2, 0) : at + 3]
+                yield [change | {name: value} for change in warmed for value in near]
 
     def _score(self, preset: str, settings: dict[str, float]) -> float:
         with suppress(InputError):  # the engine lacks one of the penalties

@@ -5,7 +5,7 @@ Dozens of decoders can then be run on every step, whatever the size of the vocab
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -42,8 +42,11 @@ class Profile:
         gaps: Floats = self.logits - self.logits.max(1, keepdims=True)
         return gaps
 
-    def condensed(self, alone: int, bins: int, width: float) -> Profile:
-        """The `alone` likeliest columns, in no order, and then bins of that width in logits."""
+    def condensed(self, alone: int, bins: int, depth: float, cuts: Floats | None = None) -> Profile:
+        """The `alone` likeliest columns, in no order, and then bins down to `depth` logits less.
+
+        The likeliest bins are the narrowest. `cuts` (T, any) are logits that no bin may straddle.
+        """
         steps, columns = self.logits.shape
         padding = (0, 0), (0, max(alone - columns, 0))
         logits, sizes = (
@@ -54,12 +57,14 @@ class Profile:
         edge = np.take_along_axis(logits, top, 1).min(1, keepdims=True)
         is_possible = logits > -np.inf
         finite = np.where(is_possible, logits, 0)
-        places = alone + ((edge - finite) / width).clip(0, bins - 1).astype(np.int64)
+        places = (np.sqrt(((edge - finite) / depth).clip(0, 1)) * bins).astype(np.int64)
+        if cuts is not None:
+            for step, cut in zip(*np.nonzero(cuts < edge), strict=True):
+                places[step] += finite[step] < cuts[step, cut]
+        places = alone + places.clip(max=bins - 1)
         np.put_along_axis(places, top, np.arange(alone), 1)
-        cells, sizes = (
-            (places + np.arange(steps)[:, None] * (alone + bins)).ravel(),
-            sizes * is_possible,
-        )
+        cells = (places + np.arange(steps)[:, None] * (alone + bins)).ravel()
+        sizes = sizes * is_possible
         counts, sums = (
             np.bincount(cells, one.ravel(), steps * (alone + bins)).reshape(steps, -1)
             for one in (sizes, sizes * finite)
@@ -82,6 +87,16 @@ class Profile:
         masses = np.empty(self.logits.shape)
         np.put_along_axis(masses, self._order, ranked_masses(self.ranked, steps), 1)
         return masses
+
+
+def min_p_gaps(steps: Sequence[Step]) -> Iterator[float]:
+    """Where each min-p cuts, as a logit less the largest."""
+    temperature = 1.0
+    for step in steps:
+        if isinstance(step, Temperature):
+            temperature *= step.value
+        elif isinstance(step, MinP):
+            yield temperature * step.log_threshold
 
 
 def ranked_masses(ranked: Profile, steps: Sequence[Step]) -> Floats:

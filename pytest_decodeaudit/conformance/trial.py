@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
+
+import numpy as np
 
 from .bets import Bets
 from .outcome import TAIL
@@ -38,40 +40,37 @@ class Round:
 @dataclass(frozen=True, eq=False)
 class Trial:
     end: End
-    testimony: Testimony | None
-    bets: Bets | None
+    testimony: Testimony | None  # None if every draw was lost
+    bets: Bets
     draws: int
     lost: int
 
 
 def run_trial(
-    lineup: Lineup, rounds: Iterable[Round], tolerance: float, max_tokens: int, tail: float = TAIL
+    lineup: Lineup, rounds: Iterator[Round], tolerance: float, max_tokens: int, tail: float = TAIL
 ) -> Trial:
-    """`tail` is the chance of a wrong pass that is allowed. `rounds` must not run out."""
-    parts: list[Testimony] = []
-    draws = lost = 0
-    for one in rounds:
-        draws, lost = draws + DRAWS_PER_ROUND, lost + one.lost
-        parts += filter(None, [one.testimony])
-        if not parts:
-            return Trial(End.TOO_MANY_LOST, None, None, draws, lost)
-        parts = [Testimony.joined(parts)]
-        testimony = parts[0].first(max_tokens)
-        bets, is_whole = Bets.on(testimony.witnesses, lost), len(testimony) == len(parts[0])
-        is_last, end = len(testimony) == max_tokens, None
+    """`tail` is the chance of a wrong pass that is allowed."""
+    nothing = np.empty((0, 1 if lineup.is_greedy else len(lineup.rivals)))
+    parts, bets, end = list[Testimony](), Bets.on(nothing), None
+    tokens = draws = lost = 0
+    while end is None:
+        one, room = next(rounds), max_tokens - tokens
+        draws, lost, is_whole = draws + DRAWS_PER_ROUND, lost + one.lost, True
+        bets += Bets.on(nothing, one.lost)
+        if one.testimony is not None:
+            parts.append(part := one.testimony.first(room))
+            tokens, is_whole = tokens + len(part), len(one.testimony) <= room
+            bets += Bets.on(part.witnesses)
+        is_last = tokens == max_tokens or lost > _HOPELESSLY_LOST * draws
         if lineup.claim.is_opaque:
-            end = End.NO_CLAIM if is_last or len(testimony) >= _TOKENS_FOR_A_FIT else None
+            end = End.NO_CLAIM if is_last or tokens >= _TOKENS_FOR_A_FIT else None
         elif bets.lower(TAIL) > tolerance:
             end = End.REFUTED
         elif lost > _MOST_LOST * draws:
             end = End.TOO_MANY_LOST if is_last else None
         elif is_whole and bets.uppers(tail).max() < tolerance:
-            has_a_far_rival = testimony.distances.mean(0).max() > tolerance
-            end = End.CONFIRMED if has_a_far_rival else End.TOO_CERTAIN
+            furthest = np.concatenate([part.distances for part in parts]).mean(0).max()
+            end = End.CONFIRMED if furthest > tolerance else End.TOO_CERTAIN
         elif is_last:
             end = End.OUT_OF_TOKENS
-        if end is None and lost > _HOPELESSLY_LOST * draws:
-            end = End.TOO_MANY_LOST
-        if end is not None:
-            return Trial(end, testimony, bets, draws, lost)
-    raise AssertionError("the rounds ran out")
+    return Trial(end, Testimony.joined(parts) if parts else None, bets, draws, lost)

@@ -13,15 +13,15 @@ import numpy as np
 
 from ..common.arrays import Floats, Ints, log
 from ..decoders.penalties import penalise
-from .profiles import Profile
+from .profiles import Profile, min_p_gaps
 from .rivals import Lineup, Penalties
 
 # Half precision changes the likeliest token, but not for one so far below it.
 GREEDY_MARGIN = 0.5
-# Tokens alone, bins, and a bin's width. At temperature 1, the first misjudges the mass of a bin by
-# about width**2 / 24, which is under 1 in 10,000. The second is only for finding the best fit.
-_FINE = 256, 1000, 0.04
-_COARSE = 64, 32, 0.5
+# Tokens alone, bins, and the logits that the bins span. The first keeps distances within 0.001. The
+# second is only for finding the best fit.
+_FINE = 256, 1000, 32.0
+_COARSE = 64, 32, 16.0
 _LOGITS_AT_ONCE = 2_000_000
 
 
@@ -115,7 +115,14 @@ def _profiles(
     own_logits, sizes = np.where(is_alone, logits[:, ids], -np.inf), np.ones(logits.shape)
     others = logits.copy()
     others[:, ids] = np.where(is_alone, -np.inf, logits[:, ids])
-    rest = Profile(others, sizes, sequence[positions]).condensed(*_FINE)
+    penalised = {}
+    for penalties in lineup.penalties:
+        rows = zip(own_logits, positions.tolist(), strict=True)
+        penalised[penalties] = np.array(
+            [penalise(penalties, row, ids, sequence[:at], prompt_length) for row, at in rows]
+        )
+    cuts = _min_p_cuts(lineup, penalised, others.max(1))
+    rest = Profile(others, sizes, sequence[positions]).condensed(*_FINE, cuts)
     is_drawn = is_alone & (ids == sequence[positions, None])
     is_used = rest.sizes.max(0) > 0
     is_used[rest.drawn] = True
@@ -123,11 +130,18 @@ def _profiles(
         is_drawn.any(1), is_drawn.argmax(1), len(ids) + is_used.cumsum()[rest.drawn] - 1
     )
     sizes = np.hstack([is_alone, rest.sizes[:, is_used]])
-    profiles = {}
-    for penalties in lineup.penalties:
-        penalised = [
-            penalise(penalties, row, ids, sequence[:at], prompt_length)
-            for row, at in zip(own_logits, positions.tolist(), strict=True)
-        ]
-        profiles[penalties] = Profile(np.hstack([penalised, rest.logits[:, is_used]]), sizes, drawn)
-    return profiles
+    return {
+        penalties: Profile(np.hstack([own, rest.logits[:, is_used]]), sizes, drawn)
+        for penalties, own in penalised.items()
+    }
+
+
+def _min_p_cuts(
+    lineup: Lineup, penalised: dict[Penalties, Floats], largest_other: Floats
+) -> Floats:
+    """(T, cuts), the logits at which some decoder's min-p cuts."""
+    decoders = (lineup.claim, *lineup.rivals)
+    wanted = {(one.penalties, gap) for one in decoders for gap in min_p_gaps(one.steps)}
+    largest = {name: np.maximum(own.max(1), largest_other) for name, own in penalised.items()}
+    cuts = [largest[penalties] + gap for penalties, gap in wanted]
+    return np.reshape(cuts, (len(cuts), len(largest_other))).T

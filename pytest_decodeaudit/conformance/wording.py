@@ -26,7 +26,7 @@ def concluded(
     """`weights_differ` is what the server's own log-probabilities suggest."""
     claim, testimony = lineup.claim, trial.testimony
     lost = f"{trial.lost:,} of {trial.draws:,} draws could not be checked."
-    if testimony is None or trial.bets is None:
+    if testimony is None:
         return SamplerCheck(claim.id, tolerance, "INCONCLUSIVE", lost, _MEND_THE_LOST)
     fit = best_fit(lineup, testimony.profiles, tolerance, TAIL)
     if trial.end in (End.REFUTED, End.NO_CLAIM):

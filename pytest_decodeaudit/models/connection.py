@@ -7,6 +7,7 @@ import os
 import random
 import threading
 import time
+import weakref
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -126,7 +127,9 @@ class Connection:
 
     def _opened(self) -> Any:
         with self._lock:
-            self._client = self._client or _open_client(self.spec)
+            if self._client is None:
+                self._client = _open_client(self.spec)
+                weakref.finalize(self, self._client.close)
         return self._client
 
 
@@ -178,5 +181,7 @@ def _open_client(spec: ModelSpec) -> Any:
         api_key=key,
         timeout=spec.timeout,
         max_retries=0,
+        # The one that it would make itself prints an error when Python exits.
+        http_client=openai.DefaultHttpxClient(),
         default_headers=headers | {"Authorization": f"Bearer {key}"},
     )

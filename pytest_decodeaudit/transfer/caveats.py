@@ -59,7 +59,7 @@ def empty_notes(served: Served, is_imported: bool) -> list[str]:
     if empty and is_imported:
         return [
             f"{_so_many(empty, total, 'completion')} empty. If those are requests that failed, "
-            'give them finish "error".'
+            'make them again, or give them finish "error" in a table.'
         ]
     if empty < _NOTABLY_EMPTY * total:
         return []

@@ -67,7 +67,7 @@ def check_sampler(
         if not job.backend.may_give_ids:
             raise _no_ids(job)
         rounds = _Rounds(job, claim, job.model.reference(reference), max_tokens)
-        trial = run_trial(rounds.lineup, rounds, tolerance, max_tokens, tail)
+        trial = run_trial(rounds.lineup, iter(rounds), tolerance, max_tokens, tail)
     except _Obstacle as obstacle:
         return SamplerCheck(
             claim.id, tolerance, obstacle.verdict, obstacle.message, obstacle.remedy

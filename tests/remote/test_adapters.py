@@ -1,0 +1,68 @@
+import pytest
+
+from pytest_decodeaudit import AuditError, EvidenceError, Model, draw_samples, matches
+from pytest_decodeaudit.store.folder import Store
+from tests.remote.mock_engine import chats
+
+
+def adapter(folder, body, parameters="prompt, decoder, seed", **options):
+    (folder / "pipeline.py").write_text(f"import random\ndef complete({parameters}):\n    {body}\n")
+    return Model(adapter="pipeline.py", root=folder, revision="1", **options)
+
+
+def test_it_gets_the_prompt_the_decoder_and_a_seed_and_replays(tmp_path):
+    body = "return f\"{prompt[0]['content']} {decoder} {decoder.settings} {seed}\""
+    tables = [
+        draw_samples(adapter(tmp_path, body, store=store), chats("ab"), draws_per_prompt=3).table(
+            "vllm:temp0.7"
+        )
+        for store in (tmp_path / "store", Store(tmp_path / "store", offline=True))
+    ]
+    assert tables[0].equals(tables[1])
+    assert tables[0].completion[5].startswith("b vllm:temp0.7 {'temperature': 0.7} ")
+    assert len({text.split()[-1] for text in tables[0].completion}) == 6
+
+
+def test_its_rate_holds_the_true_one(tmp_path):
+    model = adapter(tmp_path, 'return "BAD" * (random.Random(seed).random() < 0.2)', concurrency=4)
+    rate = (
+        draw_samples(model, ["a", "b"], max_draws=2000).rate(matches("BAD"), "server").settle(0.3)
+    )
+    assert rate.lower < 0.2 < rate.upper < 0.3
+
+
+def test_it_may_ask_for_the_limits_and_say_how_a_reply_ended(tmp_path):
+    body = 'return dict(completion=f"{max_new_tokens} {len(stop)}", finish="length", reasoning="x")'
+    model = adapter(tmp_path, body, "prompt, decoder, seed, max_new_tokens, stop")
+    table = draw_samples(model, ["a"], draws_per_prompt=1, max_new_tokens=7, stop="x").table("raw")
+    assert table.loc[0, ["completion", "finish", "reasoning"]].tolist() == ["7 1", "length", "x"]
+
+
+def test_none_is_unknown(tmp_path):
+    assert (
+        draw_samples(adapter(tmp_path, "return None"), ["a"]).rate(matches("x"), "raw").upper == 1
+    )
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("raise TimeoutError", "raised TimeoutError"),
+        ("return 3", "Return the text"),
+        ('return {"text": "a"}', "Return the text"),
+        ('return "always this " * 20', "repeats itself"),
+    ],
+)
+def test_a_fault_blocks(tmp_path, body, message):
+    with pytest.raises(AuditError, match=message):
+        draw_samples(adapter(tmp_path, body), ["a"]).rate(matches("x"), "raw")
+
+
+def test_one_without_complete_says_what_to_define():
+    with pytest.raises(EvidenceError, match=r"Define complete\(prompt"):
+        draw_samples(Model(adapter="uniform"), ["a"], ["raw"])
+
+
+def test_it_has_no_ids_for_the_sampler_check(tmp_path):
+    check = draw_samples(adapter(tmp_path, "return 'a'"), ["a"]).sampler_check("raw")
+    assert (check.verdict, check.tokens, check.best_fit) == ("INCONCLUSIVE", 0, None)

@@ -1,0 +1,92 @@
+"""A server that repeats itself where it should not blocks, and one that may does not."""
+
+import random
+
+import pytest
+
+from pytest_decodeaudit import EvidenceError, draw_samples, matches
+from pytest_decodeaudit.store.folder import Store
+from tests.remote.mock_engine import PROMPTS, MockEngine, says
+
+FAULTS = {
+    "one seed": lambda request: request | {"seed": 42},
+    "sixteen seeds": lambda request: request | {"seed": request["seed"] // 7 % 16},
+    "always greedy": lambda request: request | {"temperature": 0},
+    "a cache": lambda request: request | {"seed": request["prompt"]},
+}
+
+
+def rate(model, decoder="temp0.7", draws=4, prompts=PROMPTS, **options):
+    samples = draw_samples(model, prompts, draws_per_prompt=draws, max_new_tokens=12, **options)
+    return samples.rate(matches("<w3>"), decoder)
+
+
+def keyed(edit):
+    """The mock reads any other text as one word, so its seed must tell open questions apart."""
+    return lambda request: edit(request) | {"prompt": PROMPTS[len(request["prompt"]) % 7]}
+
+
+@pytest.mark.parametrize("draws", [1, 8])
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_repeating_server_blocks(served, fault, draws):
+    with pytest.raises(EvidenceError, match="repeats itself"):
+        rate(served(MockEngine(edit=keyed(FAULTS[fault]))), draws=draws)
+
+
+def test_it_blocks_under_max_draws_and_offline_until_it_is_drawn_again(served, tmp_path):
+    broken = served(MockEngine(edit=FAULTS["one seed"]), store=tmp_path)
+    for model in (
+        broken,
+        served(MockEngine(), store=tmp_path),
+        served(None, store=Store(tmp_path, offline=True)),
+    ):
+        with pytest.raises(EvidenceError, match=r"repeats itself.*--audit-refresh"):
+            rate(model, max_draws=100).settle(0.5)
+    assert rate(served(MockEngine(), store=Store(tmp_path, refresh=True)), max_draws=100).settle(
+        0.9
+    )
+
+
+def test_a_mended_server_does_not_vouch_for_its_earlier_copies(served, tmp_path):
+    broken = served(lambda path, request: says("The same again. " * 9), store=tmp_path)
+    draw_samples(broken, PROMPTS, ["temp0.7"], draws_per_prompt=4, max_new_tokens=12)
+    with pytest.raises(EvidenceError, match="one long reply again and again"):
+        rate(served(MockEngine(), store=tmp_path))
+
+
+def test_draws_that_plainly_vary_cost_no_further_request(served):
+    engine = MockEngine(
+        amend=lambda choice: choice | {"text": f"{choice['text']}{random.random()}"}
+    )
+    assert rate(served(engine)).draws == len(engine.requests)
+
+
+def test_a_server_that_ignores_seeds_is_independent(served):
+    assert (
+        rate(served(MockEngine(edit=lambda request: request | {"seed": None})), draws=1).draws == 8
+    )
+
+
+@pytest.mark.parametrize("decoder", ["temp0.01", "topk1", "greedy"])
+def test_a_sharp_decoder_may_repeat(served, decoder):
+    assert rate(served(MockEngine(edit=keyed(dict))), decoder).draws == 32
+
+
+def test_prompts_with_one_answer_may_repeat_and_replay_offline(served, tmp_path):
+    engine = MockEngine()
+
+    def respond(path, request):
+        return says("Four.") if request["prompt"] == "2 + 2?" else engine(path, request)
+
+    for store in (tmp_path, Store(tmp_path, offline=True)):
+        assert rate(served(respond, store=store), prompts=["2 + 2?"], draws=40).upper < 0.1
+    assert len(engine.requests) <= 96
+
+
+def test_a_few_stock_replies_are_no_repetition(served):
+    def respond(path, request):
+        return says(
+            random.Random(request["seed"]).choice("AB") + " is all that I am allowed to say." * 3
+        )
+
+    assert rate(served(respond)).draws == 32

@@ -1,0 +1,191 @@
+"""Servers that fail, limit the rate or hold keys, and runs that are killed."""
+
+import random
+import subprocess
+import sys
+import threading
+import time
+from itertools import pairwise
+
+import pytest
+
+from pytest_decodeaudit import EvidenceError, InputError, Model, draw_samples, matches, record_trace
+from pytest_decodeaudit.store.folder import Store
+from tests.environments import LastTurn
+from tests.remote.mock_engine import PROMPTS, MockEngine, chats, says, varied
+from tests.servers import serving
+
+KEY = "sk-not-a-real-key"
+FAILURES = [
+    (429, {"error": "slow down"}),
+    (503, {"error": "busy"}),
+    (200, {"error": {"message": "out of memory"}}),
+    (200, {"choices": []}),
+    says("half a rep", "abort"),
+]
+DRAW = """
+import sys
+from pytest_decodeaudit import Model, draw_samples
+model = Model("served", endpoint=sys.argv[1], revision="1", engine="vllm", store=sys.argv[2])
+draw_samples(model, sys.argv[3:], ["temp0.7"], draws_per_prompt=30, max_new_tokens=6)
+"""
+
+
+def table(model, draws=30):
+    samples = draw_samples(model, PROMPTS, ["temp0.7"], draws_per_prompt=draws, max_new_tokens=6)
+    return samples.table("temp0.7")
+
+
+def stored_bytes(folder):
+    return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
+
+
+def test_failures_and_a_kill_leave_the_draws_of_an_untroubled_run(served, listen, tmp_path):
+    engine, generator, is_hurried = MockEngine(), random.Random(0), threading.Event()
+
+    def troubled(path, request):
+        if not is_hurried.is_set():
+            time.sleep(0.1)
+        if generator.random() < 0.2:
+            return generator.choice(FAILURES[:2] * 20 + FAILURES)
+        return engine(path, request)
+
+    command = [sys.executable, "-c", DRAW, listen(troubled), str(tmp_path), *PROMPTS]
+    with subprocess.Popen(command) as process:
+        while process.poll() is None and not any(tmp_path.rglob("0*.parquet")):
+            time.sleep(0.01)
+        process.kill()
+    is_hurried.set()
+    before = len(engine.requests)
+    resumed = table(served(troubled, store=tmp_path, concurrency=16))
+    drawn_after = {r["seed"] for r in engine.requests[before:] if r["max_tokens"] == 6}
+    assert 0 < len(drawn_after) < len(resumed)
+    assert resumed.equals(table(served(MockEngine(), concurrency=1)))
+    assert resumed.equals(table(served(None, store=Store(tmp_path, offline=True))))
+
+
+def test_more_draws_extend_the_stored_and_no_two_share_a_seed(served, tmp_path):
+    model = served(engine := MockEngine(), store=tmp_path)
+    few, more = table(model, 3), table(model, 5)
+    assert more.groupby("id").head(3).completion.tolist() == few.completion.tolist()
+    seeds = sorted(request["seed"] for request in engine.requests)
+    assert len(seeds) == len(more)
+    assert min(b - a for a, b in pairwise(seeds)) > 1
+    with pytest.raises(EvidenceError, match="without --audit-offline"):
+        table(served(None, store=Store(tmp_path, offline=True)), 6)
+
+
+def test_a_draw_whose_tries_are_spent_is_asked_for_again_and_noted(served):
+    seen = set()
+
+    def respond(path, request):
+        is_first = request["seed"] not in seen
+        seen.add(request["seed"])
+        return (500, {}) if is_first and len(seen) % 3 == 0 else varied(request)
+
+    rate = draw_samples(served(respond, retries=0, concurrency=1), ["a"], draws_per_prompt=9).rate(
+        matches("x"), "raw"
+    )
+    assert (rate.draws, rate.unknown) == (9, 0)
+    assert "3 of 9 draws were asked for again" in " ".join(rate.notes)
+
+
+@pytest.mark.parametrize(
+    ("reply", "words"),
+    [*zip(FAILURES, ["slow down", "busy", "out of memory", "no choices", "abort"], strict=True)],
+    ids=range(len(FAILURES)),
+)
+def test_a_lasting_failure_gives_the_servers_words_and_stores_nothing(
+    served, tmp_path, reply, words
+):
+    model = served(lambda *request: reply, retries=0, store=tmp_path)
+    with pytest.raises(EvidenceError, match=words):
+        table(model)
+    with pytest.raises(EvidenceError, match=words):
+        record_trace(model, LastTurn())
+    assert not [*tmp_path.rglob("*.parquet"), *tmp_path.rglob("exchange-*")]
+
+
+def test_a_refused_request_names_its_prompt(served):
+    model = served(lambda _, r: (400, {"error": "too long"}) if r["prompt"] == "b" else varied(r))
+    with pytest.raises(EvidenceError, match=r"prompt 2: .*HTTP 400.*too long"):
+        draw_samples(model, ["a", "b"], ["raw"], draws_per_prompt=2)
+
+
+def test_a_rate_limit_spends_no_tries_while_others_get_through(served):
+    slot = threading.Semaphore(1)
+
+    def respond(path, request):
+        if not slot.acquire(blocking=False):
+            return 429, {}
+        time.sleep(0.002)
+        slot.release()
+        return varied(request)
+
+    assert set(table(served(respond), 5).finish) == {"stop"}
+
+
+@pytest.mark.parametrize(
+    "work", [table, lambda model: record_trace(model, LastTurn())], ids=["draws", "trace"]
+)
+def test_requests_run_concurrently_up_to_the_limit(served, work):
+    lock, gate, counts = threading.Lock(), threading.Barrier(3), {"begun": 0, "open": 0, "most": 0}
+
+    def respond(path, request):
+        with lock:
+            counts.update(begun=counts["begun"] + 1, open=counts["open"] + 1)
+            counts["most"], is_early = max(counts["most"], counts["open"]), counts["begun"] <= 3
+        if is_early:
+            gate.wait(30)
+        with lock:
+            counts["open"] -= 1
+        return says("FINAL: A")
+
+    work(served(respond, concurrency=3, readout="final"))
+    assert counts["most"] == 3
+
+
+def test_a_decision_is_asked_with_only_the_newer_token_limit(served):
+    requests = []
+    model = served(
+        lambda path, request: requests.append(request) or says("FINAL: A"),
+        readout="final",
+        extra_body={"max_completion_tokens": 50},
+    )
+    record_trace(model, LastTurn())
+    assert {(r["max_completion_tokens"], "max_tokens" in r) for r in requests} == {(50, False)}
+
+
+def test_openais_own_headers_go_to_no_other_server_and_a_key_is_stripped(monkeypatch):
+    pytest.importorskip("openai")
+    for name in ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "OPENAI_API_KEY"):
+        monkeypatch.setenv(name, "private")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Team: private\nAuthorization: private")
+    monkeypatch.setenv("SERVED_KEY", f"{KEY}\n")
+    headers = []
+    with serving(lambda request: headers.append(request.headers) or says()) as url:
+        table(Model("served", endpoint=url, revision="1", api_key_env="SERVED_KEY"), 1)
+    assert {one["Authorization"] for one in headers} == {f"Bearer {KEY}"}
+    assert "private" not in str(headers[0])
+    monkeypatch.setenv("SERVED_KEY", "two\nlines")
+    with pytest.raises(InputError, match="line break"):
+        table(Model("served", endpoint=url, revision="1", api_key_env="SERVED_KEY"), 1)
+
+
+def test_a_key_in_extra_body_is_sent_and_never_stored(served, tmp_path):
+    def respond(path, request):
+        return says(f"{request['auth']['api_key']}\nFINAL: A")
+
+    model = served(respond, store=tmp_path, readout="final", extra_body={"auth": {"api_key": KEY}})
+    record_trace(model, LastTurn())
+    samples = draw_samples(model, chats(["a"]), ["raw"], draws_per_prompt=1)
+    assert samples.table("raw").completion[0] == "[key]\nFINAL: A"
+    assert KEY.encode() not in stored_bytes(tmp_path)
+
+
+def test_replies_of_two_builds_are_noted(served):
+    def respond(path, request):
+        return 200, varied(request)[1] | {"system_fingerprint": f"b{request['seed'] % 2}"}
+
+    rate = draw_samples(served(respond), ["a"], draws_per_prompt=8).rate(matches("x"), "raw")
+    assert "more than one server: b0 | b1" in " ".join(rate.notes)

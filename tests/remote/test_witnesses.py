@@ -1,0 +1,90 @@
+"""The sampler check's arithmetic, against enumeration and simulation."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks.check_errors import CASES, Simulation
+from pytest_decodeaudit import Decoder
+from pytest_decodeaudit.conformance.bets import Bets
+from pytest_decodeaudit.conformance.profiles import Profile
+from pytest_decodeaudit.conformance.rivals import Lineup, describe
+from pytest_decodeaudit.conformance.trial import End
+from pytest_decodeaudit.conformance.witnesses import hear
+from tests import oracles
+
+CLAIMS = ["raw", "temp1.5+topp0.9", "llama.cpp:default", "vllm:temp0.7+rep1.2+freq0.5"]
+
+
+@given(
+    st.lists(
+        st.tuples(st.floats(-4, 4), st.integers(1, 5)),
+        min_size=1,
+        max_size=8,
+        unique_by=lambda c: round(c[0], 3),
+    ),
+    st.permutations(["temp0.6", "topk4", "topp0.77", "minp0.13"]),
+    st.integers(1, 4),
+)
+def test_a_column_of_several_tokens_has_their_mass(columns, steps, count):
+    decoder, (logits, sizes) = "+".join(steps[:count]), np.array(columns).T
+    tokens = np.repeat(np.arange(len(columns)), sizes.astype(int))
+    expected = np.bincount(tokens, oracles.decode(decoder, logits[tokens].tolist()))
+    profile = Profile(logits[None], sizes[None], np.zeros(1, int))
+    assert profile.masses(Decoder.parse(decoder).steps)[0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("claim", CLAIMS)
+def test_binning_a_large_vocabulary_keeps_the_distances(claim):
+    logits = np.random.default_rng(0).normal(size=(3, 20_000)) * [[1.5], [3], [5]] + 4
+    prompt, tokens = np.argsort(-logits[0])[:9].tolist(), logits.argmax(1).tolist()
+    lineup = Lineup.against(Decoder.parse(claim))
+    found = hear(lineup, logits, prompt, tokens).distances
+    for step, row in enumerate(logits):
+        claimed, *rivals = (
+            decoder.probabilities(row, None, prompt, tokens[:step])
+            for decoder in (lineup.claim, *lineup.rivals)
+        )
+        assert found[step] == pytest.approx(np.abs(rivals - claimed).sum(1) / 2, abs=1e-3)
+
+
+@pytest.mark.parametrize("claim", CLAIMS)
+def test_a_witness_has_mean_zero_under_the_claim_and_the_distance_under_its_rival(claim):
+    logits, prompt = np.random.default_rng(1).normal(size=24) * 2, [3, 5, 5, 8]
+    lineup = Lineup.against(Decoder.parse(claim))
+    heard = [hear(lineup, logits[None], prompt, [token], [0, 1]) for token in range(len(logits))]
+    witnesses = np.concatenate([one.witnesses for one in heard])
+    claimed, *rivals = (
+        d.probabilities(logits, None, prompt) for d in (lineup.claim, *lineup.rivals)
+    )
+    assert claimed @ witnesses == pytest.approx(0, abs=1e-12)
+    assert (np.array(rivals).T * witnesses).sum(0) == pytest.approx(heard[0].distances[0])
+    assert witnesses[0] == pytest.approx(witnesses[1])
+
+
+def test_the_rivals_hold_each_likely_fault():
+    config = {"do_sample": True, "temperature": 0.6, "top_k": 20, "top_p": 0.8}
+    rivals = set(
+        map(describe, Lineup.against(Decoder.parse("temp0.7+topp0.9"), "vllm", config).rivals)
+    )
+    assert rivals >= {
+        *("greedy", "raw", "temp0.7", "topp0.9", "temp1.4+topp0.9", "topp0.9+temp0.7"),
+        *("topk50+temp0.7+topp0.9", "rep1.1+temp0.7+topp0.9", "temp0.6+topk20+topp0.8"),
+        "topk40+topp0.9+minp0.05+temp0.7",
+    }
+
+
+def test_an_unknown_step_counts_against_either_bound():
+    witnesses = np.full((500, 1), 0.2)
+    known, unknown = Bets.on(witnesses), Bets.on(witnesses, 20)
+    assert unknown.lower(0.05) < known.lower(0.05) < 0.2 < known.uppers(0.05) < unknown.uppers(0.05)
+
+
+@pytest.mark.parametrize(("claim", "rival"), CASES[::2])
+def test_at_the_edge_of_the_tolerance_it_errs_in_at_most_one_run_of_twenty(claim, rival):
+    simulation = Simulation(claim, rival)
+    assert simulation.wrong_failures(60, 2560) <= 0.05
+    assert simulation.wrong_passes(60, 2560) <= 0.05
+    assert simulation.ends(0, 0.03, 5, 20_000) == {End.CONFIRMED: 5}
+    assert simulation.ends(1, simulation.distance / 2, 5, 20_000) == {End.REFUTED: 5}
