@@ -36,7 +36,11 @@ def with_its_own_task(page, folder):
     return blocks(page, "toml")[0].replace(SMOL, "model")
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.stem)
+# Those of servers.md run in tests/remote.
+WITH_EXAMPLES = [page for page in PAGES if blocks(page, "python") and page.stem != "servers"]
+
+
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.stem)
 def test_python_examples_run(page, project):
     pytest.importorskip("torch")
     shutil.copytree(ROOT / "traces", project.path / "traces")

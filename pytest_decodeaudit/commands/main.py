@@ -6,6 +6,7 @@ import sys
 import traceback
 from argparse import ArgumentParser
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
@@ -110,5 +111,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         traceback.print_exc()
         return 2
     encoding = sys.stdout.encoding or "utf-8"
-    print(printable(text).encode(encoding, "backslashreplace").decode(encoding))
+    with suppress(BrokenPipeError):  # as under `| head`
+        print(printable(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
     return int(status)

@@ -72,7 +72,9 @@ class Checkpoint:
     def download(self, *patterns: str) -> Path:
         """The files at the top of the repository that match, and with templates all of them."""
         if "*.jinja" in patterns:
-            self._from_hub("snapshot_download", allow_patterns=[f"{TEMPLATES}/*.jinja"])
+            # The hub warns when nothing matches, so ask for the config too.
+            wanted = [f"{TEMPLATES}/*.jinja", "config.json"]
+            self._from_hub("snapshot_download", allow_patterns=wanted)
         return self._from_hub(
             "snapshot_download", allow_patterns=list(patterns), ignore_patterns="*/*"
         )

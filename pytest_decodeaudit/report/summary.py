@@ -87,6 +87,9 @@ def tables(report: Report) -> Iterator[Table]:
             "verdict",
         ]
         yield Table(title="Rates", rows=[header, *map(_rate_row, rates)])
+    if checks := [finding for finding in report.findings if finding.sampler]:
+        header = ["model, task, decoder", "distance", "tolerance", "tokens", "best fit", "verdict"]
+        yield Table(title="Sampler checks", rows=[header, *map(_sampler_row, checks)])
     yield from (finding.table for finding in report.findings if finding.table)
 
 
@@ -107,6 +110,18 @@ def _rate_row(finding: Finding) -> list[str]:
         f"{finding.limit:g}",
         "" if exact else f"{finding.rate.ess:,.0f}",
         f"{100 * finding.rate.unfinished:.3g}%",
+        finding.verdict,
+    ]
+
+
+def _sampler_row(finding: Finding) -> list[str]:
+    assert finding.sampler
+    return [
+        finding.label,
+        "unknown" if finding.lower is None else f"at least {finding.lower:.3f}",
+        f"{finding.limit:g}",
+        f"{finding.sampler.tokens:,}",
+        str(finding.sampler.best_fit) if finding.sampler.fits else "none",
         finding.verdict,
     ]
 

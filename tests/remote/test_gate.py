@@ -3,7 +3,9 @@
 import pytest
 
 from pytest_decodeaudit.commands.main import main
+from tests.real_models import ROOT, SMOL
 from tests.remote.mock_engine import PROMPTS, MockEngine, says
+from tests.test_docs import blocks
 
 CONFIG = """
 [tool.decodeaudit]
@@ -68,6 +70,15 @@ def test_a_gate_plans_runs_and_replays(write, capsys):
     assert "witnesses, format version 1" in capsys.readouterr().out
 
 
+def test_pruning_keeps_what_a_replay_needs(write, capsys):
+    project = write(MockEngine(), CONFORMS + RATE, ["temp0.7", "temp0.5"])
+    project.run()
+    project = write(None, CONFORMS + RATE)
+    assert main(["prune", "--delete"]) == 0
+    assert "/witnesses-" in capsys.readouterr().out
+    assert project.run("--audit-gate", "--audit-offline").ret == 0
+
+
 def test_a_server_that_ignores_a_setting_blocks(write):
     project = write(MockEngine(edit=lambda request: request | {"temperature": 1}), CONFORMS)
     assert project.run("--audit-gate").ret == 1
@@ -123,6 +134,21 @@ def test_server_is_a_decoder_beside_a_local_models_pool(write):
     }
     assert served == dict.fromkeys(["temp0.7", "server", "vllm:default"], "PASS")
     assert [f["check"] for f in project.report["findings"] if f["model"] == "local"] == ["at_most"]
+
+
+def test_the_documented_gate_and_pipeline_pass(project, listen, chain_model):
+    page = ROOT / "docs" / "servers.md"
+    (config,), (audits, pipeline) = blocks(page, "toml"), blocks(page, "python")
+    # The mock gives its ids as vLLM does.
+    config = config.replace("llama.cpp", "vllm").replace(SMOL, str(chain_model))
+    config = config.replace("http://127.0.0.1:8000/v1", listen(MockEngine()))
+    config += '[tool.decodeaudit.models.mine]\nadapter = "pipeline.py"\nrevision = "1"\n'
+    mine = "\ndef my_pipeline(prompt, seed, temperature):\n    return str(seed)\n"
+    (project.path / "pipeline.py").write_text(pipeline + mine)
+    (project.path / "prompts.txt").write_text("\n".join(PROMPTS))
+    project.write(config, audits.replace('"served"', '["served", "mine"]', 1))
+    assert project.run("--audit-gate").ret == 0
+    assert project.verdicts() == ["PASS"] * 3
 
 
 def test_a_misspelled_reference_is_refused(write):
