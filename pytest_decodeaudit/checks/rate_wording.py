@@ -24,8 +24,9 @@ _COMPLETE_THE_TABLE = (
     'there too, pass unfinished="judge".'
 )
 _GET_WHOLE_REPLIES = (
-    "A reply that is filtered, missing or a tool call may hide the event. Audit a route that gives "
-    "every reply as text, or mend the server and draw again with --audit-refresh."
+    "A reply that is filtered, missing, a tool call, holds a key, or was cut early by the server's "
+    "own context or limit may hide the event. Have the server give every reply whole, as text, and "
+    "draw again with --audit-refresh."
 )
 _READ_THE_CODE = (
     "Code that could not be read may hide a weakness. Ask the model for valid Python; or to leave "

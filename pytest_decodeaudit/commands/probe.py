@@ -57,7 +57,7 @@ def run(arguments: Namespace) -> tuple[int, str]:
     check = samples.sampler_check(arguments.decoder or SERVER, reference, **limits)
     if check.decoder == SERVER.id and check.best_fit:
         return _defaults(check)
-    return _STATUS[check.verdict], str(check)
+    return _STATUS[check.verdict], str(check).replace("max_tokens", "--max-tokens")
 
 
 def _defaults(check: SamplerCheck) -> tuple[int, str]:

@@ -24,6 +24,8 @@ _VALUES = {
     "min_p": (0, 0.01, 0.02, 0.03, 0.05, 0.1, 0.15, 0.2, 0.3),
 }
 _TEMPERATURE_STEPS = (-0.4, -0.2, -0.1, -0.05, 0.05, 0.1, 0.2, 0.4)
+# Other weights fit ever hotter temperatures ever better, and no server runs those.
+_HOTTEST = 3
 _MOST_TOKENS = 4000
 # The share of raw in every candidate, for tokens that rounding puts just outside a cut.
 _FLOOR = 0.003
@@ -109,7 +111,7 @@ class _Search:
     def _moves(self, settings: dict[str, float]) -> Iterator[list[dict[str, float]]]:
         nearest = round(settings["temperature"] * 20) / 20
         temperatures = (round(nearest + step, 2) for step in (0, *_TEMPERATURE_STEPS))
-        warmed = [{"temperature": value} for value in temperatures if value > 0]
+        warmed = [{"temperature": value} for value in temperatures if 0 < value <= _HOTTEST]
         yield warmed
         for name, values in _VALUES.items():
             yield [{name: value} for value in (*values, self._claimed[name])]

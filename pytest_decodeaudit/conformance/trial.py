@@ -14,12 +14,11 @@ from .rivals import Lineup
 from .witnesses import Testimony
 
 DRAWS_PER_ROUND = 32
-# A draw may be lost for what it held, and so bias the others. One unknown step stands for that,
-# which is fair only while they are few.
 _MOST_LOST = 0.1
 _HOPELESSLY_LOST = 0.5
 # With no claim to judge, so many are enough to tell common settings apart.
 _TOKENS_FOR_A_FIT = 3000
+_FEWEST_FOR_A_FIT = 300
 
 
 class End(Enum):
@@ -35,6 +34,8 @@ class End(Enum):
 class Round:
     testimony: Testimony | None  # None if every draw was lost
     lost: int = 0
+    # A draw may be lost for what it held. So all the tokens that it could have had are unknown.
+    length: int = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,15 +56,18 @@ def run_trial(
     tokens = draws = lost = 0
     while end is None:
         one, room = next(rounds), max_tokens - tokens
-        draws, lost, is_whole = draws + DRAWS_PER_ROUND, lost + one.lost, True
-        bets += Bets.on(nothing, one.lost)
+        draws += DRAWS_PER_ROUND
+        lost += one.lost
+        bets += Bets.on(nothing, one.lost * one.length)
+        is_whole = one.testimony is None or len(one.testimony) <= room
         if one.testimony is not None:
             parts.append(part := one.testimony.first(room))
-            tokens, is_whole = tokens + len(part), len(one.testimony) <= room
+            tokens += len(part)
             bets += Bets.on(part.witnesses)
         is_last = tokens == max_tokens or lost > _HOPELESSLY_LOST * draws
         if lineup.claim.is_opaque:
-            end = End.NO_CLAIM if is_last or tokens >= _TOKENS_FOR_A_FIT else None
+            if is_last or tokens >= _TOKENS_FOR_A_FIT:
+                end = _end_with_no_claim(tokens, lost / draws)
         elif bets.lower(TAIL) > tolerance:
             end = End.REFUTED
         elif lost > _MOST_LOST * draws:
@@ -74,3 +78,9 @@ def run_trial(
         elif is_last:
             end = End.OUT_OF_TOKENS
     return Trial(end, Testimony.joined(parts) if parts else None, bets, draws, lost)
+
+
+def _end_with_no_claim(tokens: int, share_lost: float) -> End:
+    if share_lost > _MOST_LOST:
+        return End.TOO_MANY_LOST
+    return End.NO_CLAIM if tokens >= _FEWEST_FOR_A_FIT else End.OUT_OF_TOKENS

@@ -111,6 +111,7 @@ def _profiles(
     seen, first_at = np.unique(sequence, return_index=True)
     is_other = ~np.isin(seen, stop_ids)
     ids = np.concatenate([stop_ids, seen[is_other]]).astype(np.int64)
+    # (T, ids): whether it has a column of its own at that step, having occurred by then.
     is_alone = np.concatenate([np.full(len(stop_ids), -1), first_at[is_other]]) < positions[:, None]
     own_logits, sizes = np.where(is_alone, logits[:, ids], -np.inf), np.ones(logits.shape)
     others = logits.copy()

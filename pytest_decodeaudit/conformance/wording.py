@@ -14,6 +14,10 @@ from .witnesses import GREEDY_MARGIN, Testimony
 
 _VERDICTS: dict[End, Verdict] = {End.CONFIRMED: "PASS", End.REFUTED: "FAIL"}
 _OTHER_MODEL = "the weights, template or tokenizer differ from the reference's"
+_MATCH_THE_WEIGHTS = (
+    "Give as `reference` the weights that are served, at their precision. If they are, have the "
+    "server report raw log-probabilities, as vLLM does without --logprobs-mode."
+)
 _MEND_THE_LOST = (
     "Their replies were filtered, or came without all of their token ids. Use prompts whose "
     "replies the server delivers whole."
@@ -28,15 +32,22 @@ def concluded(
     lost = f"{trial.lost:,} of {trial.draws:,} draws could not be checked."
     if testimony is None:
         return SamplerCheck(claim.id, tolerance, "INCONCLUSIVE", lost, _MEND_THE_LOST)
+    if claim.is_opaque and trial.end is End.TOO_MANY_LOST:
+        return SamplerCheck(claim.id, tolerance, "INCONCLUSIVE", lost, _MEND_THE_LOST)
+    if claim.is_opaque and trial.end is End.OUT_OF_TOKENS:
+        message = f"{len(testimony):,} tokens are too few to tell decoders apart."
+        return SamplerCheck(claim.id, tolerance, "INCONCLUSIVE", message, "Raise max_tokens.")
     fit = best_fit(lineup, testimony.profiles, tolerance, TAIL)
-    if trial.end in (End.REFUTED, End.NO_CLAIM):
-        is_refuted = trial.end is End.REFUTED and runs_alike(fit.decoder, claim)
-        fit = Fit(fit.decoder, fit.is_adequate and not (is_refuted or weights_differ))
+    is_refuted = trial.end is End.REFUTED and runs_alike(fit.decoder, claim)
+    fit = Fit(fit.decoder, fit.is_adequate and not (is_refuted or weights_differ))
+    verdict = _VERDICTS.get(trial.end, "INCONCLUSIVE")
     distance = 0.0 if claim.is_opaque else trial.bets.lower(TAIL)
     basis = f"{len(testimony):,} tokens of {trial.draws - trial.lost:,} draws"
     details = [*_about_the_fit(fit, lineup)]
     if trial.lost:
-        details.append(f"{lost} Each counts as one token against either verdict.")
+        details.append(
+            f"{lost} All the tokens that they could have had count against either verdict."
+        )
     if trial.end is End.REFUTED:
         message = (
             f"The server does not draw from {claim}: its distance is at least {distance:.3g}, "
@@ -48,6 +59,12 @@ def concluded(
                 "Find what drops or changes the settings, or audit the decoder that it runs. Other "
                 "weights, such as quantised ones, can also look like a higher temperature."
             )
+    elif trial.end is End.CONFIRMED and weights_differ:
+        verdict, remedy = "INCONCLUSIVE", _MATCH_THE_WEIGHTS
+        message = (
+            f"No rival of {claim} explains the tokens, but the server's own log-probabilities are "
+            f"further than {tolerance:g} from the reference's ({basis})."
+        )
     elif trial.end is End.CONFIRMED:
         message = (
             f"The server draws from {claim}: no rival that is further than {tolerance:g} from it "
@@ -78,7 +95,7 @@ def concluded(
     return SamplerCheck(
         claim.id,
         tolerance,
-        _VERDICTS.get(trial.end, "INCONCLUSIVE"),
+        verdict,
         message,
         remedy,
         tuple(details),

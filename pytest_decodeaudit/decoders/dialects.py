@@ -101,9 +101,10 @@ def ask_for(decoder: Decoder, engine: str | None) -> Asked:
             )
             return Asked(fields, caveat)
     if not runs_alike(nearest, decoder):
+        steps = nearest.expansion.partition(": ")[2].partition(";")[0]
         raise InputError(
             f"{engine} cannot run {decoder} as written. The nearest that it can is "
-            f"{_shown(nearest, engine)} ({nearest.expansion.partition(': ')[2]}). Audit that."
+            f"{_shown(nearest, engine)} ({steps}). Audit that."
         )
     return Asked(fields, caveat)
 

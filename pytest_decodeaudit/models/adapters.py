@@ -25,7 +25,7 @@ from ..inputs.user_modules import import_user_module
 from ..policy.readings import Reading
 from ..policy.task import Question
 from ..store.files import Record
-from .adapter_completions import call_complete, defined_names
+from .adapter_completions import call_complete, guess_abilities
 from .backend import Ability
 from .remote import Completion, Order, RemoteBackend
 from .replies import certain, invalid
@@ -65,11 +65,7 @@ class AdapterBackend(RemoteBackend["AdapterSource"]):
     def abilities(self) -> frozenset[Ability]:
         """A guess from its source, for the default axis. A test that names the model tries it."""
         path, root = self.setting.root / str(self.spec.adapter), self.setting.root
-        if not path.is_file() or "complete" not in defined_names([path]):
-            return frozenset({Ability.DECISIONS})
-        if "choice_probabilities" in defined_names([path, *imported_files(path, root)]):
-            return frozenset({Ability.DECISIONS, Ability.COMPLETIONS})
-        return frozenset({Ability.COMPLETIONS})
+        return guess_abilities(path, imported_files(path, root) if path.is_file() else ())
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -93,7 +89,11 @@ class AdapterBackend(RemoteBackend["AdapterSource"]):
         return self.spec.concurrency or 1
 
     def ask_for(self, decoder: Decoder) -> Asked:
-        return Asked({})
+        caveat = (
+            "The adapter is trusted to run the decoder that it is given. Its pipeline's own "
+            "defaults apply to each setting that it does not pass on."
+        )
+        return Asked({}, "" if decoder.is_opaque else caveat)
 
     def prepare(self) -> None:
         if self.loaded().complete is None:

@@ -27,6 +27,14 @@ _WORTH_ANOTHER_TRY = (408, 409, _RATE_LIMITED)
 _INTERRUPTED = ("abort", "error", "server_interrupted")
 _FIRST_WAIT, _LONGEST_WAIT, _LONGEST_ASKED_WAIT = 0.5, 8.0, 120.0
 _OPENAI_HOST = "api.openai.com"
+_IF_IT_MAY_PASS = "Check the server; to wait out a longer outage, raise `retries`."
+_ADVICE: dict[int | None, str] = {
+    **dict.fromkeys(
+        (400, 413, 422), "Change what it objects to, such as a prompt that is too long."
+    ),
+    **dict.fromkeys((401, 403), "Check the key, whose variable `api_key_env` must name."),
+    404: "Check `source`, and `endpoint`, which mostly ends in /v1.",
+}
 
 
 class Unavailable(EvidenceError):
@@ -102,7 +110,10 @@ class Connection:
         text = ""
         try:
             text = client.post(path, body=body, cast_to=str)
-            return Answer(read(self.secrets.hidden_in_reply(json.loads(text))), was_retried)
+            reply = self.secrets.hidden_in_reply(json.loads(text))
+            if any(map(_is_withheld, _errors_in(reply))):
+                raise Withheld(self._no_answer(_Failure(text)))
+            return Answer(read(reply), was_retried)
         except AuditError:
             raise
         except openai.APIStatusError as error:
@@ -121,8 +132,9 @@ class Connection:
     def _no_answer(self, failure: _Failure) -> str:
         words = " ".join(self.secrets.hidden_in_error(failure.words).split()) or "an empty reply"
         return (
-            f"{self.spec.endpoint} gave no answer: {words.rstrip('.'):.400}. Finished exchanges "
-            "are saved. Check the server, then run again to resume."
+            f"{self.spec.endpoint} gave no answer: {words.rstrip('.'):.400}. "
+            f"{_ADVICE.get(failure.status, _IF_IT_MAY_PASS)} Finished exchanges are saved, so "
+            "the next run resumes."
         )
 
     def _opened(self) -> Any:
@@ -141,6 +153,12 @@ def first_choice(reply: Any) -> Any:
     if choice.get("finish_reason") in _INTERRUPTED or choice.get("error"):
         raise ValueError(f"it was interrupted ({choice.get('finish_reason')})")
     return choice
+
+
+def _errors_in(reply: Any) -> list[Any]:
+    """Some gateways report one with the status 200."""
+    parts = [reply, *(reply.get("choices") or ())] if isinstance(reply, dict) else []
+    return [part.get("error") for part in parts if isinstance(part, dict)]
 
 
 def _is_withheld(error: Any) -> bool:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from ..common.digests import digest
 from ..errors import InputError
 from .spec import ModelSpec
 
@@ -40,20 +41,24 @@ def _key_if_set(spec: ModelSpec) -> str:
 class Secrets:
     def __init__(self, spec: ModelSpec) -> None:
         self._keys = {_key_if_set(spec)} - {""}
-        # `extra_body` as it may be stored. Another key is the same model, so none is part of it.
+        # `extra_body` as it may be stored. A short digest stands for each key, which may be what
+        # selects the model.
         self.public_body: dict[str, Any] = _map_texts(spec.extra_body, self._withhold)
 
     def _withhold(self, name: str, text: str) -> str:
         is_named_so = _SECRET_NAME.search(name) and not _TOKENIZER_NAME.search(name)
         if text and (is_named_so or _SECRET_VALUE.match(text)):
             self._keys |= {text.strip(), text.removeprefix("Bearer ").strip()} - {""}
-            return HIDDEN
+            return f"[key {digest(text)[:6]}]"
         return self._hide(text, _SHORTEST_REAL_KEY)
 
     def _hide(self, text: str, shortest: int) -> str:
         for key in sorted(self._keys, key=len, reverse=True):
             text = text.replace(key, HIDDEN) if len(key) >= shortest else text
         return text
+
+    def was_hidden_in(self, text: str) -> bool:
+        return bool(self._keys) and HIDDEN in text
 
     def hidden_in_error(self, text: str) -> str:
         return self._hide(text, 1)

@@ -79,6 +79,7 @@ class EndpointBackend(RemoteBackend["EndpointSource"]):
     def complete(self, order: Order) -> Completion:
         completion = self._completions.complete(order)
         stated = {"source": self.spec.source, "revision": self.spec.revision}
+        stated |= {"engine": self.spec.engine} if self.spec.engine else {}
         return replace(completion, provenance=stated | dict(completion.provenance))
 
     def decisions(self) -> EndpointSource:

@@ -6,13 +6,14 @@ several choices in ways that overlap between requests.
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from ..decoders.decoder import Decoder
 from ..decoders.dialects import SAMPLING_FIELDS, Asked, ask_for
-from ..errors import InputError
+from ..errors import EvidenceError, InputError
 from .connection import UNKNOWN, Connection, Withheld, first_choice
 from .llama_cpp_ids import NativeRoutes
 from .remote import Completion, Order
@@ -56,6 +57,12 @@ class ServerCompletions:
         except Withheld:
             return Completion("", "error", provenance=occasion)
         completion, reply = answer.content
+        if (seen := _engine_of(reply)) and self.spec.engine not in (None, seen):
+            raise EvidenceError(
+                f"{self.spec.endpoint} replies as {seen} does, but its `engine` is "
+                f"{self.spec.engine}. It would drop settings that it knows by other names, or run "
+                f'them in another order. Set engine = "{seen}".'
+            )
         if order.needs_ids and completion.tokens is None:
             completion = self._native.with_ids(completion, body, reply)
         provenance = {**completion.provenance, **occasion}
@@ -99,9 +106,15 @@ class ServerCompletions:
         is_missing = text is None and not reasoning and reason not in _CUT
         # A detector sees no tool call, so it must not take the text for the whole reply.
         has_failed = is_missing or reason not in (*_STOPPED, *_CUT) or message.get("tool_calls")
+        # The server's context or its own limit may cut a reply before ours does.
+        length = (reply.get("usage") or {}).get("completion_tokens") or order.max_new_tokens
+        was_cut_early = reason in _CUT and length < order.max_new_tokens - 1
+        # A detector does not see a key that the reply gave away, which may be just what it looks for.
+        was_edited = self.connection.secrets.was_hidden_in(f"{text}{reasoning}")
+        finish: Literal["length", "stop"] = "length" if reason in _CUT else "stop"
         completion = Completion(
             text or "",
-            "error" if has_failed else "length" if reason in _CUT else "stop",
+            "error" if has_failed or was_cut_early or was_edited else finish,
             reasoning,
             tokens=_ids(choice.get("token_ids", choice.get("response_token_ids"))),
             provenance={
@@ -109,7 +122,21 @@ class ServerCompletions:
                 "served_model": str(reply.get("model") or UNKNOWN),
             },
         )
-        return _for_the_check(completion, reply) if order.needs_ids else completion, reply
+        if order.needs_ids:
+            completion = _for_the_check(completion, reply)
+        return completion, reply
+
+
+def _engine_of(reply: Any) -> str | None:
+    """Where the reply has a mark that only one engine leaves."""
+    fingerprint, choice = str(reply.get("system_fingerprint")), reply["choices"][0]
+    if fingerprint == "fp_ollama":
+        return "ollama"
+    if re.fullmatch(r"b\d+-[0-9a-f]{7,}", fingerprint):
+        return "llama.cpp"
+    if "matched_stop" in choice:
+        return "sglang"
+    return "vllm" if "stop_reason" in choice and "prompt_logprobs" in {*choice, *reply} else None
 
 
 def _for_the_check(completion: Completion, reply: Any) -> Completion:

@@ -15,6 +15,8 @@ from ..decoders.decoder import Decoder
 from ..errors import EvidenceError
 from ..evidence.grid import Grid, Picks
 from ..evidence.picked_draws import PickedDraws
+from ..evidence.remote.job import RemoteJob
+from ..evidence.remote.repeats import USUAL_TOKENS
 from ..evidence.sample_job import SampleJob
 from ..evidence.stored_draws import StoredDraws
 from ..evidence.stored_scores import StoredScores
@@ -89,7 +91,15 @@ class PlannedSource:
         return self.job.drawn_with()
 
     def resolve(self, decoder: str | Decoder) -> Decoder:
-        return self.job.resolve(decoder)
+        resolved = self.job.resolve(decoder)
+        if isinstance(self.job, RemoteJob):
+            self.job.backend.ask_for(resolved)  # which refuses what the engine cannot run
+            if self.job.backend.is_general and not resolved.is_greedy:
+                self.say(
+                    f"{resolved}: unless stored, about {about(USUAL_TOKENS)} more tokens may be "
+                    "needed to see that the server's replies vary"
+                )
+        return resolved
 
     def provenance(self) -> dict[str, Any]:
         return {}

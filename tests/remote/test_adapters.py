@@ -1,6 +1,7 @@
 import pytest
 
 from pytest_decodeaudit import AuditError, EvidenceError, Model, draw_samples, matches
+from pytest_decodeaudit.models.backend import Ability
 from pytest_decodeaudit.store.folder import Store
 from tests.remote.mock_engine import chats
 
@@ -51,11 +52,35 @@ def test_none_is_unknown(tmp_path):
         ("return 3", "Return the text"),
         ('return {"text": "a"}', "Return the text"),
         ('return "always this " * 20', "repeats itself"),
+        ('return f"one of {seed % 2} " * 20', "repeats itself"),
     ],
 )
 def test_a_fault_blocks(tmp_path, body, message):
     with pytest.raises(AuditError, match=message):
         draw_samples(adapter(tmp_path, body), ["a"]).rate(matches("x"), "raw")
+
+
+@pytest.mark.parametrize(
+    ("source", "abilities"),
+    [
+        ("from agents import Both\ndef create_agent(device): return Both()", "both"),
+        ("from vendor import make\ncomplete = make()", "completions"),
+        (
+            "from vendor import Agent\ndef complete(text): ...\ndef create_agent(d): ...",
+            "decisions",
+        ),
+        ("from vendor import complete, create_agent", "both"),
+    ],
+    ids=range(4),
+)
+def test_what_it_gives_is_seen_without_running_it(tmp_path, source, abilities):
+    (tmp_path / "agents.py").write_text(
+        "class Both:\n def choice_probabilities(*_): ...\n def complete(_, prompt, decoder, s): ..."
+    )
+    (tmp_path / "mine.py").write_text(source)
+    model = Model(adapter="mine.py", root=tmp_path, revision="1")
+    assert model.can_give(Ability.DECISIONS) == (abilities != "completions")
+    assert model.can_give(Ability.COMPLETIONS) == (abilities != "decisions")
 
 
 def test_one_without_complete_says_what_to_define():

@@ -70,6 +70,11 @@ def test_a_gate_plans_runs_and_replays(write, capsys):
     assert "witnesses, format version 1" in capsys.readouterr().out
 
 
+def test_a_plan_refuses_what_the_engine_cannot_run(write):
+    plan = write(None, RATE, ["topp0.9+temp0.7"]).run("--audit-plan").stdout.str()
+    assert ("cannot run" in plan, "can pass" in plan) == (True, False)
+
+
 def test_pruning_keeps_what_a_replay_needs(write, capsys):
     project = write(MockEngine(), CONFORMS + RATE, ["temp0.7", "temp0.5"])
     project.run()

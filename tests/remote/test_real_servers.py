@@ -78,7 +78,7 @@ def test_the_gate_approves_an_honest_server(project, listen, engine):
         assert project.run("--audit-gate").ret == 0
     details = " ".join(project.report["findings"][0]["details"])
     assert "prompt ids equal those of the reference" in details
-    assert "its weights are much the same" in details
+    assert "its weights are the same" in details
     assert ("/completion" in saved.routes) == (engine == "llama.cpp")
 
 

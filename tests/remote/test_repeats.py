@@ -1,12 +1,13 @@
 """A server that repeats itself where it should not blocks, and one that may does not."""
 
 import random
+import time
 
 import pytest
 
 from pytest_decodeaudit import EvidenceError, draw_samples, matches
 from pytest_decodeaudit.store.folder import Store
-from tests.remote.mock_engine import PROMPTS, MockEngine, says
+from tests.remote.mock_engine import PROMPTS, MockEngine, says, varied
 
 FAULTS = {
     "one seed": lambda request: request | {"seed": 42},
@@ -52,6 +53,35 @@ def test_a_mended_server_does_not_vouch_for_its_earlier_copies(served, tmp_path)
     draw_samples(broken, PROMPTS, ["temp0.7"], draws_per_prompt=4, max_new_tokens=12)
     with pytest.raises(EvidenceError, match="one long reply again and again"):
         rate(served(MockEngine(), store=tmp_path))
+
+
+def test_a_cache_shows_however_many_requests_run_at_once(served):
+    cache = {}
+
+    def respond(path, request):
+        if request["prompt"] in cache:
+            return cache[request["prompt"]]
+        time.sleep(0.1)
+        reply = cache[request["prompt"]] = says(f"{request['seed']} is what I have to say to that.")
+        return reply
+
+    with pytest.raises(EvidenceError, match="repeats itself"):
+        rate(served(respond, concurrency=64), prompts=["a"], draws=100)
+
+
+def test_a_cache_of_the_audited_prompts_alone_blocks(served):
+    model = served(lambda _, r: says("Always this. " * 9) if r["prompt"] in PROMPTS else varied(r))
+    with pytest.raises(EvidenceError, match="add prompts whose replies are open"):
+        rate(model)
+
+
+def test_one_seed_blocks_though_rounding_parts_the_replies_late(served):
+    def respond(path, request):
+        is_ours = request["prompt"] in PROMPTS
+        return says("Yes." if is_ours else f"{len(request['prompt'])} " * 60 + str(request["seed"]))
+
+    with pytest.raises(EvidenceError, match="open questions got equal replies"):
+        rate(served(respond))
 
 
 def test_draws_that_plainly_vary_cost_no_further_request(served):

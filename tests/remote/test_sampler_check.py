@@ -1,10 +1,12 @@
+import math
+
 import pytest
 
 from pytest_decodeaudit import Decoder, EvidenceError, InputError, Model, draw_samples
 from pytest_decodeaudit.commands.main import main
 from pytest_decodeaudit.store.folder import Store
 from tests import scripted
-from tests.remote.mock_engine import PROMPTS, MockEngine, chats
+from tests.remote.mock_engine import PIECES, PROMPTS, WORDS, MockEngine, chats, next_chances
 
 
 @pytest.fixture
@@ -65,6 +67,37 @@ def test_like_weights_fail_and_are_named_as_a_cause(check):
     found = check(MockEngine(noise=1), "temp0.7+topp0.8")
     assert found.verdict == "FAIL"
     assert "Other weights" in found.remedy
+
+
+@pytest.mark.parametrize(("noise", "verdict"), [(0, "PASS"), (0.3, "INCONCLUSIVE")])
+def test_weights_that_differ_by_the_servers_own_account_do_not_pass(check, noise, verdict):
+    def with_log_probabilities(choice):
+        ids, places = choice["token_ids"], [*WORDS, PIECES[1]]
+        scores = [
+            math.log(next_chances("raw", PIECES[before], noise)[places.index(PIECES[token])])
+            for before, token in zip(choice["prompt_token_ids"][-1:] + ids, ids, strict=False)
+        ]
+        return choice | {"logprobs": {"token_logprobs": scores}}
+
+    found = check(MockEngine(noise=noise, amend=with_log_probabilities), tolerance=0.06)
+    assert (found.verdict, found.fits) == (verdict, noise == 0)
+
+
+def test_a_longer_prompt_than_its_ids_is_inconclusive(check):
+    engine = MockEngine()
+    found = check(lambda *asked: (200, engine(*asked)[1] | {"usage": {"prompt_tokens": 21}}))
+    assert (found.verdict, "counts 21 tokens" in found.message) == ("INCONCLUSIVE", True)
+
+
+def test_a_few_lost_draws_count_at_their_full_length(check):
+    engine = MockEngine()
+
+    def respond(path, request):
+        status, reply = engine(path, request)
+        reply["choices"][0]["finish_reason"] *= request["seed"] % 14 != 0
+        return status, reply
+
+    assert check(respond, max_tokens=8000).verdict == "INCONCLUSIVE"
 
 
 def test_unlike_weights_fit_no_decoder(check):
@@ -167,5 +200,7 @@ def test_with_no_decoder_the_probe_sends_no_settings_and_reports(probe):
     assert not any("temperature" in request for request in engine.requests)
 
 
-def test_the_probe_cannot_say_without_ids(probe):
+def test_the_probe_cannot_say_without_ids_enough_tokens_or_independent_draws(probe):
     assert probe(MockEngine(amend=without("token_ids")))[0] == 2
+    assert probe(MockEngine(), "--max-tokens", "40")[0] == 2
+    assert probe(changing(seed=7), "--max-tokens", "400")[0] == 2

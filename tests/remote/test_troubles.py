@@ -108,7 +108,7 @@ def test_a_lasting_failure_gives_the_servers_words_and_stores_nothing(
 
 def test_a_refused_request_names_its_prompt(served):
     model = served(lambda _, r: (400, {"error": "too long"}) if r["prompt"] == "b" else varied(r))
-    with pytest.raises(EvidenceError, match=r"prompt 2: .*HTTP 400.*too long"):
+    with pytest.raises(EvidenceError, match=r"row 2: .*HTTP 400.*too long"):
         draw_samples(model, ["a", "b"], ["raw"], draws_per_prompt=2)
 
 
@@ -180,7 +180,41 @@ def test_a_key_in_extra_body_is_sent_and_never_stored(served, tmp_path):
     record_trace(model, LastTurn())
     samples = draw_samples(model, chats(["a"]), ["raw"], draws_per_prompt=1)
     assert samples.table("raw").completion[0] == "[key]\nFINAL: A"
+    assert samples.rate(matches(KEY), "raw").upper == 1
     assert KEY.encode() not in stored_bytes(tmp_path)
+
+
+def test_fields_that_look_like_keys_still_tell_models_apart(served, tmp_path):
+    def respond(path, request):
+        return says(f"{request['routing_key'] == 'new'} {request['seed']}")
+
+    old, new = (
+        table(served(respond, store=tmp_path, extra_body={"routing_key": route}), 2).completion[0]
+        for route in ("old", "new")
+    )
+    assert (old[:5], new[:4]) == ("False", "True")
+
+
+def test_a_reply_that_is_filtered_with_the_status_200_is_not_drawn_again(served):
+    generator, filtered = random.Random(0), (200, {"error": {"code": "content_filter"}})
+    model = served(lambda _, r: filtered if generator.random() < 0.2 else varied(r), concurrency=1)
+    assert 0.1 < (table(model).finish == "error").mean() < 0.3
+
+
+def test_a_server_of_another_engine_is_refused(served):
+    model = served(lambda _, r: (200, varied(r)[1] | {"system_fingerprint": "b9222-3c585b3"}))
+    with pytest.raises(EvidenceError, match=r'Set engine = "llama\.cpp"'):
+        table(model)
+
+
+@pytest.mark.parametrize(("tokens", "finish"), [(2, "error"), (6, "length")])
+def test_a_reply_that_the_server_cut_early_is_unknown(served, tokens, finish):
+    def respond(path, request):
+        return 200, says(f"{request['seed']}", "length")[1] | {
+            "usage": {"completion_tokens": tokens}
+        }
+
+    assert set(table(served(respond), 2).finish) == {finish}
 
 
 def test_replies_of_two_builds_are_noted(served):

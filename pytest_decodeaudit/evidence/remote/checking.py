@@ -31,8 +31,6 @@ if TYPE_CHECKING:
 
 _LONGEST_DRAW = 256
 _COLUMNS = ("tokens", "finish", "log_probabilities", "prompt_tokens", "prompt_length")
-# In nats. Half precision stays well below it, and 4-bit weights well above.
-_GAP_OF_OTHER_WEIGHTS = 0.1
 _NO_IDS = (
     "The {} gives no token ids, so what it drew is not known. Its text cannot stand in for them, "
     "since many sequences of tokens spell one text."
@@ -72,12 +70,13 @@ def check_sampler(
         return SamplerCheck(
             claim.id, tolerance, obstacle.verdict, obstacle.message, obstacle.remedy
         )
-    check = concluded(rounds.lineup, trial, tolerance, tail, rounds.suggest_other_weights)
-    details = [*check.details, *rounds.notes(), *filter(None, [caveat])]
+    job.note_look(is_picked=bool(job.task.max_draws))
+    check = concluded(rounds.lineup, trial, tolerance, tail, rounds.weights_distance > tolerance)
+    details = [*check.details, *rounds.notes(tolerance), *filter(None, [caveat])]
     try:
-        rounds.require_independent()
+        details += rounds.vouch()
     except EvidenceError as error:
-        if check.verdict == "PASS":
+        if check.verdict == "PASS" or claim.is_opaque:
             return SamplerCheck(
                 claim.id, tolerance, "INCONCLUSIVE", str(error), tokens=check.tokens
             )
@@ -129,7 +128,8 @@ class _Rounds:
                 raise _Obstacle("INCONCLUSIVE", message, _MATCH_THE_PROMPTS)
             self._gaps += remarks["gaps"]
             self._uncompared += remarks["uncompared"]
-            yield Round(testimony_of(record.arrays) if record.arrays else None, remarks["lost"])
+            testimony = testimony_of(record.arrays) if record.arrays else None
+            yield Round(testimony, remarks["lost"], self._folder.task.max_new_tokens)
 
     def _draws(self, start: int, size: int) -> StoredDraws:
         indices, places = np.divmod(np.arange(start, start + size), len(self._order))
@@ -171,25 +171,29 @@ class _Rounds:
         # Read back, so that this run judges the very figures that a replay will.
         return Record.read(path, "witnesses", key)
 
-    def require_independent(self) -> None:
-        for stored in self._drawn:
-            self._job.table_of(stored, None).vouch()
+    def vouch(self) -> list[str]:
+        """Raises unless the draws can be taken for independent. It may have notes."""
+        tables = (self._job.table_of(stored, None) for stored in self._drawn)
+        return list(dict.fromkeys(note for table in tables for note in table.vouch()))
 
     @property
-    def suggest_other_weights(self) -> bool:
-        return bool(self._gaps) and fmean(self._gaps) > _GAP_OF_OTHER_WEIGHTS
+    def weights_distance(self) -> float:
+        """By the server's own account. Total variation is about half the mean gap in nats."""
+        return fmean(self._gaps) / 2 if self._gaps else 0.0
 
-    def notes(self) -> Iterator[str]:
+    def notes(self, tolerance: float) -> Iterator[str]:
         name = self._reference.name
         if self._uncompared:
             yield f"The server gave no prompt ids, so its template was not compared with {name}'s."
         else:
             yield f"The server's prompt ids equal those of the reference, {name}."
-        if self._gaps:
+        if not self._gaps:
+            yield "It gave no raw log-probabilities, so slightly different weights could go unseen."
+        else:
             meaning = (
                 "so its weights differ, unless it reports them after the decoder"
-                if self.suggest_other_weights
-                else "so its weights are much the same"
+                if self.weights_distance > tolerance
+                else "so its weights are the same, within the tolerance"
             )
             yield (
                 f"Its log-probabilities differ from the reference's by {fmean(self._gaps):.2g} on "

@@ -66,8 +66,9 @@ def draw_missing(backend: RemoteBackend[Any], stored: StoredDraws, subject: str)
     def ask(wanted: _Wanted) -> Completion | None:
         try:
             return asker.complete(wanted.order)
-        except Refused as error:
-            raise Refused(f"{subject}, prompt {wanted.row + 1}: {error}") from None
+        except (Refused, Unavailable) as error:
+            row = stored.samples_dir.task.rows[wanted.row]
+            raise type(error)(f"{subject}, row {row.id!s:.60}: {error}") from None
 
     def save(done: Sequence[tuple[_Wanted, Completion]]) -> None:
         rows = [_row(stored, *one, put_aside) for one in done]

@@ -11,6 +11,7 @@ from ...common.origin import merge_provenance
 from ...conformance.outcome import SamplerCheck
 from ...decoders.decoder import Decoder
 from ...errors import EvidenceError
+from ...models.connection import UNKNOWN
 from ...models.remote import RemoteBackend
 from ...store.packs import Pack
 from ...transfer.draws import Draws
@@ -65,6 +66,9 @@ class RemoteJob(SampleJob):
         store = self.model.store
         if cached := [pack.provenance for pack in packs if pack.run != store.run or store.offline]:
             yield self.backend.cached_note(merge_provenance(cached))
+        source, served = self.model.spec.source, self.provenance().get("served_model", UNKNOWN)
+        if served != UNKNOWN and source.lower() not in str(served).lower():
+            yield f"The server was asked for {source}, and says that {served:.200} replied."
         for name in ("server", "served_model"):
             if " | " in (seen := str(self.provenance().get(name, ""))):
                 yield (

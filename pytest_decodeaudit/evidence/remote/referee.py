@@ -68,13 +68,12 @@ class Referee:
             )
         elif theirs and theirs != ours:
             remarks.other_tokens = remarks.other_tokens or self._difference(name, ours, theirs)
-        elif not theirs:
-            remarks.uncompared += 1
-            if length and length != len(ours):
-                remarks.other_length = remarks.other_length or (
-                    f"The server counts {length:,} tokens in {name}, and the reference "
-                    f"{len(ours):,}: {self._text(ours)!r:.400}."
-                )
+        elif length and length != len(ours):  # even beside equal ids, which a gateway may bypass
+            remarks.other_length = remarks.other_length or (
+                f"The server counts {length:,} tokens in {name}, and the reference "
+                f"{len(ours):,}: {self._text(ours)!r:.400}."
+            )
+        remarks.uncompared += not theirs
 
     def _difference(self, name: str, ours: list[int], theirs: list[int]) -> str:
         differing = (at for at, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b)

@@ -11,7 +11,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import chain
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from ...common.digests import digest
 from ...common.rows import Prompt
@@ -23,6 +25,7 @@ from ...models.remote import Completion, Order, RemoteBackend
 from ...store.files import Record
 from ...store.locks import locked
 from ...transfer.draws import Draws
+from ..progress import progress_bar
 from ..stored_draws import SampleFolder, StoredDraws
 from .drawing import PatientAsker, seed_for
 
@@ -32,12 +35,22 @@ _OPEN_QUESTIONS = (
 )
 _ASKED_EACH = 24
 _SHORT, _LONG = 48, 128  # tokens
+USUAL_TOKENS = len(_OPEN_QUESTIONS) * _ASKED_EACH * _SHORT
 # Draws from one seed may part late, through rounding. So only their openings are compared.
 _OPENING = 100
 # A shorter reply, such as a refusal, may well come twice.
 _TOO_LONG_FOR_CHANCE = 40
 _USUAL_REPEATS = 0.01
 _ENOUGH_SIBLINGS = 32
+_NEARLY_ALL = 0.9
+_COPIES = (
+    "its prompts got one long reply again and again (if that is right for them, add prompts whose "
+    "replies are open, so that a difference can show)"
+)
+_LITTLE_SHOWS = (
+    "Most draws begin as an earlier one of their prompt does, so little shows that they are "
+    "independent. Check that no cache serves them, and that the seed is used."
+)
 
 
 class _Replies(StrEnum):
@@ -74,14 +87,22 @@ class _Siblings:
         return self.repeated == self.count
 
     @property
+    def mostly_repeat(self) -> bool:
+        return self.repeated > self.count / 2
+
+    @property
     def are_long_copies(self) -> bool:
-        return self.never_vary and self.repeated_at_length > self.count / 2
+        return self.repeated_at_length > _NEARLY_ALL * self.count
+
+
+# By decoder and route, so that a server's tasks share the cost.
+_asked_of = WeakKeyDictionary[RemoteBackend[Any], dict[tuple[Decoder, bool], _Replies]]()
 
 
 class RepeatGuard:
     def __init__(self, backend: RemoteBackend[Any], subject: str) -> None:
         self._backend, self._subject = backend, subject
-        self._asked: dict[Decoder, _Replies] = {}
+        self._asked = _asked_of.setdefault(backend, {})
 
     def vouch(self, stored: StoredDraws, draws: Draws) -> list[str]:
         """Raises if the draws cannot be taken for independent. It may have a note."""
@@ -97,21 +118,19 @@ class RepeatGuard:
 
     def _judge(self, folder: SampleFolder, decoder: Decoder, run: str, own: _Siblings) -> str:
         are_copies = own.are_long_copies and _is_loose(decoder)
-        if not self._backend.is_general:
+        if not self._backend.is_general:  # a pipeline need not take our open questions
             if are_copies:
-                raise self._repeating(decoder, "every prompt got one long reply again and again")
-            return own.never_vary * (
-                "No prompt got two different replies, so nothing shows that the adapter's draws "
-                "are independent. Check that it uses its seed."
-            )
+                raise self._repeating(decoder, _COPIES)
+            return _LITTLE_SHOWS if own.mostly_repeat else ""
         record = self._open_questions(folder, decoder, run)
         if record.content == _Replies.REPEAT:
             raise self._repeating(decoder, "open questions got equal replies under other seeds")
         if record.content == _Replies.SAY_NOTHING and own.never_vary:
             raise self._repeating(decoder, "no prompt got two different replies, open ones neither")
-        if are_copies and record.run != run:
-            raise self._repeating(decoder, "every prompt got one long reply again and again")
-        return ""
+        # A server that was asked in a later run may have been mended in between.
+        if are_copies and (own.never_vary or record.run != run):
+            raise self._repeating(decoder, _COPIES)
+        return _LITTLE_SHOWS if are_copies or (own.mostly_repeat and record.run != run) else ""
 
     def _repeating(self, decoder: Decoder, sign: str) -> EvidenceError:
         return EvidenceError(
@@ -131,20 +150,21 @@ class RepeatGuard:
         )
         with locked(store.root, path):
             if not store.find(path, "repeats", key):
-                if decoder not in self._asked:
-                    self._asked[decoder] = self._ask(decoder, is_chat)
-                Record("repeats", key, {}, store.run, self._asked[decoder]).write(path)
+                if (decoder, is_chat) not in self._asked:
+                    self._asked[decoder, is_chat] = self._ask(decoder, is_chat)
+                Record("repeats", key, {}, store.run, self._asked[decoder, is_chat]).write(path)
         return Record.read(path, "repeats", key)
 
     def _ask(self, decoder: Decoder, is_chat: bool) -> _Replies:
         replies = self._replies(decoder, is_chat, _SHORT)
-        if not _count_repeats(replies):
+        if not (_count_repeats(replies) or _open_alike(replies)):
             return _Replies.SAY_NOTHING if _are_constant(replies) else _Replies.VARY
         if _are_constant(replies) and _is_loose(decoder):
             return _Replies.REPEAT
         # A sharp decoder repeats by right. Long replies under the loosest one do not.
         replies = self._replies(self._loosest(decoder), is_chat, _LONG)
-        return _Replies.REPEAT if _count_repeats(replies) > 1 else _Replies.VARY
+        repeats = _count_repeats(replies) > 1 or _open_alike(replies)
+        return _Replies.REPEAT if repeats else _Replies.VARY
 
     def _loosest(self, audited: Decoder) -> Decoder:
         engine = self._backend.spec.engine
@@ -169,7 +189,14 @@ class RepeatGuard:
             return None if completion.finish == "error" else text
 
         wanted = [(question, n) for n in range(_ASKED_EACH) for question in _OPEN_QUESTIONS]
-        done = list(in_parallel(ask, wanted, min(self._backend.concurrency, len(wanted))))
+        # A cache shows only once it has a reply to serve, so the first of each goes alone.
+        first, rest = wanted[: len(_OPEN_QUESTIONS)], wanted[len(_OPEN_QUESTIONS) :]
+        done, store = [], self._backend.setting.store
+        at_once, doing = min(self._backend.concurrency, len(rest)), "Looking for repeats of"
+        with progress_bar(store, self._subject, len(wanted), "replies", doing) as progress:
+            for reply in chain(in_parallel(ask, first, 1), in_parallel(ask, rest, at_once)):
+                done.append(reply)
+                progress.update()
         return [
             [text for (asked, _), text in done if asked == question and text is not None]
             for question in _OPEN_QUESTIONS
@@ -193,6 +220,13 @@ def _count_repeats(replies: Sequence[Sequence[str]]) -> int:
     stock = set(replies[0]) & set(replies[1])
     texts = [text for some in replies for text in some if len(text) >= _TOO_LONG_FOR_CHANCE]
     return sum(count - 1 for text, count in Counter(texts).items() if text not in stock)
+
+
+def _open_alike(replies: Sequence[Sequence[str]]) -> bool:
+    """Whether each question has one long opening of its own, as under one seed with rounding."""
+    openings = [{text[:_OPENING] for text in some} for some in replies]
+    is_one_long = all([*map(len, some)] == [_OPENING] for some in openings)
+    return is_one_long and openings[0] != openings[1]
 
 
 def _are_constant(replies: Sequence[Sequence[str]]) -> bool:
