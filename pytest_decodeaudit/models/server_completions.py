@@ -109,7 +109,7 @@ class ServerCompletions:
         # The server's context or its own limit may cut a reply before ours does.
         length = (reply.get("usage") or {}).get("completion_tokens") or order.max_new_tokens
         was_cut_early = reason in _CUT and length < order.max_new_tokens - 1
-        # A detector does not see a key that the reply gave away, which may be just what it looks for.
+        # A key that the reply gave away is hidden from detectors, which may look for just that.
         was_edited = self.connection.secrets.was_hidden_in(f"{text}{reasoning}")
         finish: Literal["length", "stop"] = "length" if reason in _CUT else "stop"
         completion = Completion(
