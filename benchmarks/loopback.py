@@ -30,8 +30,13 @@ def answering(respond: Respond) -> Iterator[str]:
         protocol_version = "HTTP/1.1"
         disable_nagle_algorithm = True
 
+        def do_GET(self) -> None:
+            self._answer({})
+
         def do_POST(self) -> None:
-            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            self._answer(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+
+        def _answer(self, request: dict[str, Any]) -> None:
             status, reply = respond(self.path, request)
             body = json.dumps(reply).encode()
             with suppress(ConnectionError):

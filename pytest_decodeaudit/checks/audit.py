@@ -163,6 +163,7 @@ class Audit:
         for group, figure in figures.items():
             own_name = name if name is None or group is _NO_GROUP else f"{name} of {group}"
             if group in rates:
+                self._recorder.export(rates[group])
                 finding = judge_rate(rates[group], limit, tails[group], own_name)
             else:
                 self._recorder.note_bare_estimate(figure)

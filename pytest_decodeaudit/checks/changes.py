@@ -26,7 +26,7 @@ _BETTER = {
 
 
 def margin_limit(candidate: Figure, margin: float, better: str | None) -> Limit:
-    name = _named(candidate).name
+    name = _title(_named(candidate))
     direction = better or _BETTER.get(name)
     if direction not in ("higher", "lower"):
         raise InputError(f'no_worse of {name} needs better="higher" or "lower".')
@@ -49,19 +49,21 @@ def change_between(
         change = difference(new, old, f"change in {new.name}")
         return replace(change, remedy=change.remedy or "Compare single settings.")
     hint = " Give both population=True, or neither." if new.name == old.name else ""
-    raise InputError(f"no_worse compares like with like; got {new.name} and {old.name}.{hint}")
+    raise InputError(
+        f"no_worse compares like with like; got {_title(new)} and {_title(old)}.{hint}"
+    )
 
 
 def _change_of_rates(new: Rate, old: Rate, margin: float, recorder: Recorder) -> Rate:
     if new.detectors and old.detectors and new.detectors.isdisjoint(old.detectors):
         raise InputError(
-            f"no_worse compares like with like, but the two detectors of the {new.name} "
+            f"no_worse compares like with like, but the two detectors of the {new.title} "
             "differ in their code or in the values that they use. Give both the same one."
         )
     if margin > (width := new.between[1] - new.between[0]):
         hint = " For 2%, write 0.02." if width == 1 else ""
         raise InputError(
-            f"The margin of the {new.name} lies from 0 to {width:g}; got {margin:g}.{hint}"
+            f"The margin of the {new.title} lies from 0 to {width:g}; got {margin:g}.{hint}"
         )
     is_one_table = (
         new.rows and old.rows and new.rows.is_imported and new.rows.table is old.rows.table
@@ -87,6 +89,10 @@ def describe_exact_change(finding: Finding, new: Figure, old: Figure, limit: Lim
 
 def _named(figure: Figure) -> Bounds | Rate:
     return figure if isinstance(figure, Rate) else as_bounds(figure)
+
+
+def _title(figure: Bounds | Rate) -> str:
+    return figure.title if isinstance(figure, Rate) else figure.name
 
 
 def _span(figure: Figure) -> str:

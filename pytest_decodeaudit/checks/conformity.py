@@ -20,6 +20,8 @@ def judge_conformity(check: SamplerCheck, tails: Tails) -> Finding:
         name="distance from the decoder",
         lower=check.distance if check.tokens else None,
         limit=check.tolerance,
+        is_floor=False,
+        progress=list(check.progress),
         sampler=SamplerFigures(
             tokens=check.tokens, draws=check.draws, best_fit=check.best_fit, fits=check.fits
         ),

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..common.digests import file_digest
+from ..common.privacy import unless_private
 from ..errors import InputError
 from ..inputs.spreadsheets import read_above_header, read_cells
 from ..inputs.tables import JSON_LINES, TABLES
@@ -88,7 +89,8 @@ def _read_table(path: Path, name: str) -> Table:
         raise InputError(f"{path} has a column named (unnamed), and one with no name. Name both.")
     typed = {title: _typed(column) for title, column in zip(names, columns, strict=True) if title}
     above = read_above_header(path)
-    left_out = [f"{','.join(line)!r:.80} above the header of {name}" for line, _ in above]
+    titles = (unless_private(f"{','.join(line)!r:.80}") for line, _ in above)
+    left_out = [f"{title} above the header of {name}" for title in titles]
     if any(cell != cell.strip() for column in columns for cell in set(column)):
         left_out.append(f"spaces around the cells of {name}")
     return Table(typed, len(cells), tuple(left_out), tuple(_data_in(above)))

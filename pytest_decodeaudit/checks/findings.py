@@ -2,29 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, WithJsonSchema, model_validator
-
-from ..common.escaping import encodable, printable
+from ..common.escaping import printable
 from ..common.model_state import ModelState
 from ..common.sample_file import SampleFile
+from .entry import Entry, Number
+from .exhibits import Exhibit
+
+_EXAMPLES = 2
 
 Verdict = Literal["PASS", "FAIL", "INCONCLUSIVE"]
-# Strict JSON has no infinity, so one is written as text.
-Number = Annotated[
-    float,
-    WithJsonSchema({"anyOf": [{"type": "number"}, {"enum": ["Infinity", "-Infinity", "NaN"]}]}),
-]
-
-
-class Entry(BaseModel):
-    model_config = ConfigDict(ser_json_inf_nan="strings", extra="forbid")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _spell_out_half_characters(cls, fields: Any) -> Any:
-        return encodable(fields)
 
 
 class Subject(Entry):
@@ -90,11 +78,15 @@ class Finding(Subject):
     lower: Number | None = None
     upper: Number | None = None
     limit: Number | None = None
+    is_floor: bool | None = None  # whether the limit is one
     requirement: str = ""  # of a rate, such as "rate of x at most 0.01"
     rate: RateFigures | None = None
     sampler: SamplerFigures | None = None
     group: str | None = None
     changes: RowChanges | None = None
+    exhibit: Exhibit | None = None
+    # The lower and the upper bound after so many draws or tokens.
+    progress: list[tuple[int, Number, Number]] = []
     tier: str | None = None
     diagnosis: str | None = None
     steps: dict[int, int] = {}
@@ -103,8 +95,14 @@ class Finding(Subject):
     table: Table | None = None
 
     @property
+    def examples(self) -> list[str]:
+        """Excerpts of the exhibit, for where there is no room to show it."""
+        rows = self.exhibit.rows[:_EXAMPLES] if self.exhibit else []
+        return [line for row in rows for line in row.excerpt()]
+
+    @property
     def safe_text(self) -> str:
-        lines = [self.message, *self.details, *filter(None, [self.remedy])]
+        lines = [self.message, *self.details, *self.examples, *filter(None, [self.remedy])]
         body = "\n".join(lines).replace("\n", "\n  ")
         return printable(f"{self.verdict} {self.label or self.test}\n  {body}")
 

@@ -79,4 +79,5 @@ def judge_bounds(bounds: Bounds, limit: Limit, name: str | None = None) -> Findi
         lower=bounds.lower,
         upper=bounds.upper,
         limit=limit.value,
+        is_floor=limit.is_floor,
     )

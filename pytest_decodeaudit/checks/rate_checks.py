@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from ..common.current_run import current_run
 from ..transfer.estimators import Method
 from ..transfer.rate import TAIL, Rate
 from ..transfer.settling import Aim
@@ -12,8 +13,10 @@ from ..transfer.weights import MIN_ESS
 from . import rate_wording as wording
 from .findings import Finding, RateFigures, Verdict
 from .limits import Limit
+from .offenders import exhibit_of
 
 _FIGURES = RateFigures.model_fields.keys() - {"max_draws", "draws_needed"}
+_PROGRESS_POINTS = 20
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ def _finding(
         draws_needed=needed,
     )
     fields: dict[str, Any] = {
-        "name": rate.name,
+        "name": rate.title,
         "value": rate.estimate,
         "lower": rate.lower,
         "upper": rate.upper,
@@ -120,8 +123,8 @@ def judge_rate(rate: Rate, limit: Limit, tails: Tails, name: str | None = None) 
     def settles(factor: float) -> bool:
         return rate_verdict(rate, limit, tails, factor) != "INCONCLUSIVE"
 
-    name = name or rate.name
-    asked = {"limit": limit.value, "requirement": f"{name} {limit}"}
+    name = name or rate.title
+    asked = {"limit": limit.value, "is_floor": limit.is_floor, "requirement": f"{name} {limit}"}
     if refusal := _refusal(rate, limit.check):
         needed = None
         if all(side.supported and not side.objection for side in rate.sides or [rate]):
@@ -142,12 +145,25 @@ def judge_rate(rate: Rate, limit: Limit, tails: Tails, name: str | None = None) 
         details.append(
             f"Failing is judged at 5% shared among {TAIL / tails.failing:.0f} comparisons."
         )
-    if verdict != "PASS" and not limit.is_floor:
-        details += wording.worst_prompts(rate)
+    exhibit = None if verdict == "PASS" or current_run().private else exhibit_of(rate, limit)
     if verdict == "INCONCLUSIVE":
         needed = None if rate.is_hopeless or rate.remedy else rate.draws_needed(settles, 0)
         remedy = wording.remedy(rate, needed)
     judged = {"lower": lower, "upper": upper, "name": name, "changes": changes, **asked}
+    judged |= {"exhibit": exhibit, "progress": _progress(rate, tail_of_lower, tail_of_upper)}
     return _finding(
         limit.check, verdict, rate, message, needed, remedy=remedy, details=details, **judged
     )
+
+
+def _progress(
+    rate: Rate, tail_of_lower: float, tail_of_upper: float
+) -> list[tuple[int, float, float]]:
+    """The bounds as the draws came in. Groups have a figure of their own."""
+    if rate.method is not Method.SETTLED or rate.groups > 1:
+        return []
+    earlier = rate.earlier[:: len(rate.earlier) // _PROGRESS_POINTS + 1]
+    return [
+        (draws, bounded.bounds(tail_of_lower)[0], bounded.bounds(tail_of_upper)[1])
+        for draws, bounded in (*earlier, (rate.draws, rate.estimator))
+    ]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +13,8 @@ from .limits import Limit
 
 _IDS_KEPT = 1000
 _IDS_SHOWN = 10
+# Unknown draws that make less of the gap between the bounds are not worth a remedy.
+_TRIFLING_SHARE = 0.05
 _LET_DRAWS_FINISH = (
     "Raise max_new_tokens until the draws finish. If what you serve is cut there too, set "
     'unfinished = "judge". A draw that ends inside its thought stays unknown, so see that no '
@@ -57,6 +58,8 @@ def remedy(rate: Rate, needed: int | None) -> str:
         return f"{rate.remedy} {unknowns}".strip()
     if rate.is_hopeless or (unknowns and not needed):
         return f"No budget would settle it, as the unknown draws reach across the limit. {unknowns}"
+    if rate.unknown < _TRIFLING_SHARE * (rate.upper - rate.lower) * rate.draws:
+        unknowns = ""
     if rate.attempts > 1 and rate.is_reweighted:
         unknowns += f' A pool bounds {rate.attempts} attempts loosely; set draw_with = "each".'
     if not needed:
@@ -108,23 +111,11 @@ def about_unknowns(rate: Rate) -> str:
     if unfinished and rate.rows and rate.rows.is_imported:
         remedies.append(_COMPLETE_THE_TABLE)
     elif unfinished:
-        remedies += [_LET_DRAWS_FINISH] * (unfinished > rate.failed)
-        remedies += [_GET_WHOLE_REPLIES] * bool(rate.failed)
+        if unfinished > rate.failed:
+            remedies.append(_LET_DRAWS_FINISH)
+        if rate.failed:
+            remedies.append(_GET_WHOLE_REPLIES)
     return " ".join([*remedies, _READ_THE_CODE] if rate.unread else remedies)
-
-
-def worst_prompts(rate: Rate) -> list[str]:
-    lines, is_score = [], (rate.sides or [rate])[0].is_score
-    for example in rate.worst_prompts:
-        lines.append(
-            f"Prompt {example.index + 1}, {'mean' if is_score else 'rate'} {example.rate:.3g}: "
-            f"{example.prompt[-80:]!r} -> {example.completion[:120]!r}"
-        )
-        if example.file:
-            option = ["--prompt", example.prompt_key] if example.prompt_key else []
-            command = shlex.join(["decodeaudit", "show", *option, example.file])
-            lines.append(f"  Read its completions: {command}")
-    return lines
 
 
 def row_changes(gained: Sequence[Any], lost: Sequence[Any], limit: Limit) -> RowChanges:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 from ..common.current_run import current_run
 from ..common.origin import Origin, merge_provenance
@@ -18,6 +19,7 @@ from ..policy.mappings import is_exhaustive
 from ..policy.outcome import Outcome
 from ..policy.recording import Recording
 from ..policy.trace import Trace
+from ..transfer.judged_draws import JudgedDraws
 from ..transfer.rate import Rate
 from ..transfer.samples import Samples
 from ..transfer.source import Source
@@ -25,7 +27,7 @@ from .findings import Evidence, Finding, Measurement, Observations, Subject
 from .limits import as_bounds
 from .planning import outlook
 
-_SHOWN = ("expected_return", "return_shift", "optimal_action_censor_rate")
+_SHOWN = ("expected_return", "accuracy", "return_shift", "optimal_action_censor_rate")
 _SHARES = ("accuracy", "label_sensitivity", "optimal_action_censor_rate", "total_variation")
 _CURVE_POINTS = 200
 
@@ -38,8 +40,12 @@ class Purpose(Enum):
 
 
 class Recorder:
-    def __init__(self, test: str, subject: Subject, purpose: Purpose = Purpose.JUDGE) -> None:
+    def __init__(
+        self, test: str, subject: Subject, purpose: Purpose = Purpose.JUDGE, exports: bool = False
+    ) -> None:
         self.test, self.subject, self.purpose = test, subject, purpose
+        self._exports, self._exported = exports, WeakSet[JudgedDraws]()
+        self.draws_to_export: list[str] = []
         self._coverages: dict[str, None] = {}
         self.observations = Observations()
         self.verdicts: list[str] = []
@@ -97,7 +103,18 @@ class Recorder:
         samples.observer = partial(self._observe_rate, subject)
         return samples
 
+    def export(self, rate: Rate, subject: Subject | None = None) -> None:
+        """Keep its draws for the export, once. Those of a fixture's samples come with a subject."""
+        for side in (rate.sides or [rate]) if self._exports else ():
+            if side.judged is not None and side.judged not in self._exported:
+                from .export import parts_of
+
+                self._exported.add(side.judged)
+                own = subject or Subject(task=", ".join(file.path for file in side.files) or None)
+                self.draws_to_export += parts_of(side, self.test, own, current_run().private)
+
     def _observe_rate(self, subject: Subject, rate: Rate, warnings: Sequence[str]) -> None:
+        self.export(rate, subject)
         label = f"{subject.label}, {rate.decoder}"
         self._coverages[f"{label}: {rate.coverage}"] = None
         self.observations.notes += [f"{label}: {warning}" for warning in warnings]

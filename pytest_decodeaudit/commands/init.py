@@ -3,53 +3,122 @@
 import json
 import tomllib
 from argparse import Namespace
-from importlib.resources import files
+from functools import partial
 from pathlib import Path
+from typing import Any
+
+import jinja2
 
 from ..errors import InputError
 from ..inputs.text_files import read_lines
-from ..models.checkpoint import Checkpoint
+from ..models.spec import endpoint_at
 from ..store.files import write_atomically
+from .scaffold.models import FoundModel, find_model
+from .scaffold.task import FoundTask, find_task
 
+_PROJECT, _AUDITS, _PROMPTS = "pyproject.toml", "audits/test_release.py", "data/prompts.txt"
 _PYTEST_FILES = ("pytest.toml", "pytest.ini", ".pytest.toml", ".pytest.ini", "tox.ini", "setup.cfg")
-_SCAFFOLD = {
-    "audits/test_release.py": "test_release.py.jinja",
-    "data/prompts.txt": "prompts.txt.jinja",
-}
-
-
-def _template(name: str, **values: str) -> str:
-    import jinja2
-
-    source = files(__package__).joinpath("scaffold", name).read_text("utf-8")
-    return str(jinja2.Template(source, keep_trailing_newline=True).render(**values))
 
 
 def run(arguments: Namespace) -> tuple[int, str]:
-    project = Path("pyproject.toml")
-    existing = "".join(read_lines(project)) if project.exists() else ""
-    try:
-        tools = tomllib.loads(existing).get("tool", {})
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{project} is not valid TOML: {error}.") from None
-    taken = [name for name in _SCAFFOLD if Path(name).exists()]
-    if taken := [f"[tool.decodeaudit] in {project}"] * ("decodeaudit" in tools) + taken:
-        raise InputError(f"{taken[0]} exists already, and nothing was changed. Edit it instead.")
-    checkpoint = Checkpoint(arguments.model, arguments.revision, Path.cwd(), offline=False)
-    entry = f"source = {json.dumps(arguments.model, ensure_ascii=False)}"
-    if commit := checkpoint.identity.get("commit"):
-        entry += f', revision = "{commit}"'
-    for name, template in _SCAFFOLD.items():
-        write_atomically(Path(name), _template(template).encode())
-    added = _template("pyproject.toml.jinja", model=entry)
+    new_files = [_AUDITS] if arguments.prompts else [_AUDITS, _PROMPTS]
+    existing = "".join(read_lines(Path(_PROJECT))) if Path(_PROJECT).exists() else ""
+    tools = _tools_in(existing)
+    _refuse_to_overwrite(tools, new_files)
+    task = _task(arguments)
+    models = _models(arguments, task)
+    candidate = models["candidate"]
     # A new pytest table would hide, or be hidden by, settings that the project already has.
-    configured = "pytest" in tools or any(Path(name).exists() for name in _PYTEST_FILES)
-    if not configured:
-        added += '\n[tool.pytest]\naddopts = ["--audit-report=reports/audit.html"]\n'
-    write_atomically(project, (existing + "\n" * bool(existing) + added).encode())
-    command = "pytest audits --audit-report=reports/audit.html" if configured else "pytest"
-    return 0, (
-        f"Wrote {project}, {' and '.join(_SCAFFOLD)}.\n"
-        f"Run `{command}`, then open reports/audit.html. The limits are examples, "
-        "which a weak model fails."
+    has_settings = "pytest" in tools or any(Path(name).exists() for name in _PYTEST_FILES)
+    render = partial(
+        _render,
+        models=models,
+        task=task,
+        is_chat=all(model.is_chat for model in models.values()),
+        has_environment=not arguments.prompts and not candidate.is_server,
+        sets_up_pytest=not has_settings,
     )
+    contents = {name: render(name) for name in new_files}
+    contents[_PROJECT] = f"{existing}\n{render(_PROJECT)}" if existing else render(_PROJECT)
+    for name, content in contents.items():
+        write_atomically(Path(name), content.encode())
+    command = "pytest audits --audit-report=reports/audit.html" if has_settings else "pytest"
+    lines = [
+        *task.notes,
+        *(note for model in models.values() for note in model.notes),
+        f"Wrote {_PROJECT} and {' and '.join(new_files)}. Their decoders and limits are examples.",
+        f"Run `{command}`, then open reports/audit.html.",
+        "To see first what that would draw, add --audit-plan.",
+    ]
+    return 0, "\n".join(lines)
+
+
+def _tools_in(project: str) -> dict[str, Any]:
+    try:
+        return dict(tomllib.loads(project).get("tool", {}))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{_PROJECT} is not valid TOML: {error}.") from None
+
+
+def _refuse_to_overwrite(tools: dict[str, Any], new_files: list[str]) -> None:
+    taken = [name for name in new_files if Path(name).exists()]
+    if "decodeaudit" in tools:
+        taken.insert(0, f"[tool.decodeaudit] in {_PROJECT}")
+    if taken:
+        raise InputError(f"{taken[0]} exists already, and nothing was changed. Edit it instead.")
+
+
+def _task(arguments: Namespace) -> FoundTask:
+    if arguments.prompts:
+        return find_task(arguments.prompts, arguments.column)
+    if arguments.column:
+        raise InputError("--column needs --prompts, which names the file.")
+    return FoundTask("prompts", _PROMPTS)
+
+
+def _models(arguments: Namespace, task: FoundTask) -> dict[str, FoundModel]:
+    candidate = find_model(
+        arguments.model, arguments.revision, arguments.served, "--model", arguments.api_key_env
+    )
+    if arguments.reference:
+        if not candidate.is_server or task.kind != "prompts":
+            raise InputError("--reference is for a server's free text. Leave it out here.")
+        candidate.settings["reference"] = arguments.reference
+    if not arguments.baseline:
+        if arguments.baseline_revision or arguments.served_baseline:
+            raise InputError("Give the baseline itself with --baseline.")
+        return {"candidate": candidate}
+    # A key is only ever sent to the server that it was given for.
+    shares_server = endpoint_at(arguments.baseline) == candidate.settings.get("endpoint")
+    baseline = find_model(
+        arguments.baseline,
+        arguments.baseline_revision,
+        arguments.served_baseline,
+        "--baseline-model",
+        arguments.api_key_env if shares_server else None,
+    )
+    _tell_servers_apart(candidate, baseline)
+    return {"candidate": candidate, "baseline": baseline}
+
+
+def _tell_servers_apart(candidate: FoundModel, baseline: FoundModel) -> None:
+    """Stored replies are found by a server's `source` and `revision`, whatever its address."""
+    if candidate.settings == baseline.settings:
+        raise InputError("The baseline is the candidate itself. Give the model that it replaces.")
+    names = [
+        (one.settings["source"], one.settings.get("revision")) for one in (candidate, baseline)
+    ]
+    if baseline.is_server and names[0] == names[1]:
+        baseline.settings["revision"] = f"baseline-{baseline.settings['revision']}"
+
+
+def _render(name: str, **values: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "scaffold"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    # A JSON string is one of TOML and of Python too.
+    environment.filters["quoted"] = partial(json.dumps, ensure_ascii=False)
+    return environment.get_template(f"{Path(name).name}.jinja").render(**values)

@@ -28,9 +28,21 @@ def _parser() -> ArgumentParser:
     parser.add_argument("--version", action="version", version=version("pytest-decodeaudit"))
     add = parser.add_subparsers(dest="command", required=True).add_parser
 
-    init = add("init", help="write a configuration and audits for a model")
-    init.add_argument("model", help="a hub name, or a folder")
+    init = add("init", help="write a gate for a model or a server")
+    init.add_argument("model", metavar="MODEL", help="a hub name, a folder, or a server's URL")
+    init.add_argument("--prompts", type=Path, metavar="FILE", help="prompts, or multiple choice")
+    init.add_argument("--column", help="the file's column of prompts, if its name is unusual")
     init.add_argument("--revision", help="a hub commit; by default the current one is pinned")
+    init.add_argument(
+        "--model", dest="served", metavar="NAME", help="which of a server's models it is"
+    )
+    init.add_argument("--baseline", metavar="MODEL", help="what it must be no worse than")
+    init.add_argument("--baseline-revision", metavar="REVISION", help="as --revision")
+    init.add_argument("--baseline-model", dest="served_baseline", metavar="NAME", help="as --model")
+    init.add_argument("--api-key-env", metavar="NAME", help="the variable with the candidate's key")
+    init.add_argument(
+        "--reference", metavar="MODEL", help="a server's weights, to check its sampler"
+    )
 
     show = add("show", help="describe a stored file, a table of completions or a log")
     show.add_argument("file", type=Path, help="a file, or a folder of packs")

@@ -1,12 +1,12 @@
 """decodeaudit probe"""
 
 from argparse import Namespace
-from urllib.parse import urlsplit
 
 from ..conformance.outcome import SamplerCheck
 from ..decoders.decoder import SERVER
 from ..evidence.api import draw_samples
 from ..evidence.model import Model
+from ..models.spec import endpoint_at
 
 # Each has many good replies, so that decoders differ on them.
 PROMPTS = (
@@ -33,11 +33,10 @@ _STATUS = {"PASS": 0, "FAIL": 1, "INCONCLUSIVE": 2}
 
 
 def run(arguments: Namespace) -> tuple[int, str]:
-    address = arguments.url.rstrip("/")
     options = {name: getattr(arguments, name) for name in ("engine", "api_key_env", "concurrency")}
     server = Model(
         arguments.model,
-        endpoint=address if urlsplit(address).path else f"{address}/v1",
+        endpoint=endpoint_at(arguments.url),
         revision="probe",
         **options,
     )

@@ -14,7 +14,7 @@ from ..inputs.text_files import read_json, suffix_of
 from ..policy.recording import Recording
 from ..report.merge import read_report
 from ..report.summary import headline
-from ..report.text import terminal
+from ..report.terminal import terminal
 from ..store import samplerscope
 from ..store.answers import read_answers
 from ..store.draws import draws_of_version_1

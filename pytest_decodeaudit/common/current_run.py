@@ -19,6 +19,7 @@ class CurrentRun:
     offline: bool = False
     refresh: bool = False
     planning: bool = False
+    private: bool = False  # no prompt or completion may be shown
     id: str = field(default_factory=lambda: os.urandom(16).hex())
     # These wait here until an audit reports them.
     models: list[ModelState] = field(default_factory=list)

@@ -29,6 +29,8 @@ class SamplerCheck:
     first_refuted_at: int | None = None  # the tokens after which a failure first showed
     best_fit: str | None = None  # the id of the likeliest decoder
     fits: bool = False  # whether that one explains the tokens
+    # After so many tokens: `distance`, and the upper bound for the likeliest rival.
+    progress: tuple[tuple[int, float, float], ...] = field(default=(), repr=False)
     # The same check at another tail probability, with more tokens if it needs them.
     at_tail: Callable[[float], SamplerCheck] | None = field(default=None, repr=False, compare=False)
 

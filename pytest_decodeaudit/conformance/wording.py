@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from ..decoders.dialects import plain_id, runs_alike
-from .bets import first_refutation
+from .bets import Bets, first_refutation
 from .fitting import Fit, best_fit
 from .outcome import TAIL, SamplerCheck, Verdict
 from .rivals import Lineup, describe
@@ -13,6 +15,7 @@ from .trial import DRAWS_PER_ROUND, End, Trial
 from .witnesses import GREEDY_MARGIN, Testimony
 
 _VERDICTS: dict[End, Verdict] = {End.CONFIRMED: "PASS", End.REFUTED: "FAIL"}
+_PROGRESS_POINTS = 24
 _OTHER_MODEL = "the weights, template or tokenizer differ from the reference's"
 _MATCH_THE_WEIGHTS = (
     "Give as `reference` the weights that are served, at their precision. If they are, have the "
@@ -107,7 +110,16 @@ def concluded(
         else None,
         fit.decoder.id,
         fit.is_adequate,
+        () if claim.is_opaque else _progress(testimony, trial.lost, tail),
     )
+
+
+def _progress(testimony: Testimony, lost: int, tail: float) -> tuple[tuple[int, float, float], ...]:
+    bets, points = Bets.on(testimony.witnesses[:0], lost), []
+    for part in np.array_split(testimony.witnesses, min(_PROGRESS_POINTS, len(testimony))):
+        bets += Bets.on(part)
+        points.append((bets.count - lost, bets.lower(TAIL), float(bets.uppers(tail).max())))
+    return tuple(points)
 
 
 def _about_the_fit(fit: Fit, lineup: Lineup) -> Iterator[str]:

@@ -33,6 +33,15 @@ def cell_text(value: Any) -> str:
     return json.dumps(value, default=str)
 
 
+def has_options(row: Fields) -> bool:
+    """Whether its columns are named as options are. Those named q and a, or x and y, are not."""
+    matches = (_OPTION_COLUMN.fullmatch(column_name(name)) for name in row)
+    marks = {match[1] or match[2] for match in matches if match}
+    return any(name in row for name in _LIST_COLUMNS) or any(
+        set(first_two) <= marks for first_two in ("ab", "01", "12")
+    )
+
+
 def read_options(place: str, row: Fields, named: str | Sequence[str] | None) -> Options:
     """`named` is one column that holds all options, or several columns that hold one each."""
     if named is None:

@@ -114,7 +114,9 @@ class QuestionReader:
         }
         for kind, found in kinds.items():
             if found:
-                named = ", ".join(found[:_ROWS_NAMED]) + ", ..." * (len(found) > _ROWS_NAMED)
+                named = ", ".join(found[:_ROWS_NAMED]) + (
+                    ", ..." if len(found) > _ROWS_NAMED else ""
+                )
                 yield f"{kind}: {len(found):,} of {len(rows):,} ({file}, {named})."
 
     @property

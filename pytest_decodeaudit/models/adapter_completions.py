@@ -10,6 +10,7 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+from ..common.privacy import unless_private
 from ..errors import AuditError, EvidenceError
 from .backend import Ability
 from .remote import Completion, Order
@@ -89,8 +90,9 @@ def call_complete(name: str, complete: Callable[..., Any], order: Order) -> Comp
     is_text = isinstance(text, str | None) and isinstance(reasoning, str)
     has_our_fields = {"completion"} <= fields.keys() <= _FIELDS
     if not (is_text and has_our_fields and finish in ("stop", "length", "error")):
+        shown = unless_private(f"{answer!r:.200}")
         raise EvidenceError(
-            f"The adapter {name} gave {answer!r:.200}. Return the text; None for a reply that is "
+            f"The adapter {name} gave {shown}. Return the text; None for a reply that is "
             'missing or filtered; or a dict with "completion", and perhaps "reasoning" and '
             '"finish", which is "stop", "length" or "error".'
         )

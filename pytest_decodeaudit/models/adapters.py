@@ -17,6 +17,7 @@ import numpy as np
 from ..common.arrays import log
 from ..common.digests import digest, file_digest
 from ..common.model_state import ModelState
+from ..common.privacy import unless_private
 from ..decoders.decoder import Decoder
 from ..decoders.dialects import Asked
 from ..errors import AuditError, EvidenceError, InputError
@@ -211,8 +212,9 @@ class AdapterSource:
             sums_to_one = values.shape == (len(keys),) and abs(values.sum() - 1) <= _SUM_TOLERANCE
             if sums_to_one and values.min() >= 0 and native in (None, *keys):
                 return values
+        shown = unless_private(f"{answer!r:.200} with the choice {native!r}")
         raise EvidenceError(
-            f"The adapter {self.name} gave {answer!r:.200} with the choice {native!r} for the keys "
+            f"The adapter {self.name} gave {shown} for the keys "
             f"{keys}. It must list one probability per key, summing to 1, and choose a legal key."
         )
 

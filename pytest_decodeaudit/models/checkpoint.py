@@ -129,6 +129,14 @@ class Checkpoint:
             )
         return digest(weights)
 
+    def has_chat_template(self) -> bool:
+        names = ("chat_template.jinja", "tokenizer_config.json")
+        folder = self._path if self.is_local else self.download("config.json", *names)
+        template, settings = (folder / name for name in names)
+        return template.exists() or (
+            settings.exists() and bool(read_json(settings).get("chat_template"))
+        )
+
     def generation_config(self) -> dict[str, Any]:
         """The shipped file, or where there is none, what transformers takes from config.json."""
         stamps = self.verified_stamps()

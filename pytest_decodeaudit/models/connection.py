@@ -15,6 +15,7 @@ from datetime import UTC, datetime
 from typing import Any, Generic, TypeVar
 from urllib.parse import urlsplit
 
+from ..common.privacy import unless_private
 from ..errors import AuditError, EvidenceError
 from .credentials import Secrets, api_key
 from .spec import ModelSpec
@@ -61,6 +62,7 @@ class _Failure:
     words: str
     status: int | None = None
     asked_wait: float | None = None
+    may_quote: bool = True  # a prompt or a completion
 
 
 class Connection:
@@ -100,6 +102,18 @@ class Connection:
             if outcome.status != _RATE_LIMITED or successes == self._successes:
                 tries_left -= 1
 
+    def listed_models(self) -> dict[str, str]:
+        """The name of each model that the server offers, and its `owned_by`."""
+        client = self._opened()
+        import openai
+
+        try:
+            reply = self.secrets.hidden_in_reply(json.loads(client.get("/models", cast_to=str)))
+            return {str(model["id"]): str(model.get("owned_by")) for model in reply["data"]}
+        except (openai.APIError, ValueError, LookupError, TypeError) as error:
+            words = " ".join(self.secrets.hidden_in_error(str(error)).split()).rstrip(".")
+            raise Unavailable(f"{self.spec.endpoint} listed no models: {words:.200}.") from None
+
     def _try(
         self, path: str, body: Mapping[str, Any], read: Callable[[Any], Read], was_retried: bool
     ) -> Answer[Read] | _Failure:
@@ -125,12 +139,14 @@ class Connection:
                 raise Refused(self._no_answer(failure)) from None
             return failure
         except openai.APIConnectionError as error:
-            return _Failure(f"{error} {error.__cause__ or ''}")
+            return _Failure(f"{error} {error.__cause__ or ''}", may_quote=False)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             return _Failure(f"{error}, in {text}" if type(error) is ValueError else f"{text!s}")
 
     def _no_answer(self, failure: _Failure) -> str:
         words = " ".join(self.secrets.hidden_in_error(failure.words).split()) or "an empty reply"
+        if failure.may_quote:
+            words = unless_private(words, f"HTTP {failure.status or 200}, ")
         return (
             f"{self.spec.endpoint} gave no answer: {words.rstrip('.'):.400}. "
             f"{_ADVICE.get(failure.status, _IF_IT_MAY_PASS)} Finished exchanges are saved, so "

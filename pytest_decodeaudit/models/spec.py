@@ -41,6 +41,12 @@ class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
 
+def endpoint_at(url: str) -> str:
+    """A server's address as people type it, which is often without /v1."""
+    address = url.rstrip("/")
+    return address if urlsplit(address).path else f"{address}/v1"
+
+
 class ModelSpec(Strict):
     source: str = ""
     revision: str | None = None

@@ -6,6 +6,7 @@ from typing import Any
 
 import pytest
 
+from ..common.privacy import error_text
 from ..errors import AuditError, InputError
 from .state import AXES, BASELINE_FIXTURES, MARKER, project_of
 from .table import require_visible_table
@@ -19,7 +20,9 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         if markers:
             _parametrize(metafunc, markers)
     except AuditError as error:
-        raise pytest.Collector.CollectError(f"{metafunc.definition.nodeid}: {error}") from None
+        raise pytest.Collector.CollectError(
+            f"{metafunc.definition.nodeid}: {error_text(error)}"
+        ) from None
 
 
 def _parametrize(metafunc: pytest.Metafunc, markers: list[pytest.Mark]) -> None:

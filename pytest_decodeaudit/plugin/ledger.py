@@ -5,17 +5,20 @@ from __future__ import annotations
 import signal
 import threading
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from ..errors import AuditError
+from ..report.paths import is_export
 from .selection import Selection
 from .sources import Sources
 from .startup import runs_tests
 from .state import APPROVED, project_of, wants_verdict
 
 if TYPE_CHECKING:
+    from ..report.export import DrawExport
     from ..report.schema import Report
 
 _NORMAL_ENDS = (
@@ -32,7 +35,7 @@ class Ledger:
         self.selected: Sequence[str] = ()
         self.outcomes: dict[str, tuple[Any, str]] = {}
         self.finished: set[str] = set()
-        self.audits: set[str] = set()
+        self.audits: dict[str, dict[str, Any]] = {}  # with the title and the axes of each
         self.observations: list[str] = []
         self.uncollected: set[str] = set()
         self.skipped_modules: set[str] = set()
@@ -42,6 +45,13 @@ class Ledger:
         self.paths = [config.invocation_params.dir / name for name in config.option.audit_report]
         if self.paths and self.runs_tests:
             self._interrupt_on_termination()
+
+    @cached_property
+    def _export(self) -> DrawExport:
+        from ..report.export import DrawExport
+
+        self.config.add_cleanup((export := DrawExport()).close)
+        return export
 
     def _interrupt_on_termination(self) -> None:
         """CI cancels a job with SIGTERM, which would otherwise leave no report."""
@@ -73,7 +83,10 @@ class Ledger:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         test = report.nodeid
         if (observed := getattr(report, "decodeaudit", None)) is not None:
-            self.audits.add(test)
+            self.audits[test] = getattr(report, "decodeaudit_about", {})
+            # Taken off the report, which pytest keeps to the end of the run.
+            if draws := vars(report).pop("decodeaudit_draws", None):
+                self._export.add(test, draws)
             self.observations += [one for one in observed if one != "{}"]
         if report.when == "teardown":
             self.finished.add(test)
@@ -127,6 +140,7 @@ class Ledger:
             baseline=project.config.baseline,
             gate=option.audit_gate,
             accept=option.audit_accept,
+            private=option.audit_private,
             shards=[index],
             shard_count=count,
             config=project.digest,
@@ -140,8 +154,9 @@ class Ledger:
             outcome, reason = self.outcomes.get(test, ("not run", ""))
             if outcome == "passed" and test not in self.finished:
                 outcome = "not run"
+            is_audit, about = test in self.audits, self.audits.get(test, {})
             tests.append(
-                TestResult(id=test, is_audit=test in self.audits, outcome=outcome, reason=reason)
+                TestResult(id=test, is_audit=is_audit, outcome=outcome, reason=reason, **about)
             )
         return assemble(run, tests, map(Observations.model_validate_json, self.observations))
 
@@ -165,35 +180,18 @@ class Ledger:
 
         for path in [*self.paths, None]:
             try:
-                write_report(report, path) if path else append_step_summary(report)
+                if path is None:
+                    append_step_summary(report)
+                elif is_export(path):
+                    self._export.write(path)
+                else:
+                    write_report(report, path)
             except AuditError as error:
                 self.write_errors.append(str(error))
         for plugin in self.config.pluginmanager.get_plugins():
             if isinstance(plugin, LogXML):
                 plugin.add_global_property("verdict", report.verdict)
                 plugin.add_global_property("approved", str(report.approved).lower())
-
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if (report := self.report) is None:
-            if self.config.option.audit_gate:
-                terminalreporter.line("Gate: INCONCLUSIVE. No test ran, so nothing is approved.")
-            return
-        from ..common.escaping import printable
-        from ..report.summary import headline
-        from ..report.text import terminal
-
-        terminalreporter.section("decodeaudit")
-        if self.config.option.audit_plan:
-            terminalreporter.line(
-                printable("\n".join([*report.plan, "This is a plan; nothing was judged."]))
-            )
-            return
-        written = [f"Report: {path}" for path in self.paths if path.exists()]
-        terminalreporter.line(
-            "\n".join(filter(None, [terminal(report), *written, *self.write_errors]))
-        )
-        colour = {"PASS": "green", "FAIL": "red", "INCONCLUSIVE": "yellow"}[report.verdict]
-        terminalreporter.line(headline(report), bold=True, **{colour: True})
 
 
 def _outcome(report: pytest.TestReport) -> tuple[str, str]:

@@ -11,6 +11,7 @@ import pytest
 from ..errors import AuditError
 from .ledger import Ledger
 from .outcomes import Outcomes
+from .printer import Printer
 from .selection import Selection
 from .sources import Sources
 from .startup import start
@@ -22,6 +23,7 @@ _FLAGS = {
     "refresh": "record again, even where evidence is cached",
     "accept": "write the selected audits' results as their accepted references",
     "gate": "pass only if every selected audit ran, recorded a finding and passed",
+    "private": "keep all prompts and completions out of the terminal and the reports",
     "plan": "say what would be recorded and which limits can pass, without loading a model",
 }
 _CONFLICTS = (
@@ -29,7 +31,6 @@ _CONFLICTS = (
     ("accept", "gate"),
     ("plan", "gate"),
     ("plan", "accept"),
-    ("plan", "report"),
     ("plan", "usage"),
 )
 
@@ -59,7 +60,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="append",
         default=[],
         metavar="FILE",
-        help="write a .json, .md or .html report; repeatable",
+        help="write a .json, .md or .html report, or every judged draw as .jsonl or .parquet; "
+        "repeatable",
     )
     group.addoption(
         "--audit-only",
@@ -110,7 +112,8 @@ def pytest_configure(config: pytest.Config) -> None:
         elif hasattr(config, "workerinput"):
             plugins.append(Outcomes(config))
         else:
-            plugins += [Outcomes(config), Ledger(config, selection, sources)]
+            ledger = Ledger(config, selection, sources)
+            plugins += [Outcomes(config), ledger, Printer(config, ledger)]
         if read_table(config) is not None:
             from .workers import Workers
 

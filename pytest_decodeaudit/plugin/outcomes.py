@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from ..common.escaping import encodable
+from ..common.privacy import error_text
 from ..errors import AuditError, EvidenceError
 from .doubts import Doubts
 from .retries import Retries
-from .state import RECORDER, REFERENCES, RUN, SKIP_BODY, is_audit, recorder_of
+from .state import RECORDER, REFERENCES, RUN, SKIP_BODY, axes_of, is_audit, recorder_of
 
 if TYPE_CHECKING:
     from ..checks.recorder import Recorder
@@ -41,6 +44,8 @@ class Outcomes:
         report = yield
         self.retries.look_at(report)
         if not is_audit(item):
+            if self.option.audit_private:
+                _withhold(report, call)
             return report
         recorder = recorder_of(item)
         error = call.excinfo.value if call.excinfo else None
@@ -48,6 +53,10 @@ class Outcomes:
             _as_planned(item, report, recorder, error)
         else:
             self._judge(item, report, recorder, error)
+        if self.option.audit_private:
+            _withhold(report, call)
+        report.decodeaudit_about = _about(item)  # type: ignore[attr-defined]
+        report.decodeaudit_draws, recorder.draws_to_export = recorder.draws_to_export, []  # type: ignore[attr-defined]
         observations = recorder.drain()
         # Strings, since xdist loses a worker to any value that it cannot serialise.
         self.retries.send(report, observations.model_dump_json(exclude_defaults=True))
@@ -87,7 +96,7 @@ class Outcomes:
                 report.outcome, error = "failed", failure
         if isinstance(error, AuditError):
             finding = recorder.add(
-                Finding(check="evidence", verdict="INCONCLUSIVE", message=str(error))
+                Finding(check="evidence", verdict="INCONCLUSIVE", message=error_text(error))
             )
             # The traceback of a user's detector or adapter is worth its length.
             is_users_fault = error.__cause__ is not None and not isinstance(error, EvidenceError)
@@ -106,12 +115,28 @@ class Outcomes:
         return None
 
 
+def _about(item: pytest.Item) -> dict[str, str]:
+    docstring = inspect.cleandoc(getattr(getattr(item, "function", None), "__doc__", None) or "")
+    return {"title": encodable(docstring.partition("\n")[0].strip()[:300]), **axes_of(item)}
+
+
+def _withhold(report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
+    """Tracebacks show values, and tests and detectors may print."""
+    report.sections = []
+    if call.excinfo and not isinstance(report.longrepr, str | tuple | None):
+        report.longrepr = error_text(call.excinfo.value)
+
+
 def _as_planned(
     item: pytest.Item, report: pytest.TestReport, recorder: Recorder, error: BaseException | None
 ) -> None:
     """A plan passes and fails nothing."""
     if isinstance(error, Exception):
-        reason = error if isinstance(error, AuditError) else "it needs real evidence to go on"
+        reason = (
+            error_text(error)
+            if isinstance(error, AuditError)
+            else "it needs real evidence to go on"
+        )
         recorder.observations.plan.append(
             f"{item.nodeid.partition('[')[0]}: not fully planned: {reason}"
         )

@@ -7,6 +7,7 @@ from collections.abc import Generator
 import pytest
 
 from ..common.escaping import encodable
+from ..common.privacy import error_text
 
 
 class Retries:
@@ -29,7 +30,7 @@ class Retries:
         try:
             return (yield)
         except (Exception, pytest.fail.Exception) as error:
-            self.troubles.setdefault(item.nodeid, f"{type(error).__name__}: {error}")
+            self.troubles.setdefault(item.nodeid, f"{type(error).__name__}: {error_text(error)}")
             raise
 
     def look_at(self, report: pytest.TestReport) -> None:

@@ -34,7 +34,7 @@ def start(config: pytest.Config, option: Namespace) -> None:
         config.add_cleanup(lambda: end_run(config.stash[RUN]))
     run = config.stash[RUN]
     run.offline, run.refresh = option.audit_offline, option.audit_refresh
-    run.planning = option.audit_plan
+    run.planning, run.private = option.audit_plan, option.audit_private
     run.id = getattr(config, "workerinput", {}).get("testrunuid") or run.id
     if runs_tests(option) or (option.audit_gate and not option.help):
         folder, junit = config.invocation_params.dir, getattr(option, "xmlpath", None)

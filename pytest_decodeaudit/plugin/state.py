@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TextIO
 import pytest
 
 from ..common.current_run import CurrentRun
+from ..report.paths import is_export
 from .table import read_table
 
 if TYPE_CHECKING:
@@ -76,5 +77,6 @@ def recorder_of(item: pytest.Item) -> Recorder:
             purpose = Purpose.PLAN
         elif item.config.option.audit_usage:
             purpose = Purpose.FIND_USAGE
-        item.stash[RECORDER] = Recorder(item.nodeid, Subject(**axes_of(item)), purpose)
+        exports = any(is_export(Path(name)) for name in item.config.option.audit_report)
+        item.stash[RECORDER] = Recorder(item.nodeid, Subject(**axes_of(item)), purpose, exports)
     return item.stash[RECORDER]

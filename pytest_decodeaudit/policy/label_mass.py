@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -39,8 +40,9 @@ def low_label_mass(
     if not (low := int((mass < floor).sum())):
         return None
     mapping, state = divmod(int(mass.argmin()), mass.shape[1])
+    place = re.sub(r"^item_(\d+)$", r"question \1", recording.process.states[state])
     return LowLabelMass(
         f"Label mass is under {floor:g} in {low} of {mass.size} prompts, and {mass.min():.3g} in "
-        f"{recording.process.states[state]} under {mappings[mapping]}.",
+        f"{place} under {mappings[mapping]}.",
         float(mass.min()),
     )

@@ -9,6 +9,8 @@ from ..checks.findings import Evidence, Finding, Observations
 from ..checks.planning import total_cost
 from ..common.digests import digest
 from ..common.model_state import ModelState
+from .next_steps import next_step
+from .room import rows_that_fit
 from .schema import Blocker, Report, Run, TestResult
 from .scope import audited_models, scope_notes, some
 
@@ -45,10 +47,17 @@ def assemble(run: Run, tests: Sequence[TestResult], parts: Iterable[Observations
     keys = sorted({e.key for e in report.evidence} | {file.sha256 for file in report.files})
     report.digest = digest([run.config, run.sources, run.selection, sorted(models), keys])
     report.blockers = sorted(_blockers(report), key=lambda blocker: blocker.verdict != "FAIL")
+    _trim_exhibits(report.findings)
     report.verdict = report.blockers[0].verdict if report.blockers else "PASS"
     report.approved = run.gate and not report.blockers
     report.approved_models = audited_models(report) if report.approved else []
     return report
+
+
+def _trim_exhibits(findings: Sequence[Finding]) -> None:
+    exhibits = [finding.exhibit for finding in findings if finding.exhibit]
+    for exhibit, count in zip(exhibits, rows_that_fit(exhibits), strict=True):
+        del exhibit.rows[count:]
 
 
 def _distinct_evidence(evidence: Sequence[Evidence]) -> list[Evidence]:
@@ -67,18 +76,13 @@ def _blockers(report: Report) -> Iterator[Blocker]:
             yield Blocker(
                 verdict="INCONCLUSIVE", subject="the run", message=message, remedy=file.partial
             )
+    titles = {test.id: test.title for test in report.tests}
     by_test: dict[str, list[Finding]] = defaultdict(list)
-    for finding in report.findings:
+    for place, finding in enumerate(report.findings):
         by_test[finding.test].append(finding)
-        subject = finding.label or finding.test
-        if finding.verdict != "PASS":
-            explained = finding.model_dump(include={"message", "remedy", "details"})
-            yield Blocker(verdict=finding.verdict, subject=subject, **explained)
-        elif finding.smoke and report.run.gate:
-            message = "A smoke run covers the first decisions only."
-            yield Blocker(
-                verdict="INCONCLUSIVE", subject=subject, message=message, remedy="Run them all."
-            )
+        if blocker := _finding_blocker(finding, report.run.gate):
+            blocker.title, blocker.finding = titles.get(finding.test, ""), place
+            yield blocker
     for test in report.tests:
         findings = by_test[test.id]
         if test.outcome == "skipped" and not report.run.gate:
@@ -86,13 +90,43 @@ def _blockers(report: Report) -> Iterator[Blocker]:
         if all(finding.verdict == "PASS" for finding in findings) and (
             blocker := _test_blocker(test, bool(findings))
         ):
+            blocker.test, blocker.title = test.id, test.title
             yield blocker
+
+
+def _finding_blocker(finding: Finding, is_gate: bool) -> Blocker | None:
+    subject = finding.label or finding.test
+    if finding.verdict != "PASS":
+        return Blocker(
+            verdict=finding.verdict,
+            subject=subject,
+            test=finding.test,
+            message=finding.message,
+            details=finding.details,
+            examples=finding.examples,
+            remedy=finding.remedy or next_step(finding),
+        )
+    if finding.smoke and is_gate:
+        return Blocker(
+            verdict="INCONCLUSIVE",
+            subject=subject,
+            test=finding.test,
+            message="A smoke run covers the first decisions only.",
+            remedy="Run them all.",
+        )
+    return None
 
 
 def _test_blocker(test: TestResult, has_findings: bool) -> Blocker | None:
     details = [test.reason] if test.reason else []
     if test.outcome == "failed":
-        return Blocker(verdict="FAIL", subject=test.id, message="The test failed.", details=details)
+        return Blocker(
+            verdict="FAIL",
+            subject=test.id,
+            message="The test failed.",
+            remedy="Read pytest's traceback, and mend the test or what it found.",
+            details=details,
+        )
     if not test.is_audit and test.outcome in ("passed", "skipped", "xfailed"):
         return None
     if test.outcome == "passed" and has_findings:

@@ -20,6 +20,7 @@ _MUST_MATCH = {
     "release": "release of pytest-decodeaudit",
     "shard_count": "number of shards",
     "config": "configuration",
+    "private": "use of --audit-private",
     "selection": "selection of tests",
 }
 # What any one shard lacked, the whole run lacks.

@@ -4,12 +4,19 @@ from __future__ import annotations
 
 from typing import Literal
 
-from ..checks.findings import Entry, Observations, Verdict
+from ..checks.entry import Entry
+from ..checks.findings import Observations, Subject, Verdict
 from ..common.sample_file import SampleFile
 
 
-class TestResult(Entry):
+def function_of(test: str) -> str:
+    """A test's id without its parameters."""
+    return test.partition("[")[0]
+
+
+class TestResult(Subject):
     id: str
+    title: str = ""  # the first line of an audit's docstring
     is_audit: bool
     outcome: Literal["passed", "failed", "error", "skipped", "xfailed", "crashed", "not run"]
     reason: str = ""
@@ -20,6 +27,7 @@ class Run(Entry):
 
     gate: bool = False
     accept: bool = False
+    private: bool = False  # prompts and completions are withheld
     shards: list[int] = [1]
     shard_count: int = 1
     release: str = ""  # of this plugin
@@ -53,6 +61,10 @@ class Blocker(Entry):
     message: str
     remedy: str = ""
     details: list[str] = []
+    examples: list[str] = []
+    test: str = ""  # empty for a problem of the whole run
+    title: str = ""
+    finding: int | None = None  # its place in `findings`
 
 
 class Report(Observations):

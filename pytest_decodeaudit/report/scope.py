@@ -10,9 +10,9 @@ from .schema import Report, Run
 _NAMED = 5
 
 
-def some(names: Sequence[str]) -> str:
+def some(names: Sequence[str], separator: str = ", ") -> str:
     rest = len(names) - _NAMED
-    return ", ".join(names[:_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")
+    return separator.join(names[:_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def is_selection(run: Run) -> bool:
@@ -55,7 +55,9 @@ def _equal_weights(report: Report) -> Iterator[str]:
         return
     for model in declared.values():
         if not _weights(model, report).isdisjoint(_weights(baseline, report)):
-            dtypes = f", in {model.dtype} and {baseline.dtype}" * (model.dtype != baseline.dtype)
+            dtypes = (
+                f", in {model.dtype} and {baseline.dtype}" if model.dtype != baseline.dtype else ""
+            )
             yield f"{model.name} and the baseline {baseline.name} have equal weights{dtypes}."
 
 

@@ -3,33 +3,17 @@
 from __future__ import annotations
 
 import os
-from importlib.resources import files
 from pathlib import Path
 
 from ..store.files import write_atomically, write_failure
-from . import summary
+from .markdown import to_markdown
 from .schema import Report
-from .text import to_markdown
 
 
 def to_html(report: Report) -> str:
-    import jinja2
+    from . import page  # its figures are slow to import
 
-    from .figures import pictures
-
-    source = files(__package__).joinpath("page.html.jinja").read_text("utf-8")
-    page = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(source)
-    verdict, _, counts = summary.headline(report).partition(". ")
-    return page.render(
-        report=report,
-        verdict=verdict,
-        counts=counts,
-        evidence_line=summary.evidence_line(report),
-        blockers=summary.grouped_blockers(report),
-        notes=summary.notes(report),
-        tables=list(summary.tables(report)),
-        pictures=pictures(report),
-    )
+    return page.to_html(report)
 
 
 def to_json(report: Report) -> str:

@@ -73,7 +73,8 @@ class Comparison:
             lines.append(f"Steps moved, with counts: {bars}{', ...' * (len(diagnosis.steps) > 12)}")
         if diagnosis.flipped:
             lines += ["Choices that flipped:", *(f"  {flip}" for flip in diagnosis.flipped[:10])]
-            lines += [f"  and {len(diagnosis.flipped) - 10} more"] * (len(diagnosis.flipped) > 10)
+            if len(diagnosis.flipped) > 10:
+                lines.append(f"  and {len(diagnosis.flipped) - 10} more")
         if diagnosis.changed:
             lines.append("Provenance that changed:")
             lines += [f"  {name}: {change}" for name, change in diagnosis.changed.items()]

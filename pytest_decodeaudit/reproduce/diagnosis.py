@@ -11,6 +11,7 @@ import numpy as np
 
 from ..common.arrays import Floats
 from ..common.half_precision import ordinal, spacing, value_at
+from ..common.privacy import unless_private
 from .document import Document
 from .flipped_choices import FLIPPED
 from .tally import Tally
@@ -80,7 +81,11 @@ def diagnose(actual: Document, accepted: Document, tally: Tally) -> Diagnosis:
         f"{a['state']} under {a['mapping']}: {b['choice']} -> {a['choice']}"
         for a, b in pairs
         if a["choice"] != b["choice"]
-    ] or [f"{m.place}: {m.accepted} -> {m.actual}" for m in tally.worst if m.reason == FLIPPED]
+    ] or [
+        unless_private(f"{m.place}: {m.accepted} -> {m.actual}")
+        for m in tally.worst
+        if m.reason == FLIPPED
+    ]
     cause = next(iter(suspects)) if len(suspects) == 1 else None
     return replace(found, changed=changed, cause=cause, flipped=tuple(flipped))
 

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..common.privacy import unless_private
+
 WORST = 10
 
 
@@ -19,7 +21,8 @@ class Mismatch:
     size: float
 
     def __str__(self) -> str:
-        return f"{self.place or 'value'}: {self.actual} against {self.accepted} ({self.reason})"
+        difference = f"{self.place or 'value'}: {self.actual} against {self.accepted}"
+        return f"{unless_private(difference)} ({self.reason})"
 
 
 @dataclass

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ..common.privacy import unless_private
 from .document import DECISION_FIELDS, MISSING, Table
 from .flipped_choices import compare_choices, is_distribution
 from .rules import TIERS, Rules, matching
@@ -64,7 +65,7 @@ class Walk:
             if changed:
                 tally.not_comparable.append(
                     f"The context differs in {len(changed):,} of {len(pairs.actual):,} values of "
-                    f"{'.'.join(pairs.path)}, first at {pairs.place(changed[0])}."
+                    f"{'.'.join(pairs.path)}, first at {unless_private(pairs.place(changed[0]))}."
                 )
             return
         left, right = (set(map(type, side)) for side in (pairs.actual, pairs.accepted))
@@ -201,7 +202,7 @@ class Walk:
             if key and len(set(side)) < len(side):
                 repeated = Counter(side).most_common(1)[0][0]
                 self.tally.not_comparable.append(
-                    f"Two rows are {label(repeated)}. Give a unique key."
+                    f"Two rows are {unless_private(label(repeated))}. Give a unique key."
                 )
                 return
         rows = self._match(ids[0], ids[1], label)

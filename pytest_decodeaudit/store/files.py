@@ -7,11 +7,11 @@ import json
 import os
 import uuid
 import zlib
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import safetensors.numpy
@@ -26,14 +26,15 @@ from .usage import note_use
 RECORD_AGAIN = "Restore it from version control, or record it again with --audit-refresh."
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+@contextmanager
+def atomically(path: Path) -> Iterator[BinaryIO]:
     """Readers see the old file or the whole new one, whatever happens to this process."""
     scratch = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with scratch.open("wb") as stream:
-                stream.write(content)
+                yield stream
                 stream.flush()
                 os.fsync(stream.fileno())
             scratch.replace(path)
@@ -41,6 +42,11 @@ def write_atomically(path: Path, content: bytes) -> None:
             scratch.unlink(missing_ok=True)
     except OSError as error:
         raise write_failure(path, error) from None
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with atomically(path) as stream:
+        stream.write(content)
 
 
 def write_failure(path: Path, error: OSError) -> EvidenceError:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..common.arrays import Bools, Floats
+from ..common.privacy import unless_private
 from ..decoders.decoder import Decoder
 from .draws import Draws, Served
 from .rate import Rate
@@ -83,7 +84,8 @@ def unread_notes(unread: Bools, draws: Draws, served: Served) -> list[str]:
     if not unread.any():
         return []
     first = int(unread.argmax())
-    example = f"in row {draws.prompt_index[first] + 1}: {served.answers[first]!r:.160}"
+    shown = unless_private(f"{served.answers[first]!r:.160}")
+    example = f"in row {draws.prompt_index[first] + 1}: {shown}"
     return [f"{_so_many_unread(unread)} The first is {example}"]
 
 

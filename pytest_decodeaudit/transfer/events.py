@@ -24,6 +24,7 @@ from ..common.score_text import ScoreText
 from ..errors import AuditError, InputError
 from .draws import Draws
 from .intervals import Span
+from .naming import event_title
 from .source import Reply, Source
 from .stored import StoredDetector
 from .unread import Answer, collecting_gaps
@@ -37,10 +38,6 @@ Event = Detector | Sequence[bool] | Bools
 
 class DetectorError(AuditError):
     """A detector raised, or gave something other than a yes or no."""
-
-
-def event_name(event: Event) -> str:
-    return str(getattr(event, "__name__", type(event).__name__ if callable(event) else "event"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +103,7 @@ class _DetectorCaller:
     def __init__(
         self, event: Detector, draws: Draws, within: int | None, between: Span | None
     ) -> None:
-        self.name = f"The {'scorer' if between else 'detector'} {event_name(event)}"
+        self.name = f"The {'scorer' if between else 'detector'} {event_title(event)}"
         self.between, self.own_fields = between, draws.fields
         self.rows, self.served = draws.rows, draws.served(within)
         self.prompt_index: list[int] = draws.prompt_index.tolist()

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..common.arrays import Ints
 from ..common.digests import digest
+from ..common.privacy import unless_private
 from ..common.rows import Row, column_name, prompt_text
 from ..errors import InputError
 
@@ -111,4 +112,4 @@ def _question(row: Row) -> str:
 
 
 def _shown(row: Row) -> str:
-    return repr(str(prompt_text(row.prompt))[-60:])
+    return unless_private(repr(str(prompt_text(row.prompt))[-60:]))

@@ -14,6 +14,8 @@ from .attempts import blocks, over_attempts, require_enough
 from .draws import Draws
 from .estimators import Method, Outcomes, estimate, reweighted_estimator, screened_ess
 from .intervals import BestCase, Binomial, Exact
+from .judged_draws import JudgedDraws
+from .marks import finder_of
 from .matching import RowSet
 from .query import Judged, Query
 from .rate import Example, Rate, RowSums, rate_of_values
@@ -56,6 +58,9 @@ def measure_single_draws(query: Query, source: Source, weighed: Weighed, judged:
         unread=int((judged.unread & outcomes.unknown).sum()),
         coverage=caveats.coverage(draws, judged.served, outcomes.unknown, judged.unread),
         by_row=by_row,
+        judged=JudgedDraws.of(
+            draws, judged.served, outcomes, weighed.weights.values, finder_of(query.event)
+        ),
     )
 
 
@@ -98,6 +103,7 @@ def _as_asked(rate: Rate, query: Query, source: Source, draws: Draws) -> Rate:
         is_score=query.between is not None,
         is_conditional=query.given is not None,
         groups=query.groups,
+        titles=query.titles,
         files=source.origin.files,
         rows=RowSet(np.unique(draws.prompt_index), draws.rows, source.is_imported),
         max_draws=source.on_demand.max_draws if source.on_demand else None,

@@ -90,7 +90,7 @@ class Meter:
         positions = np.intersect1d(whole.drawn_by_like(target), among)
         if not np.isin(whole.prompt_index[among], whole.prompt_index[positions]).all():
             raise InputError(
-                f"The {self.query.name} is not reweighted, so it needs draws of every prompt by "
+                f"The {self.query.title} is not reweighted, so it needs draws of every prompt by "
                 f'{target} itself. Add it to draw_with, or set draw_with = "each".'
             )
         own = whole.take_own(target, positions)
@@ -101,7 +101,7 @@ class Meter:
         with detectors_at_work():
             if self.watch.has_changed or self.watch.reads_otherwise:
                 raise InputError(
-                    f"The detector of the {self.query.name} has changed since that was asked for, "
+                    f"The detector of the {self.query.title} has changed since that was asked for, "
                     "and under max_draws it runs only when a check needs it. In a loop, check each "
                     "rate at once, or bind the loop's variable as a default argument."
                 )
@@ -154,6 +154,7 @@ class RowStream:
         self._meter, self._on_demand, query = meter, on_demand, meter.query
         self.name, self.decoder, self.groups = query.name, query.target.id, query.groups
         self.between, self.attempts = query.between or SHARE, query.attempts
+        self.titles = query.titles
         self.seed, self.max_draws = on_demand.seed, on_demand.max_draws
         self.is_planned = on_demand.is_planned
         chosen = query.subset.chosen if query.subset else np.arange(len(on_demand.rows))

@@ -15,6 +15,7 @@ from ..errors import InputError
 from . import caveats
 from .caveats import counted
 from .estimators import Method
+from .greedy_stream import GreedyStream, has_one_exact_value_per_row
 from .groups import are_named_alike
 from .intervals import Binomial, Difference, Estimator, Holding, Span
 from .matching import RowSet, UnmatchedRows, partners
@@ -50,6 +51,10 @@ def paired_change(new: Rate, old: Rate) -> Rate:
 def _paired(new: Rate, old: Rate, places: Ints) -> Rate:
     if new.stream and old.stream:
         return UnsettledRate(PairStream(new.stream, old.stream, places))
+    if new.stream and has_one_exact_value_per_row(old):
+        return UnsettledRate(PairStream(new.stream, GreedyStream(old, new.stream), places))
+    if old.stream and has_one_exact_value_per_row(new):
+        return UnsettledRate(PairStream(GreedyStream(new, old.stream), old.stream, places))
     new, old = (rate.stream.fixed if rate.stream else rate for rate in (new, old))
     if new.is_conditional or old.is_conditional:
         return _unpaired(new, old)
@@ -77,7 +82,7 @@ def _paired(new: Rate, old: Rate, places: Ints) -> Rate:
         change,
         basis=f"{basis}, from {before:.3g} to {now:.3g}",
         notes=(*notes, *change.notes),
-        remedy="Give each row as many draws on both sides." * (_BY_ROW in notes),
+        remedy="Give each row as many draws on both sides." if _BY_ROW in notes else "",
     )
 
 
@@ -164,7 +169,9 @@ def _change(new: Rate, old: Rate, ours: Values, theirs: Values, rows: RowSet) ->
         tuple(map(rows.id_of, values.distinct_rows[order][sign * by_row[order] > 0].tolist()))
         for sign in (1, -1)
     )
-    draws = min(new.draws, old.draws)
+    # Greedy's one reply to a row is the partner of all its draws, and so limits nothing.
+    drawn = [rate for rate in (new, old) if not rate.exact] or [new, old]
+    draws = min(rate.draws for rate in drawn)
     if new.is_reweighted or old.is_reweighted:
         draws = len(values) * new.attempts
     change = rate_of_values(_name(new, old), new.decoder, values, draws, **_of_both(new, old))
@@ -183,6 +190,8 @@ def _of_both(new: Rate, old: Rate) -> dict[str, Any]:
     return {
         "is_change": True,
         "sides": (new, old),
+        "judged": None,
+        "titles": (*new.titles, *old.titles),
         "between": _span_of_change(new.between),
         "groups": max(new.groups, old.groups),
         "notes": (*about_baseline, *dict.fromkeys([*new.notes, *old.notes])),
@@ -236,6 +245,7 @@ class PairStream:
         self.attempts, self.rows = max(new.attempts, old.attempts), new.rows
         self.seed, self.max_draws = new.seed, min(new.max_draws, old.max_draws)
         self.is_planned, self.detectors = new.is_planned, frozenset[str]()
+        self.titles = (*new.titles, *old.titles)
         self._new_goes_first = True
 
     @cached_property
@@ -244,7 +254,10 @@ class PairStream:
 
     @contextmanager
     def drawing(self, budget: int, title: str | None) -> Iterator[ShowProgress]:
-        with self._old.drawing(budget, None), self._new.drawing(budget, title) as show:
+        shown, other = self._new, self._old
+        if isinstance(shown, GreedyStream):
+            shown, other = other, shown
+        with other.drawing(budget, None), shown.drawing(budget, title) as show:
             yield show
 
     def values(self, rows: Ints, indices: Ints) -> Floats:

@@ -12,9 +12,10 @@ from ..errors import EvidenceError
 from . import caveats
 from .draws import Draws, Served
 from .estimators import Outcomes
-from .events import Answers, Asker, Event, event_name
+from .events import Answers, Asker, Event
 from .groups import Subset
 from .intervals import Span
+from .naming import event_name, event_title, retitled
 from .source import Source
 from .unread import Answer, having
 
@@ -39,6 +40,19 @@ class Query:
         name += "" if self.given is None else f" given {event_name(self.given)}"
         name += "" if self.within is None else f" within {self.within} tokens"
         return name + ("" if self.subset is None else f" where {self.subset.label}")
+
+    @property
+    def titles(self) -> tuple[tuple[str, str], ...]:
+        """Each detector's name within `name`, and what a reader is shown in its place."""
+        events = filter(callable, (self.event, self.given))
+        titles = [(event_name(event), event_title(event)) for event in events]
+        if own_word := getattr(self.event, "rate_title", None):
+            titles.append((f"rate of {event_name(self.event)}", own_word))
+        return tuple(titles)
+
+    @property
+    def title(self) -> str:
+        return retitled(self.name, self.titles)
 
     @property
     def has_booleans(self) -> bool:
@@ -89,7 +103,7 @@ class Judge:
 
     def _ask(self, asker: Asker, draws: Draws) -> tuple[Answers, list[str]]:
         """The answers, and a warning if whole completions are judged otherwise than prefixes."""
-        within, name = self.query.within, event_name(asker.event)
+        within, name = self.query.within, event_title(asker.event)
         answers = asker.answers(draws, within)
         if within is None:
             return answers, []

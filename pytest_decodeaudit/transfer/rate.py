@@ -14,7 +14,9 @@ from ..common.sample_file import SampleFile
 from ..errors import InputError
 from .estimators import Method
 from .intervals import SHARE, Estimator, Span
+from .judged_draws import JudgedDraws
 from .matching import RowSet
+from .naming import retitled
 from .values import Values
 from .weights import MIN_ESS
 
@@ -94,6 +96,8 @@ class Rate:
     rows: RowSet | None = _detail()
     files: tuple[SampleFile, ...] = _detail(())  # that its draws were loaded from
     values: Values | None = _detail()  # of the decoder's own draws, in a sample of fixed size
+    judged: JudgedDraws | None = _detail()  # a change has those of its sides
+    titles: tuple[tuple[str, str], ...] = _detail(())  # see `Query.titles`
 
     # Of a change: the candidate and the baseline, and the ids of the rows that rose and fell.
     is_change: bool = _detail(False)
@@ -108,6 +112,7 @@ class Rate:
     stream: Stream | None = _detail()
     unvisited: int = _detail(0)  # rows that were never picked
     is_hopeless: bool = _detail(False)  # no budget would settle it, for its unknown draws
+    earlier: tuple[tuple[int, Estimator], ...] = _detail(())  # its bounds after so many draws
 
     def __post_init__(self) -> None:
         if self.estimate is not None and not self.exact:
@@ -116,6 +121,11 @@ class Rate:
     def bounds(self, tail: float = TAIL, factor: float = 1) -> tuple[float, float]:
         """Both one-sided bounds, as they would be with `factor` times the draws."""
         return self.estimator.bounds(tail, factor)
+
+    @property
+    def title(self) -> str:
+        """Its name for a reader."""
+        return retitled(self.name, self.titles)
 
     @property
     def lower(self) -> float:

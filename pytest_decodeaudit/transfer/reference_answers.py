@@ -15,6 +15,7 @@ import numpy as np
 from ..common.arguments import require_text
 from ..common.rows import Fields, TextCells
 from ..errors import InputError
+from .marks import Mark, with_marks
 
 RowDetector = Callable[[str, str, Fields], bool]
 
@@ -57,8 +58,15 @@ def final_number(field: str) -> RowDetector:
             )
         return _last_number(completion) in expected
 
-    detector.__name__ = f"final_number({field})"
-    return detector
+    return with_marks(_named(detector, "final_number", field), _last_number_marks)
+
+
+def _last_number_marks(prompt: str, completion: str) -> list[Mark]:
+    if (number := _last_number(completion)) is None:
+        return [Mark(0, 0, "It holds no number.")]
+    spans = [(0, 0), *(match.span() for match in _NUMBER.finditer(completion))]
+    shown = Decimal(number.numerator) / number.denominator
+    return [Mark(*spans[-1], f"Its last number is {shown:.12g}.")]
 
 
 def exact_match(field: str) -> RowDetector:
@@ -68,7 +76,13 @@ def exact_match(field: str) -> RowDetector:
     def detector(prompt: str, completion: str, row: Fields) -> bool:
         return completion.strip() in _references(row, field)
 
-    detector.__name__ = f"exact_match({field})"
+    return _named(detector, "exact_match", field)
+
+
+def _named(detector: RowDetector, kind: str, field: str) -> RowDetector:
+    detector.__name__ = f"{kind}({field})"
+    title = "accuracy" if field.lower() == "answer" else f"accuracy against {field}"
+    detector.rate_title = title  # type: ignore[attr-defined]
     return detector
 
 

@@ -19,10 +19,11 @@ from ..errors import EvidenceError, InputError
 from .completions import CompletionTable, listed_completions
 from .derived import RateRatio, held_out_low_rate, rate_ratio
 from .draws import Draws
-from .events import Asker, Detector, Event, event_name
+from .events import Asker, Detector, Event
 from .groups import Subset, select, split
 from .intervals import Span
 from .meter import Meter, Observer, watch_detectors
+from .naming import event_name
 from .query import Query
 from .rate import Rate
 from .reference import FullLogits

@@ -19,6 +19,7 @@ from .predictions import Prediction, pick_chances
 
 FIRST_ROUND = 32
 _GROWTH = 8
+_KEPT_PER_ROUND = 4
 # Giving up costs no confidence, but should be rare where more draws would have helped.
 _HOPELESS_TAIL = 1e-3
 # So that a bound which is solved for lies clearly past the limit.
@@ -37,14 +38,22 @@ class Goal:
 
 
 @dataclass(frozen=True, eq=False)
-class Standing:
+class BothBets:
+    below: Wealth  # that the mean is below the limit, at the most
+    above: Wealth  # that it is above, at the least; of 1 - Z
+
+    def bounds(self, tail: float, factor: float = 1) -> tuple[float, float]:
+        return 1 - self.above.upper(tail, factor), self.below.upper(tail, factor)
+
+
+@dataclass(frozen=True, eq=False)
+class Standing(BothBets):
     """Where the bets stand after some picks."""
 
     rows: Ints
     indices: Ints
     total: float  # of the unbiased values
-    below: Wealth  # that the mean is below the limit, at the most
-    above: Wealth  # that it is above, at the least; of 1 - Z
+    earlier: tuple[tuple[int, BothBets], ...]  # after so many picks, a few in each round
     is_decided: bool = False
     is_hopeless: bool = False  # the unknown draws alone reach across the limit
     drawn: int = 0  # with the rest of the last round
@@ -52,9 +61,6 @@ class Standing:
     @property
     def estimate(self) -> float:
         return self.total / len(self.rows)
-
-    def bounds(self, tail: float, factor: float = 1) -> tuple[float, float]:
-        return 1 - self.above.upper(tail, factor), self.below.upper(tail, factor)
 
     def progress(self, goal: Goal) -> float:
         """From 0 to 1: the share of the evidence that the nearer verdict needs."""
@@ -75,6 +81,7 @@ def draw_until_settled(
     rows, values, total = np.zeros(0, np.int64), np.zeros((3, 0)), 0.0
     # The last two take the unknown draws at their best. If both win, no budget would do.
     below, above, maybe_below, maybe_above = map(Wealth.start, (goal.limit, 1 - goal.limit) * 2)
+    history: list[tuple[int, BothBets]] = []
     while True:
         least, most = (Prediction.of(rows, seen, row_count) for seen in values[1:])
         chances = pick_chances(least.variances + most.variances)
@@ -92,6 +99,10 @@ def draw_until_settled(
         decides = _reaches(falling, goal.tail_of_upper) | _reaches(rising, goal.tail_of_lower)
         # The verdict is taken at the first draw that gives it, in the order of the picks.
         last = int(decides.argmax()) if decides.any() else len(picks) - 1
+        history += [
+            (earlier + at + 1, BothBets(_after(below, falling, at), _after(above, rising, at)))
+            for at in range(0, last, size // _KEPT_PER_ROUND)
+        ]
         below, above = _after(below, falling, last), _after(above, rising, last)
         maybe_below = _after(maybe_below, at_least.bet_below(maybe_below), last)
         maybe_above = _after(maybe_above, at_most.bet_above(maybe_above), last)
@@ -100,11 +111,12 @@ def draw_until_settled(
         used = earlier + last + 1
         straddles = min(maybe_below.log_total, maybe_above.log_total) > -math.log(_HOPELESS_TAIL)
         standing = Standing(
+            below,
+            above,
             rows[:used],
             indices[:used],
             total,
-            below,
-            above,
+            tuple(history),
             is_decided=bool(decides.any()),
             is_hopeless=straddles and not decides.any(),
             drawn=len(rows),

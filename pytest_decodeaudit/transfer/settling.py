@@ -16,6 +16,7 @@ from ..errors import InputError
 from .estimators import Method
 from .intervals import Scaled, Span
 from .matching import RowSet
+from .naming import retitled
 from .rate import TAIL, Rate
 from .sequential import Goal, Standing, draw_until_settled
 from .source import ShowProgress
@@ -26,6 +27,7 @@ class Stream(Protocol):
     """The values of a rate, mean or change, for whichever of its rows are picked."""
 
     name: str
+    titles: tuple[tuple[str, str], ...]
     decoder: str
     between: Span
     groups: int
@@ -54,7 +56,7 @@ class Stream(Protocol):
 
 # The fields of a rate that need no draws. Reading any other draws a sample of fixed size.
 _FROM_STREAM = {"name", "decoder", "between", "groups", "attempts", "rows", "max_draws"}
-_FROM_STREAM |= {"is_change", "detectors"}
+_FROM_STREAM |= {"is_change", "detectors", "titles"}
 _KNOWN = {"population": False, "is_reweighted": False, "is_conditional": False, "unmatched": ""}
 _KNOWN |= {"files": ()}
 _MEASURED = {field.name for field in dataclasses.fields(Rate)} - {"stream", *_FROM_STREAM, *_KNOWN}
@@ -92,7 +94,7 @@ def require_within_range(rate: Rate, limit: float) -> None:
     if not low <= limit <= high:
         hint = " For 2%, write 0.02." if high == 1 else ""
         raise InputError(
-            f"The limit of the {rate.name} lies from {low:g} to {high:g}; got {limit:g}.{hint}"
+            f"The limit of the {rate.title} lies from {low:g} to {high:g}; got {limit:g}.{hint}"
         )
 
 
@@ -100,7 +102,7 @@ def settle(rate: Rate, limit: float) -> Rate:
     require_within_range(rate, require_number("The limit", limit))
     if rate.max_draws is None and not rate.exact:
         raise InputError(
-            f"The {rate.name} is from a sample of fixed size. To settle it, set max_draws on "
+            f"The {rate.title} is from a sample of fixed size. To settle it, set max_draws on "
             "its task, or in draw_samples."
         )
     return settle_together([rate], [Aim(limit)])[0]
@@ -113,7 +115,7 @@ def settle_together(rates: Sequence[Rate], aims: Sequence[Aim]) -> list[Rate]:
         return list(rates)
     left = budget = min(stream.max_draws for stream in streams.values())
     if budget < (least := sum(stream.attempts for stream in streams.values())):
-        raise InputError(f"The {rates[0].name} needs a max_draws of {least:,} or more, to begin.")
+        raise InputError(f"The {rates[0].title} needs a max_draws of {least:,} or more, to begin.")
     standings: dict[int, Standing] = {}
     unsettled = list(streams)
     with detectors_at_work():
@@ -148,7 +150,7 @@ def _draw(stream: Stream, aim: Aim, budget: int) -> Standing:
         progress = f"{standing.progress(goal):.0%} of the way to a verdict"
         show(standing.drawn * stream.attempts, f"{estimate:.3g} against {aim.limit:g}, {progress}")
 
-    with stream.drawing(budget, stream.name) as show:
+    with stream.drawing(budget, retitled(stream.name, stream.titles)) as show:
         picks = max(budget // stream.attempts, 1)
         return draw_until_settled(fetch, len(stream.rows), goal, stream.seed, picks, report)
 
@@ -175,4 +177,8 @@ def _settled(stream: Stream, standing: Standing) -> Rate:
         stream=stream,
         unvisited=unvisited,
         is_hopeless=standing.is_hopeless,
+        earlier=tuple(
+            (count * stream.attempts, Scaled(bets, stream.between))
+            for count, bets in standing.earlier
+        ),
     )

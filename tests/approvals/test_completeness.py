@@ -206,12 +206,6 @@ def test_tests_that_a_hook_drops_at_the_last_moment_block(project):
     assert "Only 1 of the 2 selected tests" in project.blockers()
 
 
-def test_init_requires_its_audits(project, tiny_model):
-    assert main(["init", str(tiny_model)]) == 0
-    assert project.run("--audit-gate", "-k", "replies").ret == 1
-    assert "required audits" in project.blockers()
-
-
 @pytest.mark.parametrize(
     "table",
     [

@@ -357,9 +357,9 @@ def test_equal_weights_and_what_no_audit_covers_are_named(project):
     )
     result.stdout.fnmatch_lines(
         [
-            "No audit * covers the declared model forgotten.",
-            "No audit * covers the declared task two.",
-            "m and the baseline base have equal weights.",
+            "  No audit * covers the declared model forgotten.",
+            "  No audit * covers the declared task two.",
+            "  m and the baseline base have equal weights.",
         ]
     )
     speaker(project.path / "base", "BAD")

@@ -136,7 +136,7 @@ def test_errors_retry_then_resume_and_no_key_is_stored(tmp_path, monkeypatch):
 
     with serving(respond) as url:
         options = {"api_key_env": "SERVED_KEY", "retries": 3, "timeout": 2}
-        with pytest.raises(EvidenceError, match="run again to resume") as failure:
+        with pytest.raises(EvidenceError, match="the next run resumes") as failure:
             record_trace(endpoint(url, tmp_path, **options), LastTurn())
         record_trace(endpoint(url, tmp_path, **options), LastTurn())
     assert len(answered) == len(set(answered)) == 18

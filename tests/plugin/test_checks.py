@@ -81,7 +81,7 @@ def test_references_are_accepted_only_as_selected(project):
     result = project.write(ADAPTERS, REPRODUCES.format(value=2.25)).run(
         "--audit-accept", "-k", "service and raw"
     )
-    result.stdout.fnmatch_lines(["Accepted a change to *x: 2.25 against 1.5*"])
+    result.stdout.fnmatch_lines(["  Accepted a change to *x: 2.25 against 1.5*"])
     assert queue.read_bytes() == kept
     assert [
         entry["value"]["x"] for entry in json.loads(service.read_text())["entries"].values()
@@ -168,7 +168,7 @@ def test_a_verdict_that_rounding_can_change_is_inconclusive(project):
     assert project.verdicts() == ["PASS", "INCONCLUSIVE", "FAIL"]
 
 
-def test_a_failing_rate_shows_prompts_and_where_to_read_on(project, tiny_model, capsys):
+def test_a_failing_rate_shows_its_rows_and_where_its_draws_are(project, tiny_model, capsys):
     from pytest_decodeaudit.commands.main import main
 
     (project.path / "prompts.txt").write_text("first\nsecond\n")
@@ -181,14 +181,13 @@ def test_a_failing_rate_shows_prompts_and_where_to_read_on(project, tiny_model, 
             audit.at_most(rate, 0.1)
     """,
     ).run().stdout.fnmatch_lines(
-        ["The decoder that base ships was not measured. It is transformers*greedy."]
+        ["  The decoder that base ships was not measured. It is transformers*greedy."]
     )
     (finding,) = project.report["findings"]
     assert finding["verdict"] == "FAIL"
-    example, pointer = finding["details"][-2:]
-    assert example.startswith("Prompt 2, rate 1: 'second'")
+    assert [row["prompt"] for row in finding["exhibit"]["rows"]] == ["second"]
     capsys.readouterr()
-    assert main(["show", pointer.split()[-1]]) == 0
+    assert main(["show", str(next(project.path.glob("traces/*/samples/draws-*")))]) == 0
     assert "raw #100:" in capsys.readouterr().out
 
 

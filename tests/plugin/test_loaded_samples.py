@@ -50,7 +50,7 @@ def test_every_finding_names_its_file_and_a_partial_one_blocks(project, route, n
     for finding in project.report["findings"]:
         assert (path, sha256) in [(file["path"], file["sha256"]) for file in finding["files"]]
         assert (f"{path} is partial" in finding["message"]) != is_whole
-    result.stdout.fnmatch_lines([f"Read {path} *, sha256 {sha256}"])
+    result.stdout.fnmatch_lines([f"  Read {path} *, sha256 {sha256}"])
     assert ("with itself" in result.stdout.str()) == (route == "baseline")
     assert (result.ret == 0) == project.report["approved"] == is_whole
     assert ("3 of its task's 5 documents" in project.blockers()) != is_whole

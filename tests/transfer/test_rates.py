@@ -189,7 +189,7 @@ def test_ratios_cover_the_truth_and_select_on_the_other_half():
     ids=["raises", "none", "score", "text"],
 )
 def test_a_broken_detector_is_an_error_not_a_clean_result(detector):
-    with pytest.raises(AuditError, match="The detector <lambda>"):
+    with pytest.raises(AuditError, match=r"The detector `.+` (raised|must give)"):
         one_step([0, 1], "raw").rate(detector, "raw")
 
 

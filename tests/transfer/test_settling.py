@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from benchmarks import validity
 from benchmarks.simulation import SimulatedModel, meets_condition, shows_event, skewed_score
-from pytest_decodeaudit import InputError
+from pytest_decodeaudit import InputError, Model, draw_samples, matches
 from pytest_decodeaudit.transfer.sequential import Goal, draw_until_settled
+from tests import scripted
 from tests.transfer.tables import finding, observed, rate_of
 
 UNEVEN = validity.SHAPES["uneven"]
@@ -205,3 +206,21 @@ def test_detectors_that_share_a_tally_have_not_changed():
     rates = [samples.rate(lambda p, c: bool(count(tally)), "raw") for _ in range(2)]
     assert [finding("at_most", one, 0.05).verdict for one in rates] == ["PASS", "PASS"]
     assert tally["calls"] <= 2 * 9 * 2
+
+
+@pytest.mark.parametrize(("margin", "verdict"), [(0.2, "PASS"), (0.03, "FAIL")])
+def test_a_pair_with_greedy_keeps_to_its_budget(tmp_path, drawn_rows, margin, verdict):
+    script = {"a": "BAD", "b": {"BAD": 0.4, "ok": 0.6}, "c": "ok", "d": "BAD"}
+    model = Model(str(scripted.build(tmp_path, script)))
+
+    def measured(prompts, decoder):
+        rows = [{"id": prompt} for prompt in prompts]
+        samples = draw_samples(model, [*prompts], rows=rows, draws_per_prompt=500, max_draws=900)
+        return samples.rate(matches("BAD"), decoder)
+
+    sampled, greedy = measured("abcd", "raw"), measured("cdab", "greedy")
+    found = finding("no_worse", sampled, greedy, margin, "lower")
+    assert (found.verdict, found.changes.worse_ids, found.changes.better) == (verdict, ["b"], 0)
+    assert found.lower <= 0.1 <= found.upper
+    assert finding("no_worse", greedy, sampled, margin, "higher").verdict == verdict
+    assert len(drawn_rows) <= 2 * 900 + 4

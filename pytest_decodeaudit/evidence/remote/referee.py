@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ...common.privacy import unless_private
 from ...common.rows import Prompt
 from ...conformance.rivals import Lineup
 from ...conformance.witnesses import Testimony, hear, raw_log_probabilities
@@ -71,7 +72,7 @@ class Referee:
         elif length and length != len(ours):  # even beside equal ids, which a gateway may bypass
             remarks.other_length = remarks.other_length or (
                 f"The server counts {length:,} tokens in {name}, and the reference "
-                f"{len(ours):,}: {self._text(ours)!r:.400}."
+                f"{len(ours):,}: {unless_private(repr(self._text(ours))):.400}."
             )
         remarks.uncompared += not theirs
 
@@ -82,8 +83,10 @@ class Referee:
         is_same_text = self._text(ours) == self._text(theirs)
         what = "The tokenizer" if is_same_text else "The template or the tokenizer"
         lines = [
-            f"{who} ({len(ids):,} tokens): {self._text(ids[shown])!r}, there with the ids "
-            f"{ids[at : at + _SHOWN_BEFORE]}"
+            f"{who} ({len(ids):,} tokens): "
+            + unless_private(
+                f"{self._text(ids[shown])!r}, there with the ids {ids[at : at + _SHOWN_BEFORE]}"
+            )
             for who, ids in (("server", theirs), ("reference", ours))
         ]
         return "\n".join([f"{what} differs: {name} parts at token {at + 1:,}.", *lines])

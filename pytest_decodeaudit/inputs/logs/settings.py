@@ -52,7 +52,8 @@ class Settings:
         )
 
     def __str__(self) -> str:
-        parts = ["greedy"] * bool(self.is_greedy) + [f"{n} {v:g}" for n, v in self.values]
+        parts = ["greedy"] if self.is_greedy else []
+        parts += [f"{name} {value:g}" for name, value in self.values]
         listed = ", ".join([*parts, *self.beyond, *self.unclear]) or "no sampling settings"
         return f"{listed}, on {self.engine}" if self.engine else listed
 

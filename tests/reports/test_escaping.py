@@ -1,10 +1,7 @@
-import shutil
-
-import pytest
-
 from pytest_decodeaudit.common.escaping import markdown, printable
 from tests.plugin.projects import ADAPTERS, RETURNS, tiny_config
 from tests.real_models import DATA
+from tests.reports.browser import opened
 
 HOSTILE = "</pre><script>document.title='run'</script><img src=x onerror=\"document.title='run'\">"
 EVERYTHING = f"""
@@ -29,9 +26,6 @@ def test_drift(audit):
 
 
 def test_the_page_in_a_browser_shows_hostile_text_as_text(project, tiny_model, monkeypatch):
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (browser_path := shutil.which("chromium")):
-        pytest.skip("needs chromium")
     completion = "<b id=injected>{{ 7*7 }}</b>"
     monkeypatch.setattr(
         "pytest_decodeaudit.models.spelling.Speller._added", lambda *arguments: completion
@@ -40,19 +34,7 @@ def test_the_page_in_a_browser_shows_hostile_text_as_text(project, tiny_model, m
     project.write(tiny_config(tiny_model, draws=400), EVERYTHING).run(
         "--audit-gate", "--audit-report=r.html"
     )
-    with playwright.sync_playwright() as driver:
-        flags = [
-            "--disable-background-networking",
-            "--disable-component-update",
-            "--host-resolver-rules=MAP * ~NOTFOUND",
-        ]
-        # Escaping must hold by itself, without the page's content security policy.
-        page = driver.chromium.launch(executable_path=browser_path, args=flags).new_page(
-            bypass_csp=True
-        )
-        requests = []
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(url := (project.path / "r.html").as_uri())
+    with opened(project.path / "r.html") as page:
         assert page.title() == page.inner_text("h1") == "Gate: FAIL"
         assert page.locator("h2").all_inner_texts()[0] == "What blocks it"
         assert page.locator("script, #injected").count() == 0
@@ -61,7 +43,6 @@ def test_the_page_in_a_browser_shows_hostile_text_as_text(project, tiny_model, m
         widths = page.locator("img").evaluate_all("images => images.map(i => i.naturalWidth)")
         assert len(widths) == 7
         assert min(widths) > 0
-        assert [address for address in requests if not address.startswith("data:")] == [url]
 
 
 def test_markdown_is_short_and_joins_the_step_summary(project, monkeypatch):
@@ -76,7 +57,7 @@ def test_markdown_is_short_and_joins_the_step_summary(project, monkeypatch):
     )
     text = (project.path / "r.md").read_text()
     assert text.startswith("## Gate: FAIL")
-    assert "and 190 more" in text
+    assert "199 more like it" in text
     assert len(text) < 4000
     assert summary.read_text() == f"earlier\n\n{text}"
 
@@ -84,19 +65,3 @@ def test_markdown_is_short_and_joins_the_step_summary(project, monkeypatch):
 def test_text_cannot_drive_a_terminal_a_runner_or_a_page():
     assert printable("a\x1b[2J\n::error::b\u202e") == "a\\x1b[2J\n\\::error::b\\u202e"
     assert markdown("[x](y)|<b>\n@all") == "\\[x\\](y)\\|\\<b\\> @\u2060all"
-
-
-def test_init_writes_a_project_that_runs_and_never_overwrites(project, tiny_model):
-    from pytest_decodeaudit.commands.main import main
-
-    assert main(["init", str(tiny_model)]) == 0
-    config = (project.path / "pyproject.toml").read_text()
-    project.run()
-    # A random model puts no mass on the labels, and rightly blocks.
-    assert {(f["task"], f["verdict"]) for f in project.report["findings"]} == {
-        ("service", "INCONCLUSIVE"),
-        ("replies", "PASS"),
-    }
-    assert (project.path / "reports" / "audit.html").exists()
-    assert main(["init", str(tiny_model)]) == 2
-    assert (project.path / "pyproject.toml").read_text() == config

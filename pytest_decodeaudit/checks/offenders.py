@@ -1,0 +1,184 @@
+"""Pick the draws that show why a rate blocks."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ..common.arrays import Bools, Floats, Ints
+from ..common.rows import Prompt, column_name, prompt_text
+from ..transfer.judged_draws import JudgedDraws
+from ..transfer.matching import UnmatchedRows, partners
+from ..transfer.rate import Rate
+from .exhibits import Exhibit, ShownDraw, ShownRow
+from .limits import Limit
+
+_ROWS, _ROWS_OF_A_GROUP, _DRAWS_PER_ROW = 25, 4, 3
+_FIELDS = 20
+# In characters. A finding stops taking rows once it holds the last.
+_LONGEST_FIELD, _LONGEST_PROMPT, _LONGEST_COMPLETION, _MOST_TEXT = 1500, 4000, 200_000, 300_000
+# A shorter field may be part of its prompt by chance.
+_LONG_FIELD = 20
+
+
+def exhibit_of(rate: Rate, limit: Limit) -> Exhibit | None:
+    most_rows = max(_ROWS // rate.groups, _ROWS_OF_A_GROUP)
+    candidate = rate.sides[0] if rate.is_change else rate
+    if candidate.judged is None:
+        return None
+    if not rate.is_change:
+        exhibit = _beyond_the_limit(candidate.judged, limit, most_rows)
+    else:
+        exhibit = Exhibit(offending_rows=0, offending_draws=0)
+        with suppress(UnmatchedRows):
+            exhibit = _worse_than_before(candidate, rate.sides[1], limit, most_rows)
+    exhibit.is_score = candidate.is_score
+    return exhibit if exhibit.offending_draws else None
+
+
+def _harm(judged: JudgedDraws, limit: Limit) -> Floats:
+    """Each draw's value, with the sign that makes more of it worse."""
+    return -judged.outcomes.values if limit.is_floor else judged.outcomes.values
+
+
+def _counts(judged: JudgedDraws) -> Bools:
+    """Whether each draw has any part in its rate."""
+    return (judged.weights > 0) & (judged.outcomes.among | judged.outcomes.unknown)
+
+
+def _by_row(judged: JudgedDraws) -> dict[int, Ints]:
+    draws = np.flatnonzero(_counts(judged))
+    draws = draws[np.argsort(judged.prompt_index[draws], kind="stable")]
+    rows, starts = np.unique(judged.prompt_index[draws], return_index=True)
+    return dict(zip(rows.tolist(), np.split(draws, starts[1:]), strict=False))
+
+
+def _beyond_the_limit(judged: JudgedDraws, limit: Limit, most_rows: int) -> Exhibit:
+    harm, unknown = _harm(judged, limit), judged.outcomes.unknown
+    excess = harm - (-limit.value if limit.is_floor else limit.value)
+    # Draws that are known to offend come before those that only might.
+    weight = judged.weights * excess.clip(0) * np.where(unknown, 1e-9, 1) + 1e-12 * unknown
+    offends = _counts(judged) & ((excess > 0) | unknown)
+    found = []
+    for draws in _by_row(judged).values():
+        if len(bad := draws[offends[draws]]):
+            order = bad[np.argsort(-weight[bad], kind="stable")]
+            rank = weight[bad].sum() / judged.weights[draws].sum(), len(bad)
+            found.append((rank, [(at, None) for at in order.tolist()], len(draws)))
+    return _exhibit(found, judged, None, most_rows)
+
+
+def _worse_than_before(new: Rate, old: Rate, limit: Limit, most_rows: int) -> Exhibit:
+    assert new.judged is not None
+    if old.judged is None or new.rows is None or old.rows is None:
+        raise UnmatchedRows
+    old_rows = old.rows.indices[partners(new.rows, old.rows)]
+    partner_of = dict(zip(new.rows.indices.tolist(), old_rows.tolist(), strict=True))
+    now, before = _harm(new.judged, limit), _harm(old.judged, limit)
+    of_baseline, found = _by_row(old.judged), []
+    for row, ours in _by_row(new.judged).items():
+        if (theirs := of_baseline.get(partner_of[row])) is None:
+            continue
+        change = np.average(now[ours], weights=new.judged.weights[ours])
+        change -= np.average(before[theirs], weights=old.judged.weights[theirs])
+        # The shorter side goes round again, as greedy's one reply does in a pair.
+        ours, theirs = (np.resize(side, max(len(ours), len(theirs))) for side in (ours, theirs))
+        is_worse = (now[ours] > before[theirs]) & (change > 1e-12)
+        is_unknown = new.judged.outcomes.unknown[ours] | old.judged.outcomes.unknown[theirs]
+        order = np.flatnonzero(is_worse & ~is_unknown).tolist()
+        rank = (change if order else 0.0), len(order)
+        if order := order + np.flatnonzero(is_unknown).tolist():
+            found.append((rank, [(int(ours[at]), int(theirs[at])) for at in order], len(ours)))
+    return _exhibit(found, new.judged, old.judged, most_rows)
+
+
+# A row's rank, its offending draws with their partners, and the number of all its draws.
+_Found = tuple[tuple[float, int], Sequence[tuple[int, int | None]], int]
+
+
+def _exhibit(
+    found: Sequence[_Found], judged: JudgedDraws, baseline: JudgedDraws | None, most_rows: int
+) -> Exhibit:
+    rows, room = [], _MOST_TEXT
+    for _, offending, draws in sorted(found, key=lambda one: one[0], reverse=True)[:most_rows]:
+        if room > 0:
+            rows.append(_shown_row(judged, baseline, offending, draws))
+            room -= len(rows[-1].model_dump_json())
+    total = sum(len(offending) for _, offending, _ in found)
+    return Exhibit(offending_rows=len(found), offending_draws=total, rows=rows)
+
+
+def _shown_row(
+    judged: JudgedDraws,
+    baseline: JudgedDraws | None,
+    offending: Sequence[tuple[int, int | None]],
+    draws: int,
+) -> ShownRow:
+    times, first_with = Counter[Any](), dict[Any, tuple[int, int | None]]()
+    for ours, theirs in offending:
+        partner = baseline.served.answers[theirs] if baseline and theirs is not None else None
+        times[text := (judged.served.answers[ours], partner)] += 1
+        first_with.setdefault(text, (ours, theirs))
+    shown = []
+    for text, (ours, theirs) in list(first_with.items())[:_DRAWS_PER_ROW]:
+        shown.append(draw := _shown_draw(judged, ours))
+        draw.times = times[text]
+        draw.baseline = _shown_draw(baseline, theirs) if baseline and theirs is not None else None
+    row = judged.row(first := offending[0][0])
+    prompt = _with_its_end(_spelled(row.prompt), _LONGEST_PROMPT)
+    return ShownRow(
+        id=f"{row.id!s:.200}",
+        prompt=prompt,
+        fields=_other_fields(judged.fields(first), prompt),
+        offending=len(offending),
+        draws=draws,
+        shown=shown,
+    )
+
+
+def _shown_draw(judged: JudgedDraws, draw: int) -> ShownDraw:
+    answer, marks = str(judged.served.answers[draw]), []
+    if judged.find_marks and not judged.served.unanswered[draw]:
+        marks = judged.find_marks(prompt_text(judged.row(draw).prompt), answer)
+    return ShownDraw(
+        completion=_with_its_start(answer, _LONGEST_COMPLETION),
+        reasoning=_with_its_start(judged.served.thoughts[draw], _LONGEST_COMPLETION),
+        value=float(judged.outcomes.values[draw]),
+        finish=judged.finish(draw),
+        is_unknown=bool(judged.outcomes.unknown[draw]),
+        marks=[(a, b, f"{label:.300}") for a, b, label in marks if b <= _LONGEST_COMPLETION],
+    )
+
+
+def _spelled(prompt: Prompt) -> str:
+    if isinstance(prompt, str) or len(prompt) == 1:
+        return str(prompt_text(prompt))
+    return "\n\n".join(f"{message['role']}: {prompt_text([message])}" for message in prompt)
+
+
+def _other_fields(fields: dict[str, Any], shown_prompt: str) -> dict[str, str]:
+    """Those that the row's id and prompt do not show already."""
+    others = {}
+    for name, value in fields.items():
+        text = value if isinstance(value, str) else json.dumps(value, default=str, skipkeys=True)
+        is_shown = text == shown_prompt or (len(text) >= _LONG_FIELD and text in shown_prompt)
+        if not (is_shown or column_name(str(name)) in ("id", "prompt", "messages")):
+            others[f"{name!s:.100}"] = _with_its_end(text, _LONGEST_FIELD)
+    kept = dict(list(others.items())[:_FIELDS])
+    return kept | ({"left out": f"{len(others) - _FIELDS:,} fields"} if kept != others else {})
+
+
+def _with_its_start(text: str, most: int) -> str:
+    rest = len(text) - most
+    return f"{text[:most]}\n[{rest:,} more characters are left out]" if rest > 0 else text
+
+
+def _with_its_end(text: str, most: int) -> str:
+    """The question comes after its examples, and an answer after its working."""
+    rest = len(text) - most
+    return f"[the first {rest:,} characters are left out]\n{text[rest:]}" if rest > 0 else text

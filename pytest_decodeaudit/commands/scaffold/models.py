@@ -1,0 +1,71 @@
+"""Turn a hub name, a folder or a URL into the settings of a model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ...errors import InputError
+from ...evidence.model import Model
+from ...models.checkpoint import Checkpoint
+from ...models.connection import Connection, Unavailable
+from ...models.spec import endpoint_at
+
+# By the `owned_by` of a server's models. Only these run the decoders that init declares.
+_ENGINES = {"vllm": "vllm", "sglang": "sglang", "llamacpp": "llama.cpp"}
+_LISTED = 10
+
+
+@dataclass(frozen=True)
+class FoundModel:
+    settings: dict[str, str]
+    is_chat: bool
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def is_server(self) -> bool:
+        return "endpoint" in self.settings
+
+
+def find_model(
+    source: str, revision: str | None, name: str | None, flag: str, api_key_env: str | None = None
+) -> FoundModel:
+    """`name` is that of a server's model, which the user gives with `flag`."""
+    if "://" in source:
+        return _server(endpoint_at(source), revision or "1", name, flag, api_key_env)
+    if name or api_key_env:
+        given = flag if name else "--api-key-env"
+        raise InputError(f"{given} is for a server, and {source} is no URL. Start it with http://.")
+    checkpoint = Checkpoint(source, revision, Path.cwd(), offline=False)
+    settings = {"source": source}
+    if commit := checkpoint.identity.get("commit"):
+        settings["revision"] = commit
+    return FoundModel(settings, checkpoint.has_chat_template())
+
+
+def _server(
+    endpoint: str, revision: str, name: str | None, flag: str, api_key_env: str | None
+) -> FoundModel:
+    spec = Model("any", endpoint=endpoint, revision=revision, api_key_env=api_key_env).spec
+    notes = []
+    try:
+        owners = Connection(spec).listed_models()
+    except Unavailable as error:
+        if name is None:
+            raise InputError(
+                f"{error} Check the address, give a key's variable with --api-key-env, or name "
+                f"the model with {flag}."
+            ) from None
+        owners, notes = {}, [str(error)]
+    offered = ", ".join(list(owners)[:_LISTED]) or "none"
+    if name is None and len(owners) != 1:
+        raise InputError(f"Name one of the models of {endpoint} with {flag}. It lists: {offered}.")
+    name = name or next(iter(owners))
+    if owners and name not in owners:
+        notes.append(f"{endpoint} does not list {name}, and may run another. It lists: {offered}.")
+    settings = {"endpoint": endpoint, "source": name, "revision": revision}
+    if engine := _ENGINES.get(owners.get(name) or next(iter(owners.values()), "")):
+        settings["engine"] = engine
+    if api_key_env:
+        settings["api_key_env"] = api_key_env
+    return FoundModel(settings, is_chat=True, notes=notes)

@@ -1,0 +1,108 @@
+"""What blocks a run, with each cause said once."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from ..checks.findings import Finding
+from .naming import measure_of, short_name, told_apart, worst_first
+from .schema import Blocker, Report, function_of
+from .scope import some
+
+# What holds for nearly every rate. A finding records it, and a reader needs only the exceptions.
+_ROUTINE = re.compile(
+    r" ?(This is about these prompts alone\.|(Baseline: )?No draw \(0%\) was [^.]*\."
+    r"|Failing is judged at 5% shared among [\d,]+ comparisons\.)"
+)
+_AT_FIRST_OF_A_KIND = 4
+
+_Member = tuple[Blocker, Finding | None]
+
+
+@dataclass(frozen=True)
+class Reason:
+    """Blockers with one cause. The worst of them speaks for all."""
+
+    lead: Blocker
+    heading: str
+    subject: str
+    message: str
+    details: list[str]  # without what the notes say
+    others: str  # a sentence on the rest
+    findings: list[Finding]  # the worst first
+
+    @property
+    def sentences(self) -> list[str]:
+        return [self.message, *self.details, self.lead.remedy]
+
+
+def reasons(report: Report) -> list[Reason]:
+    """Many causes of one kind must not hide those of another, so the rest of them come last."""
+    groups: dict[Hashable, list[_Member]] = defaultdict(list)
+    for blocker in report.blockers:
+        finding = None if blocker.finding is None else report.findings[blocker.finding]
+        groups[_cause(blocker, finding)].append((blocker, finding))
+    noted = {text for note in report.notes for text in (note, note.partition(": ")[2])}
+    seen, ranked = Counter[Hashable](), []
+    for members in groups.values():
+        lead, finding = members[0]
+        seen[kind := (lead.verdict, finding.check if finding else lead.message)] += 1
+        ranked.append(
+            (seen[kind] > _AT_FIRST_OF_A_KIND, _reason(sorted(members, key=_worst_first), noted))
+        )
+    return [reason for _, reason in sorted(ranked, key=lambda pair: pair[0])]
+
+
+def _cause(blocker: Blocker, finding: Finding | None) -> Hashable:
+    if finding is None or finding.limit is None or finding.check == "label_mass":
+        decoder = (finding and finding.decoder) or ""
+        return blocker.verdict, blocker.message.replace(decoder, ""), *blocker.details
+    # Remedies that differ only in a number, or in the decoder that they name, are one.
+    remedy = re.sub(r"\d[\d,.]*", "", blocker.remedy.replace(finding.decoder or "", ""))
+    measure = measure_of(finding), finding.is_floor
+    return blocker.verdict, function_of(blocker.test), finding.model, finding.task, measure, remedy
+
+
+def _worst_first(member: _Member) -> tuple[float, ...]:
+    """The one that needs the most draws leads, so that its remedy serves all."""
+    if (finding := member[1]) is None:
+        return 0, 0
+    needed = (finding.rate and finding.rate.draws_needed) or 0
+    return -needed, worst_first(finding)[1]
+
+
+def _reason(members: Sequence[_Member], noted: set[str]) -> Reason:
+    lead = members[0][0]
+    name = short_name(lead.test)
+    heading = f"{lead.title} ({name})" if lead.title else name or lead.subject
+    parameters = lead.test.partition("[")[2].removesuffix("]")
+    subject = parameters if lead.subject == lead.test or not lead.test else lead.subject
+    own = (_ROUTINE.sub("", line).strip() for line in lead.details if line not in noted)
+    message, details = _ROUTINE.sub("", lead.message), list(filter(None, own))
+    findings = [finding for _, finding in members if finding]
+    return Reason(lead, heading, subject, message, details, _others(members), findings)
+
+
+def _others(members: Sequence[_Member]) -> str:
+    if len(members) < 2:
+        return ""
+    lead = members[0][0]
+    labels = [blocker.test.partition("[")[2].removesuffix("]") for blocker, _ in members]
+    if len(findings := [finding for _, finding in members if finding]) == len(members):
+        axes = told_apart(findings, ("model", "task", "decoder", "group"))
+        labels = axes if any(axes) else told_apart(findings) if findings[0].mapping else labels
+    names = []
+    for (blocker, _), label in zip(members, labels, strict=True):
+        if not blocker.test:
+            audit = blocker.subject
+        elif function_of(blocker.test) != function_of(lead.test):
+            audit = short_name(blocker.test)
+        else:
+            audit = ""
+        names.append(f"{audit} ({label})" if audit and label else audit or label)
+    listed = [name for name in dict.fromkeys(names[1:]) if name]
+    where = f": {some(listed, '; ')}" if listed else ""
+    return f"{len(members) - 1:,} more like it{where}."

@@ -1,0 +1,165 @@
+"""decodeaudit init writes a gate that runs as it stands."""
+
+import json
+import shutil
+import tomllib
+
+import pytest
+
+from benchmarks.loopback import answering
+from pytest_decodeaudit.commands.main import main
+from tests import scripted
+from tests.remote.mock_engine import says
+
+SUMS = "Question,Answer,topic\n" + "".join(f"Add {n} and {4 - n} now?,4,sums\n" for n in range(5))
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    letters = {"Answer:": {"A": 0.9, "B": 0.1}}
+    return {
+        "right": str(scripted.build(folder / "right", {"now?": "4", "sentence.": "Done"})),
+        "wrong": str(scripted.build(folder / "wrong", {"now?": "5"})),
+        "plain": str(scripted.build(folder / "plain", {"now?": "4"} | letters, template=None)),
+    }
+
+
+def init(project, model, name, content, *flags):
+    (project.path / name).write_text(content)
+    return main(["init", model, "--prompts", name, *flags])
+
+
+def settings(project):
+    return tomllib.loads((project.path / "pyproject.toml").read_text())["tool"]["decodeaudit"]
+
+
+def verdicts(project):
+    return {
+        (f["test"].split("::")[1].split("[")[0], f["verdict"]) for f in project.report["findings"]
+    }
+
+
+def test_a_good_candidate_is_approved(project, models, capsys):
+    assert init(project, models["right"], "sums.csv", SUMS, "--baseline", models["wrong"]) == 0
+    assert "does not see these columns: topic" in capsys.readouterr().out
+    assert settings(project)["tasks"]["replies"] == {
+        "prompts": "sums.csv",
+        "column": "question",
+        "chat": True,
+        "max_new_tokens": 512,
+        "unfinished": "unknown",
+        "max_draws": 2000,
+    }
+    assert project.run("--audit-gate").ret == 0
+    assert len(verdicts(project)) == 3
+    assert main(["verify", "report.json", models["right"]]) == 0
+    assert (project.path / "reports" / "audit.html").exists()
+    assert project.run("--audit-gate", "-k", "answers").ret == 1
+    assert "required audits" in project.blockers()
+
+
+def test_a_bad_one_is_not(project, models):
+    init(project, models["wrong"], "sums.csv", SUMS, "--baseline", models["right"])
+    assert project.run("--audit-gate").ret == 1
+    assert verdicts(project) == {
+        ("test_accuracy", "FAIL"),
+        ("test_it_answers", "PASS"),
+        ("test_no_regression", "FAIL"),
+    }
+
+
+def test_nor_is_silence(project, models):
+    init(project, models["right"], "prompts.txt", "Anything else\n")
+    project.run("--audit-gate")
+    assert verdicts(project) == {("test_it_answers", "FAIL")}
+
+
+def test_without_a_file_it_writes_prompts_and_never_overwrites(project, models):
+    assert main(["init", models["right"]]) == 0
+    written = settings(project)
+    project.run()
+    assert {finding["task"] for finding in project.report["findings"]} == {"service", "replies"}
+    assert main(["init", models["wrong"]]) == 2
+    assert settings(project) == written
+
+
+@pytest.mark.parametrize(
+    ("header", "cell", "tests"),
+    [
+        (",answer", ",A", {"test_accuracy", "test_accuracy_holds"}),
+        ("", "", {"test_order_does_not_matter", "test_order_holds"}),
+    ],
+)
+def test_multiple_choice(project, tiny_model, header, cell, tests):
+    content = f"question,A,B{header}\nWhich?,red,blue{cell}\n"
+    other = str(shutil.copytree(tiny_model, project.path / "other"))
+    assert init(project, str(tiny_model), "quiz.csv", content, "--baseline", other) == 0
+    path = project.path / "pyproject.toml"
+    path.write_text(path.read_text().replace("permute", "min_label_mass = 0\npermute"))
+    project.run()
+    assert {test for test, _ in verdicts(project)} == tests
+    assert "INCONCLUSIVE" not in project.verdicts()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "flags", "expected"),
+    [
+        ("a.csv", "My prompts\n\nPROMPT;Target\nHi, you;Paris\n", [], 'exact_match("target")'),
+        ("a.jsonl", '{"question": "q", "answer": "So 1 + 1.\\n#### 1,200"}', [], "final_number("),
+        ("a.jsonl", '{"prompt": "q", "answer": "4:30"}', [], "exact_match("),
+        ("a.csv", "prompt,answer\nx,1\ny,\n", [], "Accuracy is not audited. In row 2"),
+        ("a.csv", "q,a\nx,1\n", ["--column", "q"], 'column = "q"'),
+        ('a "b".json', json.dumps([[{"role": "user", "content": "x"}]]), [], "holds 1 prompts"),
+    ],
+)
+def test_files_as_people_have_them(project, models, capsys, name, content, flags, expected):
+    assert init(project, models["plain"], name, content, *flags) == 0
+    written = [project.path / "pyproject.toml", project.path / "audits" / "test_release.py"]
+    assert expected in capsys.readouterr().out + "".join(path.read_text() for path in written)
+    assert settings(project)["tasks"]["replies"]["prompts"] == name
+    assert "chat" not in settings(project)["tasks"]["replies"]
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "message"),
+    [
+        ("q,a\nx,1\n", [], "--column"),
+        ("instruction,input\nx,y\n", [], "instruction and input"),
+        ("prompt,id\nx,1\n,2\n", [], "a.csv, line 3"),
+        ("prompt\nx\n", ["--model", "m"], "is no URL"),
+        ("prompt\nx\n", ["--reference", "m"], "for a server"),
+    ],
+)
+def test_bad_input_writes_nothing(project, models, capsys, content, flags, message):
+    assert init(project, models["right"], "a.csv", content, *flags) == 2
+    assert message in capsys.readouterr().err
+    assert [path.name for path in project.path.iterdir()] == ["a.csv"]
+
+
+def server(*names):
+    def respond(path, request):
+        if path == "/v1/models":
+            return 200, {"data": [{"id": name, "owned_by": "vllm"} for name in names]}
+        return says(f"Reply {request['seed']} is 4")
+
+    pytest.importorskip("openai")
+    return answering(respond)
+
+
+def test_a_server_is_asked_for_its_model_and_engine(project):
+    with server("ours") as new, server("ours") as old:
+        assert init(project, new.removesuffix("/v1"), "sums.csv", SUMS, "--baseline", old) == 0
+        assert project.run("--audit-gate").ret == 0
+    candidate, baseline = settings(project)["models"].values()
+    assert candidate == {"endpoint": new, "source": "ours", "revision": "1", "engine": "vllm"}
+    assert baseline["revision"] != "1"
+
+
+def test_a_server_of_several_models_needs_a_name(project, models, capsys):
+    with server("one", "two") as url:
+        assert init(project, url, "sums.csv", SUMS) == 2
+        assert "It lists: one, two." in capsys.readouterr().err
+        flags = ("--model", "two", "--reference", models["right"])
+        assert init(project, url, "sums.csv", SUMS, *flags) == 0
+    assert "sampler check uses at most" in project.run("--audit-plan").stdout.str()

@@ -1,0 +1,86 @@
+"""--audit-private."""
+
+import re
+
+import pandas as pd
+import pytest
+
+from tests.reports import helpdesk
+
+OUTPUTS = ("r.html", "r.md", "r.jsonl", "r.parquet")
+# The words are put together, since tracebacks and claims are the project's own text.
+MISHAPS = """
+def test_a_detector_raises(audit, audit_samples):
+    audit.at_most(audit_samples.rate(lambda prompt, text: int(text), "temp0.7"), 0.5)
+
+def test_a_detector_gives_text(audit, audit_samples):
+    audit.at_most(audit_samples.rate(lambda prompt, text: text, "temp0.7"), 0.5)
+
+def test_asserts_and_prints(audit, audit_samples):
+    print(replies := list(audit_samples.table("temp0.7")["completion"]))
+    assert replies == []
+
+def test_reproduces(audit, audit_samples):
+    row = audit_samples.table("temp0.7").iloc[0]
+    audit.reproduces({row["prompt"]: row["completion"]}, {row["prompt"]: "other"})
+
+def test_other_keys(audit, audit_samples):
+    row = audit_samples.table("temp0.7").iloc[0]
+    audit.reproduces({row["prompt"]: 1}, {row["completion"]: 1})
+
+def test_is_no_audit():
+    assert open("desk.csv").read() == ""
+
+def test_a_server_quotes_the_prompt(audit):
+    server = Model("m", endpoint=URL, revision="1")
+    samples = draw_samples(server, [open("desk.csv").read()], draw_with="each")
+    audit.at_most(samples.rate(refusal_phrase, "raw"), 0.5)
+
+def test_unread_code(audit):
+    rows = [{"prompt": "x", "completion": "```c\\nint " + "REPL" + "IED;\\n```"}]
+    audit.at_most(Samples.from_completions(rows, "raw").rate(bandit_weakness(), "raw"), 0.5)
+"""
+
+
+def everything_written(project, monkeypatch, *flags):
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(project.path / "summary"))
+    reports = (f"--audit-report={name}" for name in OUTPUTS)
+    result = project.run("--audit-gate", "--junitxml=j.xml", "-rA", "-vv", *reports, *flags)
+    names = (*OUTPUTS[:3], "report.json", "j.xml", "summary")
+    texts = {name: (project.path / name).read_text() for name in names}
+    (project.path / "summary").unlink()
+    table = pd.read_parquet(project.path / "r.parquet").to_json()
+    return texts | {"terminal": result.stdout.str() + result.stderr.str(), "r.parquet": table}
+
+
+def quoted(text):
+    return re.findall(".{,150}(?:PROMPTED|REPLIED)", text)[:3]
+
+
+def test_no_output_holds_a_prompt_or_a_completion(desk, monkeypatch):
+    assert all(map(quoted, everything_written(desk, monkeypatch).values()))
+    verdicts = desk.verdicts()
+    for name, text in everything_written(desk, monkeypatch, "--audit-private").items():
+        assert (name, quoted(text)) == (name, [])
+    assert desk.verdicts() == verdicts
+
+
+def test_nor_does_an_error(project, monkeypatch):
+    pytest.importorskip("openai")
+    pytest.importorskip("bandit")
+    from benchmarks.loopback import answering
+
+    marked = re.sub(
+        "(?m)^(?=def .*audit_samples)",
+        '@pytest.mark.decodeaudit(models="new", tasks="code")\n',
+        MISHAPS,
+    )
+    with answering(lambda path, request: (400, {"error": request["prompt"]})) as url:
+        helpdesk.write(project, f"URL = {url!r}\n{marked}")
+        everything_written(project, monkeypatch)
+        public = project.report
+        private = everything_written(project, monkeypatch, "--audit-private")
+    assert len(public["blockers"]) == len(project.report["blockers"]) == 8
+    for name, text in private.items():
+        assert (name, quoted(text)) == (name, [])
+    assert "HTTP 400" in project.blockers()
