@@ -1,13 +1,16 @@
 """The examples in the docs run, and the docs cover the public interface."""
 
 import re
+import shlex
 import shutil
 import tomllib
 
 import pytest
 
 import pytest_decodeaudit
+from pytest_decodeaudit.commands.main import _parser
 from pytest_decodeaudit.project.config import Config
+from pytest_decodeaudit.report.terms import _TERMS
 from tests import scripted
 from tests.real_models import ROOT, SMOL
 
@@ -20,7 +23,8 @@ def blocks(page, language):
 
 
 def test_configurations_are_valid():
-    tables = [block for page in PAGES for block in blocks(page, "toml")]
+    # Those of the guide are run, and one is only an addition.
+    tables = [block for page in PAGES if page.stem != "guide" for block in blocks(page, "toml")]
     tables.append((ROOT / "examples" / "release-gate" / "pyproject.toml").read_text())
     assert all(
         Config.model_validate(tomllib.loads(t)["tool"]["decodeaudit"]).models for t in tables
@@ -36,12 +40,16 @@ def with_its_own_task(page, folder):
     return blocks(page, "toml")[0].replace(SMOL, "model")
 
 
-# Those of servers.md run in tests/remote.
-WITH_EXAMPLES = [page for page in PAGES if blocks(page, "python") and page.stem != "servers"]
+# The others run in tests/test_guide.py and tests/remote.
+WITH_EXAMPLES = [
+    page
+    for page in PAGES
+    if blocks(page, "python") and page.stem not in ("README", "guide", "recipes", "servers")
+]
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.stem)
-def test_python_examples_run(page, project):
+def test_python_examples_pass(page, project):
     pytest.importorskip("torch")
     shutil.copytree(ROOT / "traces", project.path / "traces")
     shutil.copytree(ROOT / "fixtures", project.path / "fixtures")
@@ -49,26 +57,55 @@ def test_python_examples_run(page, project):
     models = f"[tool.decodeaudit.models]\n{small}\n{small.replace('smol-135m', 'base')}\n"
     tasks = OURS[OURS.index("[tool.decodeaudit.tasks]") : OURS.index("[tool.ruff]")]
     config = f'[tool.decodeaudit]\nbaseline = "base"\n{models}{tasks}'
-    offline = ["--audit-offline"]
+    flags = ["-k", "not base-", "--audit-offline"]
     if page.stem == "data":
-        config, offline = with_its_own_task(page, project.path), []
+        config, flags = with_its_own_task(page, project.path), []
     if page.stem == "transfer":  # its notebook examples draw
-        offline = []
-    examples = (
-        "\n".join(blocks(page, "python")) + "\ndef test_ran(audit):\n    audit.holds(True, '')"
-    )
-    result = project.write(config, examples).run(*offline, "--audit-accept", "-k", "not base-")
-    # An example may well find fault with the model, but must do so through a check.
-    judged = {
-        f["test"]
-        for f in project.report["findings"]
-        if f["verdict"] != "PASS" and f["check"] != "evidence"
-    }
-    assert {test["id"] for test in project.report["tests"] if test["outcome"] != "passed"} == judged
+        flags.remove("--audit-offline")
+    examples = "\n".join(blocks(page, "python"))
+    project.write(config, examples + "\ndef test_ran(audit):\n    audit.holds(True, '')")
+    if "audit.reproduces" in examples:
+        project.run(*flags, "--audit-accept")
+    result = project.run(*flags)
     assert not project.report["run"]["problems"]
-    for shown in blocks(page, "text"):
-        lines = [line.strip() for line in shown.splitlines() if line.strip() not in ("", "...")]
-        assert [line for line in lines if line not in result.stdout.str()] == []
+    assert_as_shown(blocks(page, "text"), result, project.report)
+
+
+def assert_as_shown(outputs, result, report):
+    """Each line that a page shows was printed, and each audit passed unless shown not to."""
+    shown = [line.strip() for output in outputs for line in output.splitlines()]
+    assert [line for line in shown if line != "..." and line not in result.stdout.str()] == []
+    failing = {
+        (blocker["verdict"], blocker["test"].partition("::")[2].partition("[")[0])
+        for blocker in report["blockers"]
+    }
+    headings = re.findall(r"^(FAIL|INCONCLUSIVE) .*?(test_\w+)", "\n".join(shown), re.M)
+    assert failing == set(headings)
+    assert result.ret == bool(failing)
+
+
+def test_commands_and_flags_exist(pytester):
+    text = "".join(page.read_text("utf-8") for page in PAGES)
+    commands = re.findall(r"^decodeaudit (.*)", text, re.M)
+    assert len(commands) > 5
+    for command in commands:
+        _parser().parse_args(shlex.split(command, comments=True))
+    flag, help_text = r"--audit-[a-z]+", pytester.runpytest_inprocess("--help").stdout.str()
+    assert set(re.findall(flag, text)) == set(re.findall(flag, help_text))
+
+
+def test_the_glossary_has_every_term_that_a_report_explains():
+    entries = re.findall(r"^\| (.*?) \|", (ROOT / "docs" / "glossary.md").read_text(), re.M)
+    listed = {term for entry in entries for term in entry.lower().split(", ")}
+    assert {term.lower() for _, term, _ in _TERMS} - listed == {"worst of n"}
+
+
+def test_the_files_that_maintainers_are_sent_to_exist():
+    text = "".join(
+        (ROOT / "docs" / f"{name}.md").read_text() for name in ("extending", "architecture")
+    )
+    for path in re.findall(r"`(\w+/[\w/.]+)`", text):
+        assert (ROOT / path).exists() or (ROOT / "pytest_decodeaudit" / path).exists(), path
 
 
 def test_every_export_loads_and_is_documented():
@@ -85,6 +122,6 @@ def test_links_lead_somewhere():
         ):
             path = page.parent / target if target else page
             assert path.exists(), f"{page.name}: {target}"
-            assert (
-                not anchor or f"# {anchor.replace('-', ' ')}\n" in path.read_text("utf-8").lower()
-            )
+            if anchor:
+                text = path.read_text("utf-8").lower().replace(",", "")
+                assert f"# {anchor.replace('-', ' ')}\n" in text, f"{page.name}: {anchor}"
