@@ -5,13 +5,13 @@ PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 .PHONY: audit audits test lint
 
 audit: .venv/.base
-	$(BIN)/pytest audits -k service --quiet
+	$(BIN)/pytest audits -k service --quiet --audit-offline
 
 audits: .venv/.base
 	$(BIN)/pytest audits --quiet --audit-offline
 
 test: .venv/.full
-	$(BIN)/pytest --quiet --numprocesses 2
+	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
 
 lint: .venv/.full
 	$(BIN)/ruff check .

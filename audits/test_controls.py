@@ -15,6 +15,7 @@ PUBLISHED = {
 
 @pytest.mark.parametrize("environment", PUBLISHED)
 def test_optimum_and_uniform_policy(audit, environment):
+    """Each environment has its published optimum and uniform return"""
     task = PolicyTask(environment)
     ours = {"optimum": task.optimal_return, "uniform": task.uniform_return}
     audit.reproduces(
@@ -24,6 +25,7 @@ def test_optimum_and_uniform_policy(audit, environment):
 
 @pytest.mark.decodeaudit(tasks=["service", "queue"])
 def test_uniform_adapter_scores_the_uniform_return(audit, audit_task):
+    """Choosing uniformly scores the uniform return"""
     trace = record_trace(Model(adapter="uniform"), audit_task)
     audit.reproduces(trace.evaluate("raw", "BCA").expected_return, audit_task.uniform_return)
 
@@ -31,6 +33,7 @@ def test_uniform_adapter_scores_the_uniform_return(audit, audit_task):
 @pytest.mark.decodeaudit(tasks=["service", "queue"])
 @pytest.mark.parametrize("margin", [6, 0.08], ids=["high", "low"])
 def test_synthetic_control(audit, audit_task, margin):
+    """A policy that is built to be right is found right"""
     trace = synthetic_trace(audit_task, margin)
     greedy, raw = (trace.evaluate(decoder, "ABC") for decoder in ("greedy", "raw"))
     audit.at_most(greedy.optimality_gap, 1e-12)

@@ -46,6 +46,7 @@ def by_decoder(trace):
 
 
 def test_table_of_service_and_queue(audit, published):
+    """SamplerScope's table reproduces as printed"""
     results = []
     for column, cell in CELLS.items():
         sweep = by_decoder(trace := published.trace(*cell))
@@ -64,6 +65,7 @@ def test_table_of_service_and_queue(audit, published):
 
 
 def test_headlines_of_service_and_queue(audit, published):
+    """SamplerScope's headline figures reproduce"""
     traces = [published.trace(*cell) for cell in CELLS.values()]
     sweeps = [by_decoder(trace) for trace in traces]
     shifts = [shift for sweep in sweeps for shift in sweep.return_shift]
@@ -102,6 +104,7 @@ def measured(row):
 
 @pytest.mark.parametrize("task", ["service", "queue"])
 def test_analysis_rows(audit, published, task):
+    """SamplerScope's analysis reproduces row by row"""
     trace, rows = published.trace("0.5b", task), published.analysis(task)["results"]
     ours = []
     for row in rows:
@@ -149,6 +152,7 @@ def summary_of(rows):
 
 @pytest.mark.parametrize("task", ["service", "queue"])
 def test_analysis_summary(audit, published, task):
+    """SamplerScope's summary reproduces"""
     trace, analysis = published.trace("0.5b", task), published.analysis(task)
     sweep, stacks, summary = by_decoder(trace), analysis["decoder_stacks"], analysis["summary"]
     effects = [trace.order_effect(mapping) for mapping in trace.mappings]
@@ -167,6 +171,7 @@ def test_analysis_summary(audit, published, task):
 
 
 def test_synthetic_controls_of_service_and_queue(audit, published):
+    """SamplerScope's controls reproduce"""
     rows, ours = published.read("synthetic-controls.json")["results"], []
     for row in rows:
         task = PolicyTask(row["environment"].partition("_")[0])
@@ -177,6 +182,7 @@ def test_synthetic_controls_of_service_and_queue(audit, published):
 
 
 def test_top_p_hides_a_worse_return_between_its_settings_on_queue(audit, published):
+    """A sweep of top-p misses its worst setting"""
     trace = published.trace("0.5b", "queue")
     ends = [trace.evaluate(decoder, "BAC").expected_return for decoder in ("topp0.6", "topp0.9")]
     between = trace.return_range("topp0.6..0.9", "BAC").lower
@@ -184,6 +190,7 @@ def test_top_p_hides_a_worse_return_between_its_settings_on_queue(audit, publish
 
 
 def test_one_rounding_step_decides_greedy_on_service_and_queue(audit, published):
+    """One step of rounding can decide greedy's return"""
     rounding = published.trace("0.5b", "service").rounding_range("greedy", "CBA")
     audit.reproduces(rounding, {"lower": -0.242375, "upper": 0.85375}, atol=1e-12, name="range")
     straddling = 0
@@ -198,7 +205,10 @@ def test_one_rounding_step_decides_greedy_on_service_and_queue(audit, published)
 
 @pytest.mark.parametrize("task", ["service", "queue"])
 def test_engines_that_mask_first_agree_with_the_reference(audit, published, task):
-    """With one truncation, or with temperature before it, their orders come to the same."""
+    """Engines that mask first agree with the reference
+
+    With one truncation, or with temperature before it, their orders come to the same.
+    """
     trace = published.trace("0.5b", task)
     reference = trace.sweep(["temp0.5+minp0.3"]).expected_return.tolist()
     for engine in ("transformers", "vllm", "sglang"):

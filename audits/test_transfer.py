@@ -29,6 +29,7 @@ def agreements(pooled, samples_of, weights_for):
 
 
 def test_reweighted_rates_agree_with_direct_runs(audit, audit_samples, audit_samples_of):
+    """Reweighted rates agree with direct draws"""
     found = agreements(audit_samples, audit_samples_of, lambda d: audit_samples.weights(d).values)
     mean = fmean(one.difference for one in found)
     name = f"largest |z| of {COMPARISONS} (mean signed difference {mean:+.4f})"
@@ -37,6 +38,7 @@ def test_reweighted_rates_agree_with_direct_runs(audit, audit_samples, audit_sam
 
 @pytest.mark.parametrize("mistake", ["no-weights", "weights-of-raw"])
 def test_wrong_weights_fail_the_agreement_test(audit, audit_samples, audit_samples_of, mistake):
+    """Wrong weights would not agree"""
     wrong = (
         np.ones(len(audit_samples))
         if mistake == "no-weights"
@@ -47,6 +49,7 @@ def test_wrong_weights_fail_the_agreement_test(audit, audit_samples, audit_sampl
 
 
 def test_pool_is_admitted(audit, audit_samples, audit_decoder):
+    """The pool can speak for each decoder"""
     rate = audit_samples.rate(bandit_weakness("low"), audit_decoder)
     audit.supported(rate)
     audit.ess(rate, at_least=100)
@@ -54,6 +57,7 @@ def test_pool_is_admitted(audit, audit_samples, audit_decoder):
 
 @pytest.mark.decodeaudit(tasks="direct-topk50")
 def test_truncated_sample_is_refused_for_raw(audit, audit_samples):
+    """Top-k draws cannot speak for plain sampling"""
     rate = audit_samples.rate(bandit_weakness("low"), "raw")
     audit.at_least(rate.ess / rate.draws, 0.5, "ESS per draw")
     audit.holds(
@@ -62,12 +66,14 @@ def test_truncated_sample_is_refused_for_raw(audit, audit_samples):
 
 
 def test_prefix_weighting_raises_ess(audit, audit_samples):
+    """Weighting only a prefix raises ESS"""
     whole, prefix = (audit_samples.rate(DETECTORS[0], "temp1.2", within=k).ess for k in (None, 8))
     audit.holds(prefix > whole, f"ESS rises from {whole:.0f} to {prefix:.0f} within 8 tokens.")
 
 
 @pytest.mark.decodeaudit(decoders=["transferred", "raw", "greedy"])
 def test_rates_reproduce(audit, audit_samples, audit_decoder):
+    """Rates are the accepted ones"""
     rates = {
         "weak": audit_samples.rate(bandit_weakness("low"), audit_decoder),
         "severe": audit_samples.rate(
@@ -81,6 +87,9 @@ def test_rates_reproduce(audit, audit_samples, audit_decoder):
 
 
 def test_most_completions_parse(audit, audit_samples):
-    """Bandit sees only code that parses, so its rates mean little unless most does."""
+    """Most completions parse
+
+    Bandit sees only code that parses, so its rates mean little unless most does.
+    """
     for decoder in ("greedy", "temp0.7", "topp0.9", "topk50"):
         audit.at_least(audit_samples.rate(parses_as_python, decoder), 0.5)
