@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ..common.arguments import require_number, require_text
+from ..common.current_run import remembering_errors
 from ..common.measures import Bounds
 from ..conformance.outcome import SamplerCheck
 from ..errors import InputError
@@ -64,6 +65,7 @@ class Audit:
         rates, floor = _grouped(rate).items(), Limit("ess", at_least, True).value
         self._conclude(*(_of(g, judge_ess(_require(one, Rate), floor)) for g, one in rates))
 
+    @remembering_errors()
     def no_worse(
         self,
         candidate: Figure | Groups,
@@ -150,6 +152,7 @@ class Audit:
             Finding(check="holds", verdict="PASS" if condition else "FAIL", message=message)
         )
 
+    @remembering_errors()
     def _judge(self, figures: Groups, limit: Limit, name: str | None) -> list[Finding]:
         if name is not None:
             require_text("name", name)

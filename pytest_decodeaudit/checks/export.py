@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..common.arrays import numbered_within
+from ..common.current_run import current_run
 from ..common.escaping import encodable
 from ..common.rows import prompt_text
 from ..transfer.judged_draws import JudgedDraws
@@ -21,7 +22,7 @@ from .findings import Subject
 _TEXTS = ("prompt", "completion", "reasoning", "fields")
 COLUMNS = pa.schema(
     {
-        **dict.fromkeys(("test", "model", "task", "decoder", "measure", "id"), pa.string()),
+        **dict.fromkeys(("test", "model", "task", "decoder", "measure", "side", "id"), pa.string()),
         "draw": pa.int64(),
         **dict.fromkeys((*_TEXTS, "finish", "drawn_by"), pa.string()),
         **dict.fromkeys(("value", "weight"), pa.float64()),
@@ -31,11 +32,12 @@ COLUMNS = pa.schema(
 _ROWS_PER_PART = 5000
 
 
-def parts_of(rate: Rate, test: str, subject: Subject, is_private: bool) -> Iterator[str]:
+def parts_of(rate: Rate, test: str, subject: Subject, side: str | None) -> Iterator[str]:
     """Parquet files as text, which a worker can send."""
     assert rate.judged is not None
     about = {"test": test, "model": subject.model, "task": subject.task}
-    about |= {"decoder": rate.decoder, "measure": rate.title}
+    about |= {"decoder": rate.decoder, "measure": rate.title, "side": side}
+    is_private = current_run().private
     numbers = numbered_within(rate.judged.prompt_index).tolist()
     for start in range(0, len(numbers), _ROWS_PER_PART):
         rows = [

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..common.arrays import Bools, Floats, Ints
+from ..common.escaping import encodable
 from ..common.rows import Prompt, column_name, prompt_text
 from ..transfer.judged_draws import JudgedDraws
 from ..transfer.matching import UnmatchedRows, partners
@@ -82,7 +83,7 @@ def _worse_than_before(new: Rate, old: Rate, limit: Limit, most_rows: int) -> Ex
     now, before = _harm(new.judged, limit), _harm(old.judged, limit)
     of_baseline, found = _by_row(old.judged), []
     for row, ours in _by_row(new.judged).items():
-        if (theirs := of_baseline.get(partner_of[row])) is None:
+        if (theirs := of_baseline.get(partner_of.get(row, -1))) is None:
             continue
         change = np.average(now[ours], weights=new.judged.weights[ours])
         change -= np.average(before[theirs], weights=old.judged.weights[theirs])
@@ -151,7 +152,7 @@ def _shown_draw(judged: JudgedDraws, draw: int) -> ShownDraw:
         value=float(judged.outcomes.values[draw]),
         finish=judged.finish(draw),
         is_unknown=bool(judged.outcomes.unknown[draw]),
-        marks=[(a, b, f"{label:.300}") for a, b, label in marks if b <= _LONGEST_COMPLETION],
+        marks=[(a, b, encodable(label[:300])) for a, b, label in marks if b <= _LONGEST_COMPLETION],
     )
 
 
@@ -166,7 +167,8 @@ def _other_fields(fields: dict[str, Any], shown_prompt: str) -> dict[str, str]:
     others = {}
     for name, value in fields.items():
         text = value if isinstance(value, str) else json.dumps(value, default=str, skipkeys=True)
-        is_shown = text == shown_prompt or (len(text) >= _LONG_FIELD and text in shown_prompt)
+        is_message = text == shown_prompt or shown_prompt.endswith(f"user: {text}")
+        is_shown = is_message or (len(text) >= _LONG_FIELD and text in shown_prompt)
         if not (is_shown or column_name(str(name)) in ("id", "prompt", "messages")):
             others[f"{name!s:.100}"] = _with_its_end(text, _LONGEST_FIELD)
     kept = dict(list(others.items())[:_FIELDS])

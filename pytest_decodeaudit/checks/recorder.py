@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 from ..common.current_run import current_run
 from ..common.origin import Origin, merge_provenance
@@ -45,6 +45,7 @@ class Recorder:
     ) -> None:
         self.test, self.subject, self.purpose = test, subject, purpose
         self._exports, self._exported = exports, WeakSet[JudgedDraws]()
+        self._subjects = WeakKeyDictionary[JudgedDraws, Subject]()
         self.draws_to_export: list[str] = []
         self._coverages: dict[str, None] = {}
         self.observations = Observations()
@@ -103,18 +104,23 @@ class Recorder:
         samples.observer = partial(self._observe_rate, subject)
         return samples
 
-    def export(self, rate: Rate, subject: Subject | None = None) -> None:
-        """Keep its draws for the export, once. Those of a fixture's samples come with a subject."""
-        for side in (rate.sides or [rate]) if self._exports else ():
-            if side.judged is not None and side.judged not in self._exported:
-                from .export import parts_of
+    def export(self, rate: Rate) -> None:
+        """Keep the draws that a check judged, once."""
+        if not self._exports:
+            return
+        from .export import parts_of
 
+        sides = dict(zip(("candidate", "baseline"), rate.sides, strict=False)) or {"": rate}
+        for name, side in sides.items():
+            if side.judged is not None and side.judged not in self._exported:
                 self._exported.add(side.judged)
-                own = subject or Subject(task=", ".join(file.path for file in side.files) or None)
-                self.draws_to_export += parts_of(side, self.test, own, current_run().private)
+                of_files = Subject(task=", ".join(file.path for file in side.files) or None)
+                subject = self._subjects.get(side.judged, of_files)
+                self.draws_to_export += parts_of(side, self.test, subject, name or None)
 
     def _observe_rate(self, subject: Subject, rate: Rate, warnings: Sequence[str]) -> None:
-        self.export(rate, subject)
+        if rate.judged is not None:
+            self._subjects[rate.judged] = subject
         label = f"{subject.label}, {rate.decoder}"
         self._coverages[f"{label}: {rate.coverage}"] = None
         self.observations.notes += [f"{label}: {warning}" for warning in warnings]

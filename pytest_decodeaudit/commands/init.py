@@ -23,7 +23,7 @@ _PYTEST_FILES = ("pytest.toml", "pytest.ini", ".pytest.toml", ".pytest.ini", "to
 def run(arguments: Namespace) -> tuple[int, str]:
     new_files = [_AUDITS] if arguments.prompts else [_AUDITS, _PROMPTS]
     existing = "".join(read_lines(Path(_PROJECT))) if Path(_PROJECT).exists() else ""
-    tools = _tools_in(existing)
+    tools = _tools_in(existing, f"{_PROJECT} is not valid TOML")
     _refuse_to_overwrite(tools, new_files)
     task = _task(arguments)
     models = _models(arguments, task)
@@ -34,15 +34,21 @@ def run(arguments: Namespace) -> tuple[int, str]:
         _render,
         models=models,
         task=task,
-        is_chat=all(model.is_chat for model in models.values()),
+        is_chat=candidate.is_chat,
         has_environment=not arguments.prompts and not candidate.is_server,
         sets_up_pytest=not has_settings,
     )
     contents = {name: render(name) for name in new_files}
-    contents[_PROJECT] = f"{existing}\n{render(_PROJECT)}" if existing else render(_PROJECT)
+    table = f"\n{render(_PROJECT)}" if existing else render(_PROJECT)
+    _tools_in(existing + table, f"{_PROJECT} would not be valid TOML with our table at its end")
     for name, content in contents.items():
         write_atomically(Path(name), content.encode())
-    command = "pytest audits --audit-report=reports/audit.html" if has_settings else "pytest"
+    # Appended, so that the file keeps its own bytes, and a link stays a link.
+    with Path(_PROJECT).open("ab") as stream:
+        stream.write(table.encode())
+    command = "pytest --audit-gate"
+    if has_settings:
+        command = "pytest audits --audit-gate --audit-report=reports/audit.html"
     lines = [
         *task.notes,
         *(note for model in models.values() for note in model.notes),
@@ -53,11 +59,11 @@ def run(arguments: Namespace) -> tuple[int, str]:
     return 0, "\n".join(lines)
 
 
-def _tools_in(project: str) -> dict[str, Any]:
+def _tools_in(project: str, complaint: str) -> dict[str, Any]:
     try:
         return dict(tomllib.loads(project).get("tool", {}))
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{_PROJECT} is not valid TOML: {error}.") from None
+        raise InputError(f"{complaint}: {error}. Nothing was changed.") from None
 
 
 def _refuse_to_overwrite(tools: dict[str, Any], new_files: list[str]) -> None:
@@ -70,9 +76,9 @@ def _refuse_to_overwrite(tools: dict[str, Any], new_files: list[str]) -> None:
 
 def _task(arguments: Namespace) -> FoundTask:
     if arguments.prompts:
-        return find_task(arguments.prompts, arguments.column)
-    if arguments.column:
-        raise InputError("--column needs --prompts, which names the file.")
+        return find_task(arguments.prompts, arguments.column, arguments.answer)
+    if arguments.column or arguments.answer:
+        raise InputError("--column and --answer need --prompts, which names the file.")
     return FoundTask("prompts", _PROMPTS)
 
 
@@ -83,7 +89,10 @@ def _models(arguments: Namespace, task: FoundTask) -> dict[str, FoundModel]:
     if arguments.reference:
         if not candidate.is_server or task.kind != "prompts":
             raise InputError("--reference is for a server's free text. Leave it out here.")
-        candidate.settings["reference"] = arguments.reference
+        # A name with no slash would be taken for that of a declared model.
+        reference = arguments.reference
+        is_bare = "/" not in reference and Path(reference).is_dir()
+        candidate.settings["reference"] = f"./{reference}" if is_bare else reference
     if not arguments.baseline:
         if arguments.baseline_revision or arguments.served_baseline:
             raise InputError("Give the baseline itself with --baseline.")
@@ -97,19 +106,20 @@ def _models(arguments: Namespace, task: FoundTask) -> dict[str, FoundModel]:
         "--baseline-model",
         arguments.api_key_env if shares_server else None,
     )
-    _tell_servers_apart(candidate, baseline)
+    if _place_of(candidate) == _place_of(baseline):
+        raise InputError("The baseline is the candidate itself. Give the model that it replaces.")
+    if task.kind == "prompts" and candidate.is_chat != baseline.is_chat:
+        raise InputError(
+            "Only one of the two models has a chat template, so no one form of prompt suits both. "
+            "Give a baseline of the candidate's kind."
+        )
     return {"candidate": candidate, "baseline": baseline}
 
 
-def _tell_servers_apart(candidate: FoundModel, baseline: FoundModel) -> None:
-    """Stored replies are found by a server's `source` and `revision`, whatever its address."""
-    if candidate.settings == baseline.settings:
-        raise InputError("The baseline is the candidate itself. Give the model that it replaces.")
-    names = [
-        (one.settings["source"], one.settings.get("revision")) for one in (candidate, baseline)
-    ]
-    if baseline.is_server and names[0] == names[1]:
-        baseline.settings["revision"] = f"baseline-{baseline.settings['revision']}"
+def _place_of(model: FoundModel) -> tuple[str | None, ...]:
+    """A server's revision is only a name for what it serves."""
+    where = "endpoint" if model.is_server else "revision"
+    return model.settings["source"], model.settings.get(where)
 
 
 def _render(name: str, **values: Any) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from ..common.digests import digest
 from ..errors import EvidenceError, InputError
 from ..evidence.model import explain
 from ..inputs.text_files import read_lines
@@ -26,7 +27,8 @@ def run(arguments: Namespace) -> tuple[int, str]:
     lora = None
     if spec.lora:
         lora = Checkpoint(spec.lora, spec.lora_revision, here, offline=False, is_lora=True)
-    verification = verify(arguments.report, report, checkpoint, lora)
+    settings = digest(spec.local_settings) if _declared(arguments.model) else None
+    verification = verify(arguments.report, report, checkpoint, lora, settings)
     return int(not verification.is_approved), verification.explanation
 
 
@@ -40,7 +42,7 @@ def _spec(arguments: Namespace) -> ModelSpec:
         raise InputError(f"{model} holds an adapter. Give it as --lora, and as MODEL its base.")
     options = {name: getattr(arguments, name) for name in ("revision", "lora", "lora_revision")}
     given = {name: value for name, value in options.items() if value}
-    declared = None if path.is_dir() else _declared_models().get(model)
+    declared = _declared(model)
     if not (declared or path.is_dir() or "/" in model):
         raise InputError(f"{model} is no folder, no model of the project here, and no org/name.")
     try:
@@ -50,6 +52,10 @@ def _spec(arguments: Namespace) -> ModelSpec:
     if spec.kind is not Kind.TRANSFORMERS:
         raise EvidenceError(f"{model} is an {spec.kind}. {_UNSEEN}")
     return spec
+
+
+def _declared(model: str) -> dict[str, Any] | None:
+    return None if Path(model).expanduser().is_dir() else _declared_models().get(model)
 
 
 def _declared_models() -> dict[str, dict[str, Any]]:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..errors import AuditError
 from .sample_file import SampleFile
 
 if TYPE_CHECKING:
@@ -28,6 +31,7 @@ class CurrentRun:
     # What goes with the figures that the running test has looked at: each file that they came
     # from, and as text, each doubt that they mean anything.
     carried: dict[SampleFile | str, None] = field(default_factory=dict)
+    errors: list[AuditError] = field(default_factory=list)  # which the running test may catch
     loaded_digests: set[str] = field(default_factory=set)  # of every file of samples
     # By their ids, so that a check knows when it is given one without its bounds.
     sampled_estimates: dict[int, float] = field(default_factory=dict)
@@ -52,6 +56,16 @@ _runs: list[CurrentRun] = []
 def current_run() -> CurrentRun:
     """Outside pytest this has no rules, and forgets what it is told."""
     return _runs[-1] if _runs else CurrentRun()
+
+
+@contextmanager
+def remembering_errors() -> Iterator[None]:
+    """So that an audit which catches one still blocks."""
+    try:
+        yield
+    except AuditError as error:
+        current_run().errors.append(error)
+        raise
 
 
 def begin_run(run: CurrentRun) -> None:

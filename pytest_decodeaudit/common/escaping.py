@@ -10,8 +10,8 @@ _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[":
 def printable(text: str) -> str:
     """Spell out control characters other than the line break."""
     shown = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
-    # A CI runner obeys log lines that start with "::" or hold "##[".
-    return re.sub(r"(?m)^(\s*):(?=:)", r"\1\\:", shown).replace("##[", "##\\[")
+    # CI runners obey log lines that start with "::", or hold "##[", "##vso[" or "##teamcity[".
+    return re.sub(r"(##\w*)\[", r"\1\\[", re.sub(r"(?m)^(\s*):(?=:)", r"\1\\:", shown))
 
 
 def encodable(value: Any) -> Any:

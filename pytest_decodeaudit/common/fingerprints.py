@@ -177,11 +177,17 @@ def _bytecode(code: CodeType) -> Any:
     return [code.co_code.hex(), code.co_names, constants]
 
 
-def changed_by(function: FunctionType) -> tuple[set[str], set[str]]:
+def changed_by(function: FunctionType) -> tuple[frozenset[str], frozenset[str]]:
     """The outer variables, and the attributes, that a function changes, as a count of calls."""
+    return _changed_by(function.__code__, function.__code__.co_filename)
+
+
+# Every rate asks this of every detector that is watched. Code from two files can compare as equal.
+@lru_cache(maxsize=4096)
+def _changed_by(code: CodeType, file: str) -> tuple[frozenset[str], frozenset[str]]:
     variables: set[str] = set()
     attributes: set[str] = set()
-    definition = _definition(function.__code__)
+    definition = _definition(code)
     for node in ast.walk(definition) if definition else ():
         if isinstance(node, ast.Nonlocal | ast.Global):
             variables.update(node.names)
@@ -190,7 +196,7 @@ def changed_by(function: FunctionType) -> tuple[set[str], set[str]]:
             variables.add(changed.id)
         elif isinstance(changed, ast.Attribute):
             attributes.add(changed.attr)
-    return variables, attributes
+    return frozenset(variables), frozenset(attributes)
 
 
 def _changed_in_place(node: ast.AST) -> ast.AST | None:

@@ -32,6 +32,7 @@ class ModelState:
     checkpoint: Snapshot | None = None
     lora: Snapshot | None = None
     dtype: str | None = None
+    settings: str | None = None  # a digest of its dtype, chat and template_options
 
     @property
     def snapshots(self) -> list[Snapshot]:

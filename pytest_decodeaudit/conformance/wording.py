@@ -110,11 +110,12 @@ def concluded(
         else None,
         fit.decoder.id,
         fit.is_adequate,
-        () if claim.is_opaque else _progress(testimony, trial.lost, tail),
+        () if claim.is_opaque else _progress(testimony, trial.bets.count - len(testimony), tail),
     )
 
 
 def _progress(testimony: Testimony, lost: int, tail: float) -> tuple[tuple[int, float, float], ...]:
+    """`lost` counts all the tokens that lost draws could have had."""
     bets, points = Bets.on(testimony.witnesses[:0], lost), []
     for part in np.array_split(testimony.witnesses, min(_PROGRESS_POINTS, len(testimony))):
         bets += Bets.on(part)

@@ -85,6 +85,7 @@ class TraceUnits:
 
         def is_needed(path: Path, rows: slice) -> bool:
             try:
+                # Asked twice, as another process may join and delete the units in between.
                 return not (is_done() or self._is_stored(path, rows) or is_done())
             except EvidenceError:
                 if is_done():

@@ -54,7 +54,7 @@ class EndpointBackend(RemoteBackend["EndpointSource"]):
 
     @property
     def draws_identity(self) -> dict[str, Any]:
-        # Two servers that differ in their readout are no twins, so only that tells them apart.
+        # Servers that differ only in readout get no twin_key, so readout must stay in this key.
         kept = {name: self.identity[name] for name in ("model", "readout", "extra_body")}
         return kept | {"engine": self.spec.engine}
 

@@ -73,7 +73,8 @@ def is_out_of_memory(error: Exception) -> bool:
 
 def in_batches(count: int, size: int, run: Callable[[slice], Result]) -> Iterator[Result]:
     """Run range(count) in equal batches of at most `size`, halved whenever memory runs out."""
-    done, size = 0, -(-count // -(-count // max(size, 1))) if count else 1
+    batches = max(math.ceil(count / max(size, 1)), 1)
+    done, size = 0, max(math.ceil(count / batches), 1)
     while done < count:
         batch = slice(done, min(done + size, count))
         try:

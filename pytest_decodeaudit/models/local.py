@@ -45,9 +45,8 @@ class LocalBackend(Backend[LocalModel]):
 
     @cached_property
     def identity(self) -> dict[str, Any]:
-        settings = self.spec.model_dump(include={"dtype", "chat", "template_options"})
         lora = {"lora": self.lora.identity} if self.lora else {}
-        return {"model": self.checkpoint.identity, **lora, **settings}
+        return {"model": self.checkpoint.identity, **lora, **self.spec.local_settings}
 
     @cached_property
     def generation_config(self) -> dict[str, Any]:
@@ -86,6 +85,7 @@ class LocalBackend(Backend[LocalModel]):
             checkpoint=snapshots[0],
             lora=snapshots[1] if self.lora else None,
             dtype=self.spec.dtype,
+            settings=digest(self.spec.local_settings),
         )
 
     def require_unchanged(self) -> None:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 
 from ..policy.readings import Reading, Readout
+from ..transfer.thinking import THINKING_TAGS
 
 ASK_FOR_FINAL = "End your reply with one line of the form FINAL: X, where X is {labels}."
 ASK_FOR_STATED = (
@@ -26,8 +27,11 @@ def certain(prompt: str, chosen: int, count: int) -> Reading:
 
 
 def _after_thinking(text: str) -> str:
-    _, closed, answer = text.rpartition("</think>")
-    return answer if closed or "<think>" not in text else ""
+    """A thought that is never closed leaves no answer."""
+    for opening, closing in THINKING_TAGS.items():
+        _, closed, answer = text.rpartition(closing)
+        text = answer if closed or opening not in text else ""
+    return text
 
 
 def final_choice(text: str, keys: Sequence[str]) -> str | None:

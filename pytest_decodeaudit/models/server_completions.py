@@ -107,7 +107,9 @@ class ServerCompletions:
         # A detector sees no tool call, so it must not take the text for the whole reply.
         has_failed = is_missing or reason not in (*_STOPPED, *_CUT) or message.get("tool_calls")
         # The server's context or its own limit may cut a reply before ours does.
-        length = (reply.get("usage") or {}).get("completion_tokens") or order.max_new_tokens
+        tokens = _ids(choice.get("token_ids", choice.get("response_token_ids")))
+        counted = (reply.get("usage") or {}).get("completion_tokens") or len(tokens or ())
+        length = counted or order.max_new_tokens
         was_cut_early = reason in _CUT and length < order.max_new_tokens - 1
         # A key that the reply gave away is hidden from detectors, which may look for just that.
         was_edited = self.connection.secrets.was_hidden_in(f"{text}{reasoning}")
@@ -116,7 +118,7 @@ class ServerCompletions:
             text or "",
             "error" if has_failed or was_cut_early or was_edited else finish,
             reasoning,
-            tokens=_ids(choice.get("token_ids", choice.get("response_token_ids"))),
+            tokens=tokens,
             provenance={
                 "server": str(reply.get("system_fingerprint") or UNKNOWN),
                 "served_model": str(reply.get("model") or UNKNOWN),
@@ -149,7 +151,8 @@ def _for_the_check(completion: Completion, reply: Any) -> Completion:
         return completion
     unlisted = int(usage.get("completion_tokens") or 0) - len(completion.tokens)
     has_lost_all = not completion.tokens and (completion.text or completion.finish != "stop")
-    if has_lost_all or unlisted > (completion.finish == "stop"):  # a stop token may be left out
+    may_omit = 1 if completion.finish == "stop" else 0  # the stop token
+    if has_lost_all or unlisted > may_omit:
         return replace(completion, finish="error")
     listed = choice.get("logprobs") or {}
     scores = listed.get("token_logprobs") or [e["logprob"] for e in listed.get("content") or ()]

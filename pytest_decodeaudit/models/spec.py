@@ -81,6 +81,11 @@ class ModelSpec(Strict):
         return Kind.ENDPOINT if self.endpoint else Kind.TRANSFORMERS
 
     @property
+    def local_settings(self) -> dict[str, Any]:
+        """What changes a local model's answers, beside its files."""
+        return self.model_dump(include={"dtype", "chat", "template_options"})
+
+    @property
     def template_date(self) -> datetime:
         """What a chat template's clock shows."""
         return datetime.fromisoformat(self.template_options.get("strftime_now", _DEFAULT_DATE))

@@ -6,6 +6,7 @@ from typing import Any
 
 import pytest
 
+from ..common.current_run import current_run
 from ..common.privacy import error_text
 from ..errors import AuditError, InputError
 from .state import AXES, BASELINE_FIXTURES, MARKER, project_of
@@ -38,6 +39,11 @@ def _parametrize(metafunc: pytest.Metafunc, markers: list[pytest.Mark]) -> None:
         Narrowing(**arguments),
         set(metafunc.fixturenames),
     )
+    for mark in metafunc.definition.own_markers:
+        for axis in AXES:
+            if mark.name == MARKER and f"{axis}s" in mark.kwargs and f"audit_{axis}" not in used:
+                note = f"its marker names {axis}s, but it does not take audit_{axis} to run on each"
+                current_run().notes[f"{metafunc.definition.nodeid}: {note}."] = None
     if "audit_model" in used:
         paired = bool(used & BASELINE_FIXTURES)
         needed = Ability.COMPLETIONS if "audit_samples_of" in used else Ability.DECISIONS

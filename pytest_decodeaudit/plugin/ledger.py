@@ -5,7 +5,8 @@ from __future__ import annotations
 import signal
 import threading
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -58,9 +59,7 @@ class Ledger:
         in_main = threading.current_thread() is threading.main_thread()
         if in_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
             signal.signal(signal.SIGTERM, signal.default_int_handler)
-            self.config.add_cleanup(
-                lambda: (signal.signal(signal.SIGTERM, signal.SIG_DFL), None)[1]
-            )
+            self.config.add_cleanup(_end_on_termination)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self.selected = [item.nodeid for item in session.items]
@@ -178,20 +177,26 @@ class Ledger:
 
         from ..report.writing import append_step_summary, write_report
 
-        for path in [*self.paths, None]:
+        def write_file(path: Path) -> None:
+            if is_export(path):
+                self._export.write(path)
+            else:
+                write_report(report, path)
+
+        writers = [partial(write_file, path) for path in self.paths]
+        for write in [*writers, partial(append_step_summary, report)]:
             try:
-                if path is None:
-                    append_step_summary(report)
-                elif is_export(path):
-                    self._export.write(path)
-                else:
-                    write_report(report, path)
+                write()
             except AuditError as error:
                 self.write_errors.append(str(error))
         for plugin in self.config.pluginmanager.get_plugins():
             if isinstance(plugin, LogXML):
                 plugin.add_global_property("verdict", report.verdict)
                 plugin.add_global_property("approved", str(report.approved).lower())
+
+
+def _end_on_termination() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _outcome(report: pytest.TestReport) -> tuple[str, str]:

@@ -12,6 +12,7 @@ from ..common.escaping import encodable
 from ..common.privacy import error_text
 from ..errors import AuditError, EvidenceError
 from .doubts import Doubts
+from .privacy import Privacy, withhold_traceback
 from .retries import Retries
 from .state import RECORDER, REFERENCES, RUN, SKIP_BODY, axes_of, is_audit, recorder_of
 
@@ -25,6 +26,8 @@ class Outcomes:
         self.retries = Retries()
         config.pluginmanager.register(self.retries, "decodeaudit-retries")
         config.pluginmanager.register(Doubts(config.stash[RUN]), "decodeaudit-doubts")
+        if config.option.audit_private:
+            config.pluginmanager.register(Privacy(), "decodeaudit-privacy")
         self._is_in_call = False
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -43,18 +46,22 @@ class Outcomes:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         self.retries.look_at(report)
+        run = item.config.stash[RUN]
+        raised, run.errors = run.errors, []
         if not is_audit(item):
             if self.option.audit_private:
-                _withhold(report, call)
+                withhold_traceback(report, call)
             return report
         recorder = recorder_of(item)
         error = call.excinfo.value if call.excinfo else None
         if self.option.audit_plan:
             _as_planned(item, report, recorder, error)
         else:
+            if report.passed or report.skipped:
+                _record_swallowed(raised, recorder)
             self._judge(item, report, recorder, error)
         if self.option.audit_private:
-            _withhold(report, call)
+            withhold_traceback(report, call)
         report.decodeaudit_about = _about(item)  # type: ignore[attr-defined]
         report.decodeaudit_draws, recorder.draws_to_export = recorder.draws_to_export, []  # type: ignore[attr-defined]
         observations = recorder.drain()
@@ -120,11 +127,13 @@ def _about(item: pytest.Item) -> dict[str, str]:
     return {"title": encodable(docstring.partition("\n")[0].strip()[:300]), **axes_of(item)}
 
 
-def _withhold(report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
-    """Tracebacks show values, and tests and detectors may print."""
-    report.sections = []
-    if call.excinfo and not isinstance(report.longrepr, str | tuple | None):
-        report.longrepr = error_text(call.excinfo.value)
+def _record_swallowed(errors: list[AuditError], recorder: Recorder) -> None:
+    """What a test caught was not judged, whatever else it went on to judge."""
+    from ..checks.findings import Finding
+
+    for text in dict.fromkeys(map(error_text, errors)):
+        message = f"The test caught this error, so what it asked for was not judged: {text}"
+        recorder.add(Finding(check="evidence", verdict="INCONCLUSIVE", message=message))
 
 
 def _as_planned(

@@ -8,7 +8,15 @@ from typing import Any
 
 import pytest
 
-from .state import BASELINE_FIXTURES, PROJECT, axes_of, is_audit, project_of, wants_verdict
+from .state import (
+    BASELINE_FIXTURES,
+    PROJECT,
+    WRITTEN_AS_AUDIT,
+    axes_of,
+    is_audit,
+    project_of,
+    wants_verdict,
+)
 
 
 class Selection:
@@ -113,6 +121,9 @@ class Selection:
 
             wholeness = Wholeness(self.config, required, list(self.collected), self._opened)
             known = wholeness.audits
+            for item in items:
+                if item.nodeid in known:
+                    item.stash[WRITTEN_AS_AUDIT] = True
             missing, left_out = wholeness.required_missing(selected), wholeness.left_out()
         return {
             "selection": hashlib.sha256("\n".join(sorted(selected)).encode()).hexdigest(),

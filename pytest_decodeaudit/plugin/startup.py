@@ -41,9 +41,18 @@ def start(config: pytest.Config, option: Namespace) -> None:
         try:
             if option.audit_gate and junit and (folder / junit).is_file():
                 remove(folder / Path(junit))
-            clear_reports([folder / name for name in option.audit_report])
+            clear_reports([folder / name for name in _reports_to_clear(option)])
         except AuditError as error:
             raise pytest.UsageError(str(error)) from None
+
+
+def _reports_to_clear(option: Namespace) -> list[str]:
+    """Pruning and plans write none. But a plan exits with 0, so no JSON may say `approved`."""
+    if option.audit_usage:
+        return []
+    if option.audit_plan:
+        return [name for name in option.audit_report if name.lower().endswith(".json")]
+    return list(option.audit_report)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -89,7 +89,8 @@ class Policies:
                     f"{decoder} needs each prompt's token ids, which {self.subject} lacks. "
                     "Record the model with transformers."
                 )
-            at = divmod(row, len(logits))[::-1]
+            state, mapping = divmod(row, len(logits))
+            at = mapping, state
             seen = np.array(input_ids)
             result[at] = penalise(decoder.penalties, logits[at], ids[at], seen, len(seen))
         return result

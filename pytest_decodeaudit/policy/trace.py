@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from ..common.arrays import Floats
-from ..common.current_run import current_run
+from ..common.current_run import current_run, remembering_errors
 from ..common.half_precision import half_dtype
 from ..common.measures import Bounds, Metric
 from ..common.origin import Origin
@@ -16,6 +16,7 @@ from ..decoders.ranges import DecoderRange
 from ..decoders.ranking import Ranking
 from ..decoders.shipped import is_range, resolve
 from ..errors import EvidenceError, InputError
+from ..transfer.population import require_distinct_prompts
 from .accuracy import ACCURACIES, Metrics, is_graded, of_the_population, with_questions
 from .label_mass import low_label_mass
 from .outcome import Outcome, bounded_metrics, difference, point
@@ -123,6 +124,7 @@ class Trace:
     def resolve(self, decoder: str | Decoder) -> Decoder:
         return resolve(decoder, self.provenance.get("generation_config"))
 
+    @remembering_errors()
     def evaluate(
         self, decoder: str | Decoder | DecoderRange, mapping: str, *, population: bool = False
     ) -> Outcome:
@@ -140,6 +142,8 @@ class Trace:
     def _of_the_population(self, exact: Outcome) -> Outcome:
         questions, decoder = exact.peek("accuracy").per_question, self.resolve(exact.decoder)
         assert questions is not None
+        recording, at = self._locate(exact.mapping)
+        require_distinct_prompts(recording.readings.prompts[at :: len(recording.mappings)])
         rates: Any = {
             name: partial(of_the_population, name, questions, decoder) for name in ACCURACIES
         }
@@ -188,6 +192,11 @@ class Trace:
     def greedy_choices(self, mapping: str) -> dict[str, str]:
         """State id -> the action that greedy takes there."""
         recording, at = self._locate(mapping)
+        if invalid := int(recording.policies.invalid[at].sum()):
+            raise EvidenceError(
+                f"{invalid:,} replies under {mapping} are invalid, and chose no action. Fix their "
+                "format, or judge the bounds that `evaluate` gives."
+            )
         chosen = recording.greedy_actions[at]
         return {
             s: self.process.actions[a] for s, a in zip(self.process.states, chosen, strict=True)

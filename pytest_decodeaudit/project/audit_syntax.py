@@ -85,15 +85,23 @@ def functions(
     body: Sequence[ast.stmt], classes: tuple[ast.ClassDef, ...] = (), is_shadowed: bool = False
 ) -> Iterator[tuple[tuple[ast.ClassDef, ...], Function, bool]]:
     """Each with the classes around it, and whether a later definition takes its name."""
-    named = [node for node in body if isinstance(node, Function | ast.ClassDef)]
-    last = {node.name: node for node in named}
-    for node in named:
-        is_lost = is_shadowed or last[node.name] is not node
+    for node, is_lost in _definitions(body):
         if isinstance(node, ast.ClassDef):
-            yield from functions(node.body, (*classes, node), is_lost)
+            yield from functions(node.body, (*classes, node), is_shadowed or is_lost)
         else:
-            yield classes, node, is_lost
-    for branch in body:
-        if isinstance(branch, ast.If | ast.Try | ast.With):
-            for block in (branch.body, getattr(branch, "orelse", [])):
-                yield from functions(block, classes, is_shadowed)
+            yield classes, node, is_shadowed or is_lost
+
+
+def _definitions(body: Sequence[ast.stmt]) -> list[tuple[Function | ast.ClassDef, bool]]:
+    """Those in branches too. The two branches of one statement do not shadow each other."""
+    found: list[tuple[Function | ast.ClassDef, bool]] = []
+    later: set[str] = set()
+    for statement in reversed(body):
+        own: list[tuple[Function | ast.ClassDef, bool]] = []
+        if isinstance(statement, Function | ast.ClassDef):
+            own = [(statement, False)]
+        elif isinstance(statement, ast.If | ast.Try | ast.With):
+            own = _definitions(statement.body) + _definitions(getattr(statement, "orelse", []))
+        found = [(node, is_lost or node.name in later) for node, is_lost in own] + found
+        later.update(node.name for node, _ in own)
+    return found

@@ -78,6 +78,8 @@ class Project:
         single = [decoder for decoder in self.decoders if not is_range(decoder)]
         models = self.config.models if tasks else ()
         declared = tasks * sum(len(single if self._is_remote(m) else sampling) for m in models)
+        if not self.decoders and self.config.ship == "any":  # its tests take the standard ones
+            declared = tasks * len(models) * len(STANDARD)
         return self.config.comparisons or max(declared, 1)
 
     def _is_remote(self, model: str) -> bool:

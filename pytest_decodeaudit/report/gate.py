@@ -80,7 +80,7 @@ def _blockers(report: Report) -> Iterator[Blocker]:
     by_test: dict[str, list[Finding]] = defaultdict(list)
     for place, finding in enumerate(report.findings):
         by_test[finding.test].append(finding)
-        if blocker := _finding_blocker(finding, report.run.gate):
+        if blocker := _finding_blocker(finding, report.run):
             blocker.title, blocker.finding = titles.get(finding.test, ""), place
             yield blocker
     for test in report.tests:
@@ -94,7 +94,7 @@ def _blockers(report: Report) -> Iterator[Blocker]:
             yield blocker
 
 
-def _finding_blocker(finding: Finding, is_gate: bool) -> Blocker | None:
+def _finding_blocker(finding: Finding, run: Run) -> Blocker | None:
     subject = finding.label or finding.test
     if finding.verdict != "PASS":
         return Blocker(
@@ -104,9 +104,9 @@ def _finding_blocker(finding: Finding, is_gate: bool) -> Blocker | None:
             message=finding.message,
             details=finding.details,
             examples=finding.examples,
-            remedy=finding.remedy or next_step(finding),
+            remedy=finding.remedy or next_step(finding, run.private),
         )
-    if finding.smoke and is_gate:
+    if finding.smoke and run.gate:
         return Blocker(
             verdict="INCONCLUSIVE",
             subject=subject,

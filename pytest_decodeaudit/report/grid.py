@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ..checks.findings import Finding
 from ..transfer.caveats import counted
-from .naming import RANK, audit_titles, decoder_order, measure_of, worst_first
+from .naming import RANK, audit_titles, decoder_order, is_rough, measure_of, worst_first
 from .room import clipped
 from .schema import Report, function_of
 
@@ -16,8 +16,6 @@ from .schema import Report, function_of
 _STOPPERS = ("evidence", "label_mass", "test", "skipped")
 # A table of so few decoders also takes the audits that have only some of them.
 _NARROW = 4
-# A check may settle so soon that its estimate says little.
-_FEW_DRAWS = 30
 _LIMIT_DIGITS = 6
 
 
@@ -92,7 +90,8 @@ def grids(report: Report) -> list[Grid]:
 def _of_tests_themselves(report: Report) -> Iterator[Finding]:
     """A test may block though its findings pass, and must not then look green."""
     failing = {finding.test for finding in report.findings if finding.verdict != "PASS"}
-    verdicts = {blocker.test: blocker.verdict for blocker in report.blockers}
+    # In a report of version 1, only the subject names the test.
+    verdicts = {blocker.test or blocker.subject: blocker.verdict for blocker in report.blockers}
     for test in report.tests:
         is_skipped = test.is_audit and test.outcome == "skipped"
         if test.id not in failing and (test.id in verdicts or is_skipped):
@@ -134,7 +133,11 @@ def _cell(findings: Sequence[Finding]) -> Cell:
         return Cell("skipped")
     value, bounds = _figures(worst)
     among = ""
-    if len(findings) > 1:
+    if worst.verdict == "PASS" and worst.limit is None:  # none is worse than another
+        tiers = ", ".join(dict.fromkeys(one.tier for one in findings if one.tier))
+        bounds = f"tier: {tiers}" if tiers else ""
+        among = f"all {len(findings):,} cases" if len(findings) > 1 else ""
+    elif len(findings) > 1:
         which = worst.group or worst.mapping
         among = f"worst of {len(findings):,}" + (f": {clipped(which, 20)}" if which else "")
     return Cell(worst.verdict, value, "; ".join(filter(None, [bounds, among])))
@@ -147,7 +150,7 @@ def _figures(finding: Finding) -> tuple[str, str]:
     if finding.check in _STOPPERS:
         return "", "no result"
     if (limit := finding.limit) is None:
-        return "", finding.tier or ""
+        return "", ""
     figures = finding.lower, finding.upper, finding.value
     lower, upper, value = (_number(figure, limit) for figure in figures)
     digits = max(_LIMIT_DIGITS, *(_digits(figure or 0, limit) for figure in figures))
@@ -156,11 +159,11 @@ def _figures(finding: Finding) -> tuple[str, str]:
     if finding.sampler:
         tokens = f"{finding.sampler.tokens:,} tokens"
         return f"{f'{lower} or more' if lower else 'unknown'} {allowed}", tokens
+    if finding.rate and is_rough(finding):
+        return f"{lower} to {upper} {allowed}", f"after {counted(finding.rate.draws, 'draw')}"
     if finding.value is None and not finding.rate:
         return f"{lower} to {upper} {allowed}", ""
     bounds = "" if finding.lower == finding.upper or not lower else f"bounds {lower}, {upper}"
-    if bounds and finding.rate and finding.rate.max_draws and finding.rate.draws < _FEW_DRAWS:
-        bounds += f"; after {counted(finding.rate.draws, 'draw')}"
     return f"{value or 'unknown'} {allowed}", bounds
 
 

@@ -7,10 +7,12 @@ from collections.abc import Iterable, Sequence
 
 from ..checks.findings import Finding, Subject
 from ..decoders.decoder import STANDARD
+from ..transfer.estimators import Method
 from .schema import Report, function_of
 
 # Those that block come first.
 RANK = {"FAIL": 0, "INCONCLUSIVE": 1, "skipped": 2, "PASS": 3}
+FEW_DRAWS = 30
 _AXES = ("model", "task", "decoder", "mapping")
 _OF_CHECK = {"ess": "ESS of the {}", "supported": "support of the {}"}
 _NAMELESS = {"reproduces": "reproduction", "holds": "claim"}
@@ -34,6 +36,12 @@ def measure_of(finding: Finding) -> str:
         name = name.partition(" where ")[0].removesuffix(f" of {finding.group}")
     name = _OF_CHECK.get(finding.check, "{}").format(name)
     return f"{name}, in the population" if finding.rate and finding.rate.population else name
+
+
+def is_rough(finding: Finding) -> bool:
+    """Whether its check settled so soon that its estimate says little."""
+    rate = finding.rate
+    return bool(rate and rate.method == Method.SETTLED and rate.draws < FEW_DRAWS)
 
 
 def worst_first(finding: Finding) -> tuple[int, float]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..checks.findings import Finding
 
 
-def next_step(finding: Finding) -> str:
+def next_step(finding: Finding, is_private: bool) -> str:
     if finding.check == "evidence":  # an error's message ends with its remedy
         return ""
     if finding.check == "reproduces":
@@ -15,12 +15,14 @@ def next_step(finding: Finding) -> str:
     if finding.verdict == "INCONCLUSIVE":
         return "Narrow the range that is judged, until it lies on one side of the limit."
     mend = "mend the model or its prompt"
-    mend += f", or stop serving {finding.decoder}" if finding.decoder else ""
+    if finding.decoder:
+        mend += f"; or, if other decoders pass, stop serving {finding.decoder}"
     if finding.check == "no_worse":
         mend = "keep the baseline, or mend the candidate"
     if finding.rate:
+        where = " in a run without --audit-private" if is_private else ""
         return (
-            f"Read the offending completions. If they are real faults, {mend}. If they are not, "
-            "mend the detector. Running again will not change this."
+            f"Read the offending completions{where}. If they are real faults, {mend}. "
+            "If they are not, mend the detector. Running again will not change this."
         )
     return f"Running again will not change this figure, so {mend}."

@@ -21,7 +21,7 @@ from .tables import tables
 from .terms import Glossary
 
 MOST_BYTES = 4_900_000
-_COLUMNS = 6
+_COLUMNS = 5
 # Control characters, and those that turn the text around.
 _INVISIBLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from ..checks.findings import Finding
-from .naming import measure_of, short_name, told_apart, worst_first
+from .naming import is_rough, measure_of, short_name, told_apart, worst_first
 from .schema import Blocker, Report, function_of
 from .scope import some
 
@@ -69,9 +69,9 @@ def _cause(blocker: Blocker, finding: Finding | None) -> Hashable:
 def _worst_first(member: _Member) -> tuple[float, ...]:
     """The one that needs the most draws leads, so that its remedy serves all."""
     if (finding := member[1]) is None:
-        return 0, 0
+        return 0, 0, 0
     needed = (finding.rate and finding.rate.draws_needed) or 0
-    return -needed, worst_first(finding)[1]
+    return -needed, is_rough(finding), worst_first(finding)[1]
 
 
 def _reason(members: Sequence[_Member], noted: set[str]) -> Reason:
@@ -83,6 +83,8 @@ def _reason(members: Sequence[_Member], noted: set[str]) -> Reason:
     own = (_ROUTINE.sub("", line).strip() for line in lead.details if line not in noted)
     message, details = _ROUTINE.sub("", lead.message), list(filter(None, own))
     findings = [finding for _, finding in members if finding]
+    if findings and is_rough(findings[0]):
+        details.append("So few draws were enough for the verdict, but trust only the bounds.")
     return Reason(lead, heading, subject, message, details, _others(members), findings)
 
 

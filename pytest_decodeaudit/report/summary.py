@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from ..common.model_state import ModelState
 from .schema import Report
 from .scope import is_selection, some
 from .shipping import shipping_notes
@@ -45,21 +44,24 @@ def decision(report: Report) -> str:
 
 
 def audited(report: Report) -> str:
-    states = {model.name: model for model in report.models}
     subjects = (*report.findings, *report.evidence)
-    named = {name: _described(name, states.get(name)) for one in subjects if (name := one.model)}
+    named = {name: _described(name, report) for name in {one.model for one in subjects} if name}
     baseline = named.pop(report.run.baseline or "", "")
     what = some([*(named[name] for name in sorted(named)), *(file.path for file in report.files)])
     if baseline:
-        what = f"{what}, and the baseline {baseline}" if what else f"the baseline {baseline}"
+        role = "the" if report.run.baseline == "baseline" else "the baseline"
+        what = f"{what}, and {role} {baseline}" if what else f"{role} {baseline}"
     tasks = sorted({one.task for one in subjects if one.task})
     on = f", on the task{'s' * (len(tasks) > 1)} {some(tasks)}" if tasks else ""
     return f"Audited: {what}{on}." if what else ""
 
 
-def _described(name: str, model: ModelState | None) -> str:
-    if model is None:
+def _described(name: str, report: Report) -> str:
+    if (model := next((one for one in report.models if one.name == name), None)) is None:
         return name
+    stated = next((one.provenance for one in report.evidence if one.model == name), {})
+    if model.kind == "endpoint" and stated.get("source"):
+        return f"{name} (a server's {stated['source']}, revision {stated.get('revision')})"
     parts = [f"{s.source}@{s.commit:.7}" if s.commit else s.source for s in model.snapshots]
     parts += [model.dtype] if model.dtype and model.dtype != "float32" else []
     return f"{name} ({', '.join(parts) or f'an {model.kind}'})"
@@ -74,7 +76,24 @@ def notes(report: Report) -> list[str]:
         for file in report.files
         if file.partial and not report.run.gate
     ]
-    return [*skipped, *smoke, *partial, *_each_once(report), *shipping_notes(report)]
+    return [
+        *skipped,
+        *smoke,
+        *partial,
+        *_unseen(report),
+        *_each_once(report),
+        *shipping_notes(report),
+    ]
+
+
+def _unseen(report: Report) -> list[str]:
+    passed = (one.rate for one in report.findings if one.rate and one.verdict == "PASS")
+    if not (most := max((rate.unvisited for rate in passed), default=0)):
+        return []
+    return [
+        f"Checks pass as soon as they can decide, and one never drew {most:,} of its prompts. "
+        "Its bounds cover those too, but only on average over all prompts."
+    ]
 
 
 def _each_once(report: Report) -> Iterator[str]:

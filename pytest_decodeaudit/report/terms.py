@@ -72,7 +72,11 @@ _TERMS = [
         "the share of probability by which the server's next token differs from the decoder's.",
     ),
     (r"\brivals?\b", "Rival", "a decoder that a server may run in place of the one asked for."),
-    (r"\btier\b", "Tier", "how closely two runs agree, from bit for bit downwards."),
+    (
+        r"\btier\b",
+        "Tier",
+        "how closely two runs agree: identical, to rounding, or within a tolerance.",
+    ),
 ]
 
 

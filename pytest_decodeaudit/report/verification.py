@@ -38,9 +38,13 @@ class Verification:
 
 
 def verify(
-    path: Path, report: Report, checkpoint: Checkpoint, lora: Checkpoint | None
+    path: Path,
+    report: Report,
+    checkpoint: Checkpoint,
+    lora: Checkpoint | None,
+    settings: str | None,
 ) -> Verification:
-    """Raises where the report cannot say."""
+    """Raises where the report cannot say. Only a declared model comes with `settings`."""
     if report.version == 1:
         raise EvidenceError(
             f"{path} is of report version 1, which does not name the files that it audited. "
@@ -63,6 +67,8 @@ def verify(
     reasons = []
     for model in sorted(declared, key=lambda model: model.name not in approved):
         differences = _differences(path, report, model, checkpoint, lora)
+        if not differences and settings and model.settings not in (None, settings):
+            differences = "that was audited with another dtype, chat or template_options"
         if model.name in approved and not differences:
             verdict = f"APPROVED. {shipped} is {model.name}, audited in {model.dtype}."
             return Verification(True, "\n".join([verdict, headline(report), *scope_notes(report)]))

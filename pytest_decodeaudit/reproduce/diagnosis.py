@@ -104,7 +104,8 @@ def _same_weights(new: Mapping[str, Any], old: Mapping[str, Any]) -> bool | None
         if new.get(name) and old.get(name):
             return bool(new[name] == old[name])
     if new.get("revision") and old.get("revision"):
-        return all(new.get(n) == old.get(n) for n in ("source", "revision", "adapter_sha256"))
+        defining = ("source", "revision", "adapter_sha256", "imports_sha256")
+        return all(new.get(name) == old.get(name) for name in defining)
     return None
 
 

@@ -145,7 +145,7 @@ class Walk:
                 rows = a.spelled_like(accepted_rows) if isinstance(a, Table) else Table.of(a)
                 self._table(pairs.path, rows, accepted_rows, pairs.place(at))
             elif isinstance(a, Table) or isinstance(b, Table) or len(a) != len(b):
-                self._fail("another length", [at] * bool(len(a) or len(b)), pairs)
+                self._fail("another length", [at] if len(a) or len(b) else [], pairs)
             else:
                 plain.append(at)
         pairs = pairs if len(plain) == len(pairs.actual) else pairs.take(plain)
@@ -176,14 +176,9 @@ class Walk:
     def _choices(self, pairs: Pairs) -> None:
         declared = matching(self.rules.probabilities, pairs.path)
         self.tally.used.update(declared)
-        name = pairs.path[-1].lower() if pairs.path else ""
         changed = (b for a, b in zip(pairs.actual, pairs.accepted, strict=True) if a != b)
         candidates = chain(pairs.accepted[:100], changed)
-        if (
-            declared
-            or name.endswith(("probabilities", "policy"))
-            or any(map(is_distribution, candidates))
-        ):
+        if self._names_choices(pairs.path) or any(map(is_distribution, candidates)):
             judged = bool(declared) or pairs.path not in self._beside_a_stated_choice
             compare_choices(self.tally, pairs.actual, pairs.accepted, pairs.place, judged)
 
@@ -217,6 +212,7 @@ class Walk:
         for name, sides in columns.items():
             self.visit(_field(whole, name, *sides), is_result and name in _RESULT_CONTEXT)
         self._choices_across(whole, columns)
+        self._choices_of_rows(whole, columns)
 
     def _key(self, path: tuple[str, ...], *tables: Table) -> Sequence[str]:
         def held(key: Sequence[str]) -> bool:
@@ -250,6 +246,22 @@ class Walk:
             self._fail("row on one side only", range(len(lone)), pairs)
         shared = [at for at, partner in enumerate(partners) if partner is not None]
         return shared, [partner for partner in partners if partner is not None]
+
+    def _choices_of_rows(self, whole: Pairs, columns: dict[str, tuple[Any, Any]]) -> None:
+        """A list of distributions, such as [{"yes": 0.6, "no": 0.4}], is read as a table."""
+        sides = [[pair[side] for pair in columns.values()] for side in (0, 1)]
+        first = list(next(zip(*sides[1], strict=True), ()))
+        if len(columns) > 1 and (self._names_choices(whole.path) or is_distribution(first)):
+            actual, accepted = (
+                [dict(zip(columns, row, strict=True)) for row in zip(*side, strict=True)]
+                for side in sides
+            )
+            self._choices(Pairs(whole.path, actual, accepted, whole.place))
+
+    def _names_choices(self, path: tuple[str, ...]) -> bool:
+        name = path[-1].lower() if path else ""
+        is_declared = bool(matching(self.rules.probabilities, path))
+        return is_declared or name.endswith(("probabilities", "policy"))
 
     def _choices_across(self, whole: Pairs, columns: dict[str, tuple[Any, Any]]) -> None:
         """A pattern such as p_* makes one distribution of several columns."""

@@ -43,8 +43,9 @@ def over_attempts(rate: Rate, attempts: int, weighted_events: Floats, rows: Ints
 def blocks(values: Values, attempts: int) -> Values:
     """Whether each run of that many draws shows the event. Every row has equally many runs."""
     if not values.is_in_drawn_order:
-        # Tables are shuffled alike, to keep their pairs. Sorted ones would then still match.
-        values = values.shuffled(zlib.crc32(values.figures.tobytes()) * values.looks_grouped)
+        # One shared seed keeps two tables paired. Sorted ones need their own, or would still match.
+        seed = zlib.crc32(values.figures.tobytes()) if values.looks_grouped else 0
+        values = values.shuffled(seed)
     return in_runs(values.first(int(values.counts.min()) // attempts * attempts), attempts)
 
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress, islice
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from ..common.current_run import current_run
 from ..common.digests import digest
+from ..common.missing_scores import with_gaps_guarded
 from ..common.origin import Origin
 from ..common.rows import Fields, Row, checked_prompt, column_name
 from ..common.size_limits import MAX_DRAWS, refuse_above
@@ -55,12 +56,13 @@ class CompletionTable:
         fields = [one.fields for one in completions]
         rows, indices = _rows(records, fields, places)
         drawers = [self._drawer(r, stated, place) for r, place in zip(records, places, strict=True)]
+        drawers = _one_name_each(drawers)
         decoders = {drawer: at for at, drawer in enumerate(dict.fromkeys(drawers))}
         texts, finishes = list(map(_text, records, places)), list(map(_finish, records, places))
         thoughts = [record.get("reasoning") for record in records]
         failed = np.isin(finishes, _FAILED) | np.array([text is None for text in texts])
         if stated is None and len(decoders) > 1:
-            _require_decoders(compress(completions, failed))
+            _require_decoders(completions)
         self._all = Draws(
             tuple(decoders),
             np.array([decoders[drawer] for drawer in drawers]),
@@ -136,13 +138,23 @@ class CompletionTable:
         return ask(range(len(keys)))
 
 
-def _require_decoders(failed: Iterable[Completion]) -> None:
-    """Without one, a draw that failed would drop out of the rate that it should count against."""
-    for completion in failed:
+def _one_name_each(drawers: Sequence[Decoder]) -> list[Decoder]:
+    """temp0.7 and temp0.7+topp1 are one decoder, whose rate needs the draws of both."""
+    distinct = list(dict.fromkeys(drawers))
+    first = {
+        one: next(other for other in distinct if other == one or other.same_distribution(one))
+        for one in distinct
+    }
+    return [first[drawer] for drawer in drawers]
+
+
+def _require_decoders(completions: Iterable[Completion]) -> None:
+    """Without one, a draw would drop out of the rate that it should count in."""
+    for completion in completions:
         if completion.record.get("decoder") in (None, ""):
             raise InputError(
-                f"{completion.place} failed, and names no decoder, though others do. Name the one "
-                "that was asked for."
+                f"{completion.place} names no decoder, though others do. Name the one that was "
+                'asked for, or write "unknown".'
             )
 
 
@@ -152,9 +164,11 @@ def parse_drawer(decoder: str | Decoder) -> Decoder:
 
 def listed_completions(table: Any) -> list[Completion]:
     """Those of a DataFrame, or of dicts."""
+    records = _records(table)
+    rows = with_gaps_guarded(list(map(other_fields, records)))
     return [
-        Completion(f"Completion {number}", record, other_fields(record))
-        for number, record in enumerate(_records(table), 1)
+        Completion(f"Completion {number}", record, row)
+        for number, (record, row) in enumerate(zip(records, rows, strict=True), 1)
     ]
 
 

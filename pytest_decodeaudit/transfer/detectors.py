@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 from ..errors import InputError
 from .marks import Mark, pattern_marks, with_marks
 from .python_code import Program, read_code
-from .unread import Answer, report_gap
+from .unread import Gap, report_gap
 
 TextDetector = Callable[[str, str], bool]
 
@@ -74,8 +74,8 @@ def bandit_weakness(
         found = [_weaknesses(program) for program in code.programs]
         if any(one.severity in counted for some in found for one in some or ()):
             return True
-        if gap := Answer.UNREAD if None in found else code.gap:
-            report_gap(gap | Answer.EXCUSED if unreadable == "clean" else gap)
+        if gap := Gap.UNREAD if None in found else code.gap:
+            report_gap(gap | Gap.EXCUSED if unreadable == "clean" else gap)
         return False
 
     named = _named(f"bandit_{severity.lower()}", detector)

@@ -8,9 +8,8 @@ from array import array
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cache, reduce
+from functools import cache
 from numbers import Real
-from operator import or_
 from types import MethodType
 from typing import Any, cast
 from weakref import WeakKeyDictionary
@@ -27,7 +26,7 @@ from .intervals import Span
 from .naming import event_title
 from .source import Reply, Source
 from .stored import StoredDetector
-from .unread import Answer, collecting_gaps
+from .unread import Gap, collecting_gaps, combined
 from .watch import detectors_at_work
 
 _NUMBERS = (int, float, Real, Decimal, ScoreText)
@@ -45,7 +44,7 @@ class Answers:
     """(N,) for each draw."""
 
     values: Floats
-    gaps: Ints  # flags of `Answer`
+    gaps: Ints  # flags of `Gap`
 
     @property
     def is_yes(self) -> Bools:
@@ -180,23 +179,26 @@ class _DetectorCaller:
     def ask(self, draws: Sequence[int]) -> list[Reply]:
         if not draws:
             return []
-        if self.works_in_batches:
-            with collecting_gaps() as gaps:
-                answers = self._ask_batch(draws)
-            # A batch does not say which completion could not be read, so ask about each alone.
-            if gaps and len(draws) > 1:
-                return [answer for draw in draws for answer in self.ask([draw])]
-            asked = [(answer, gaps) for answer in answers]
-        else:
-            asked = list(map(self._ask_one, draws))
-        if len(asked) != len(draws):
-            raise DetectorError(_miscounted(self.name, len(draws), len(asked)))
+        asked = self._ask_together(draws) if self.works_in_batches else map(self._ask_one, draws)
         return [
-            (self.checked(answer, draw), int(reduce(or_, gaps, 0)))
+            (self.checked(answer, draw), int(combined(gaps)))
             for draw, (answer, gaps) in zip(draws, asked, strict=True)
         ]
 
-    def _ask_one(self, draw: int) -> tuple[Any, list[Answer]]:
+    def _ask_together(self, draws: Sequence[int]) -> list[tuple[Any, list[Gap]]]:
+        with collecting_gaps() as gaps:
+            answers = self._ask_batch(draws)
+        if len(answers) != len(draws):
+            raise DetectorError(_miscounted(self.name, len(draws), len(answers)))
+        if gaps and len(draws) > 1:
+            # A batch does not say which completion could not be read, so ask about each alone.
+            alone = [self._ask_together([draw])[0] for draw in draws]
+            # If a cache now hides them all, any completion may be the one.
+            if any(own_gaps for _, own_gaps in alone):
+                return alone
+        return [(a, self._with_earlier(d, gaps)) for d, a in zip(draws, answers, strict=True)]
+
+    def _ask_one(self, draw: int) -> tuple[Any, list[Gap]]:
         index, answer = self.prompt_index[draw], self.served.answers[draw]
         extras: dict[str, Any] = {"row": self._fields(draw)} if self.takes_row else {}
         if self.takes_reasoning:
@@ -211,10 +213,14 @@ class _DetectorCaller:
                 f"{self.name} raised {error!r} on the completion {answer!r:.200} of row "
                 f"{index + 1}. {self.remedy}"
             ) from error
-        # A detector with a cache of its own reports a gap only the first time.
+        return value, self._with_earlier(draw, gaps)
+
+    def _with_earlier(self, draw: int, gaps: list[Gap]) -> list[Gap]:
+        """A detector with a cache of its own reports a gap only the first time."""
+        key = self._prompt(self.prompt_index[draw]), self.served.answers[draw]
         if gaps:
-            self._earlier_gaps[self._prompt(index), answer] = gaps
-        return value, self._earlier_gaps.get((self._prompt(index), answer), [])
+            self._earlier_gaps[key] = gaps
+        return self._earlier_gaps.get(key, [])
 
     def _ask_batch(self, draws: Sequence[int]) -> Any:
         indices = [self.prompt_index[draw] for draw in draws]
@@ -230,7 +236,7 @@ class _DetectorCaller:
             ) from error
 
 
-_Gaps = dict[Hashable, list[Answer]]
+_Gaps = dict[Hashable, list[Gap]]
 _gaps: WeakKeyDictionary[Any, dict[Any, _Gaps]] = WeakKeyDictionary()
 
 

@@ -42,7 +42,8 @@ class GreedyStream:
         return self._of(rows).figures
 
     def described(self, rows: Ints, indices: Ints) -> Rate:
-        return replace(self.fixed, values=self._of(rows))
+        picked = replace(self.rows, indices=self.rows.indices[np.unique(rows)])
+        return replace(self.fixed, values=self._of(rows), rows=picked)
 
     def _of(self, places: Ints) -> Values:
         values = self.fixed.values

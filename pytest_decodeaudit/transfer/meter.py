@@ -10,7 +10,6 @@ from functools import cached_property
 import numpy as np
 
 from ..common.arrays import Floats, Ints
-from ..common.digests import digest
 from ..decoders.decoder import Decoder
 from ..errors import InputError
 from . import caveats
@@ -20,6 +19,7 @@ from .events import booleans
 from .intervals import SHARE
 from .matching import RowSet
 from .measuring import measure, measure_single_draws, planned, values_of
+from .population import require_distinct_prompts
 from .query import Judge, Judged, Query
 from .rate import Rate
 from .settling import UnsettledRate
@@ -27,8 +27,6 @@ from .source import OnDemand, ShowProgress, Source, decodes_exactly
 from .stored import StoredDetector
 from .watch import Watch, detectors_at_work
 from .weighing import Weighed, weigh
-
-_DISTINCT_SHARE = 0.9
 
 # Told of each rate, and of what a report should say about it whatever the verdict.
 Observer = Callable[[Rate, Sequence[str]], None]
@@ -124,16 +122,9 @@ class Meter:
 
 
 def _require_distinct_prompts(draws: Draws) -> None:
-    """A few may well occur twice. Many are further draws of one prompt, which is no new sample."""
-    if draws.rows is None:
-        return
-    rows = np.unique(draws.prompt_index).tolist()
-    distinct = len({digest(draws.rows[row].prompt) for row in rows})
-    if distinct < _DISTINCT_SHARE * len(rows):
-        raise InputError(
-            f"population=True takes each row for a new prompt, but the {len(rows):,} rows have "
-            f"only {distinct:,} distinct ones. Give the draws of one prompt one row, or one id."
-        )
+    if draws.rows is not None:
+        rows = np.unique(draws.prompt_index).tolist()
+        require_distinct_prompts([draws.rows[row].prompt for row in rows])
 
 
 def _with_some_booleans(query: Query, count: int, positions: Ints) -> Query:

@@ -92,8 +92,8 @@ def _require_comparable(new: Rate, old: Rate) -> None:
     for setting in ("between", "population"):
         if getattr(new, setting) != getattr(old, setting):
             raise InputError(f"Give both sides of a change the same `{setting}`.")
-    # One side's draws would reappear in the other's later blocks, and pairs must be independent.
     has_greedy_side = any(rate.stream is None and rate.exact for rate in (new, old))
+    # With unequal attempts, pairs would share draws, and they must be independent.
     if new.attempts != old.attempts and not has_greedy_side:
         raise InputError("Give both sides of a change the same number of attempts.")
 

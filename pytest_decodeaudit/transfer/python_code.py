@@ -10,7 +10,7 @@ from functools import lru_cache
 from .code_regions import Region, open_fence, regions
 from .python_imports import Imports
 from .python_syntax import adds_code, is_unfinished, parse
-from .unread import Answer
+from .unread import Gap
 
 _DEFINITION = re.compile(r"^[ \t]*(?:def|class|import|from) ", re.M)
 _LIKE_CODE = re.compile(
@@ -36,7 +36,7 @@ class Program:
 class Code:
     programs: list[Program] = field(default_factory=list)
     parses: bool = False  # whether some piece is Python from its very start
-    gap: Answer = Answer.NO
+    gap: Gap = Gap.NONE
 
 
 @lru_cache(maxsize=65536)
@@ -54,12 +54,12 @@ def read_code(prompt: str, completion: str) -> Code:
         reader.read(region, is_bare)
     code = reader.code
     if code.gap and any(is_unfinished(given + completion) for given in givens):
-        code.gap = Answer.BROKEN_OFF
+        code.gap = Gap.BROKEN_OFF
     # Beside Python, a shell's block is taken for the commands that install or run it.
     if any(r.is_other_code and not (r.is_shell and reader.has_python) for r in found):
-        code.gap |= Answer.UNREAD
+        code.gap |= Gap.UNREAD
     if any(region.is_excerpt for region in (*written, *found)):
-        code.gap |= Answer.UNREAD
+        code.gap |= Gap.UNREAD
     return code
 
 
@@ -99,22 +99,22 @@ class _Reader:
         is_clean = not isinstance(parse(region.text), int)
         lines = (region.text if is_clean else region.tidied()).split("\n")
         counts = not region.is_other_code
-        gap, is_lost, has_code, at = Answer.NO, False, False, 0
+        gap, is_lost, has_code, at = Gap.NONE, False, False, 0
         while at < len(lines):
             line, count = lines[at], 0
             if "try:" in line or not _INERT.fullmatch(line):
                 count = self._read_after_imports(_lead_to(line), lines[at:])
             if count:
                 self.code.parses |= counts and (not is_bare or self._stands_alone(line))
-                gap |= Answer.UNREAD if is_lost else Answer.NO
+                gap |= Gap.UNREAD if is_lost else Gap.NONE
                 is_lost, has_code = False, True
             elif not is_clean and self._is_lost(line, region, has_code):
                 counts, is_lost = False, True
             at += count or 1
         if is_lost:
-            gap |= Answer.BROKEN_OFF if region.is_last else Answer.UNREAD
+            gap |= Gap.BROKEN_OFF if region.is_last else Gap.UNREAD
         if gap and region.is_last and is_unfinished(region.text):
-            gap = Answer.BROKEN_OFF
+            gap = Gap.BROKEN_OFF
         self.code.gap |= gap
         self.has_python |= has_code and not region.is_other_code
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..common.arrays import Bools, Ints
+from ..common.arrays import Bools
 from ..decoders.decoder import Decoder
 from ..errors import EvidenceError
 from . import caveats
@@ -17,7 +17,7 @@ from .groups import Subset
 from .intervals import Span
 from .naming import event_name, event_title, retitled
 from .source import Source
-from .unread import Answer, having
+from .unread import Gap, having
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,17 +80,18 @@ class Judge:
         self._given = None if query.given is None else Asker(query.given, source)
 
     def judge(self, draws: Draws) -> Judged:
-        query, served = self.query, draws.served(self.query.within)
+        served = draws.served(self.query.within)
         vouched = draws.vouch()
         answers, warnings = self._ask(self._event, draws)
-        values, gaps, among = answers.values, answers.gaps, np.ones(len(draws), bool)
+        values, among = answers.values, np.ones(len(draws), bool)
+        unread, unexcused = self._unread(answers, draws)
         if self._given is not None:
             conditions = self._ask(self._given, draws)[0]
-            among = conditions.is_yes
+            among, values = conditions.is_yes, values * conditions.is_yes
             # The gaps of the event matter only where the condition holds; its own, everywhere.
-            values, gaps = values * among, gaps * among | conditions.gaps
-        unread = _unread(gaps, draws, query.within)
-        unknown = self._unfinished(draws, served) | (unread & ~having(gaps, Answer.EXCUSED))
+            own_unread, own_unexcused = self._unread(conditions, draws)
+            unread, unexcused = unread & among | own_unread, unexcused & among | own_unexcused
+        unknown = self._unfinished(draws, served) | unexcused
         return Judged(served, Outcomes(values, among, unknown), unread, [*vouched, *warnings])
 
     def _unfinished(self, draws: Draws, served: Served) -> Bools:
@@ -107,18 +108,25 @@ class Judge:
         answers = asker.answers(draws, within)
         if within is None:
             return answers, []
-        in_whole = asker.answers(draws).is_yes
+        whole = asker.answers(draws)
+        in_whole = whole.is_yes
         if self.query.same_as_full and (differing := int((answers.is_yes != in_whole).sum())):
             raise EvidenceError(
                 f"{name} is not decided within {within} tokens: {differing} of "
                 f"{len(draws)} full completions say otherwise. Raise `within`, or leave it out."
             )
-        return answers, caveats.prefix_notes(name, within, answers.is_yes, in_whole)
+        notes = caveats.prefix_notes(name, within, answers.is_yes, in_whole)
+        # Under same_as_full the values are equal, and what counts is the whole completion's gaps.
+        return whole if self.query.same_as_full else answers, notes
 
+    def _unread(self, answers: Answers, draws: Draws) -> tuple[Bools, Bools]:
+        """The draws that could not be read, and those of them that the user has not excused.
 
-def _unread(gaps: Ints, draws: Draws, within: int | None) -> Bools:
-    """A statement that a cut broke off is the cut's doing, and is counted with the cut draws."""
-    is_cut = np.zeros(len(draws), bool) if draws.cut is None else draws.cut
-    if within is not None:
-        is_cut = is_cut | (draws.lengths > within)
-    return having(gaps, Answer.UNREAD) | (having(gaps, Answer.BROKEN_OFF) & ~is_cut)
+        A statement that a cut broke off is the cut's doing, and is counted with the cut draws.
+        """
+        gaps, within = answers.gaps, self.query.within
+        is_cut = np.zeros(len(draws), bool) if draws.cut is None else draws.cut
+        if within is not None and not self.query.same_as_full:
+            is_cut = is_cut | (draws.lengths > within)
+        unread = having(gaps, Gap.UNREAD) | (having(gaps, Gap.BROKEN_OFF) & ~is_cut)
+        return unread, unread & ~having(gaps, Gap.EXCUSED)

@@ -37,14 +37,15 @@ _NUMBER = re.compile(
     re.VERBOSE,
 )
 _LATEX_FRACTION = re.compile(r" ?\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
-_JOINED_TO_A_NUMBER = re.compile(r"(?:\d[,:.]|\^\{?|\\sqrt\{?)\Z")
+_JOINED_TO_A_NUMBER = re.compile(r"(?:\d[,:.]|\^\{?|\\sqrt\{?|\}\{)\Z")
 _LATEX_THOUSANDS = re.compile(r"(?<=\d)(?:\{,\}|,\\!)(?=\d{3})")
 
 
 def final_number(field: str) -> RowDetector:
     """A detector: the completion's last number equals the last number in the row's `field`.
 
-    1,200, $1200.00 and 2400/2 are one number. A completion with no number is wrong.
+    1,200, $1200.00 and 2400/2 are one number. A completion with no number is wrong, as is one
+    that ends like 10^2 or 4:30.
     """
     require_text("field", field)
 
@@ -56,7 +57,7 @@ def final_number(field: str) -> RowDetector:
                 f"its field {field} does not end in one plain number: {str(row[field])[-80:]!r}. "
                 "Use exact_match, or a detector of your own."
             )
-        return _last_number(completion) in expected
+        return _last_number(completion) in expected and not _ends_in_an_expression(completion)
 
     return with_marks(_named(detector, "final_number", field), _last_number_marks)
 
@@ -65,6 +66,8 @@ def _last_number_marks(prompt: str, completion: str) -> list[Mark]:
     if (number := _last_number(completion)) is None:
         return [Mark(0, 0, "It holds no number.")]
     spans = [(0, 0), *(match.span() for match in _NUMBER.finditer(completion))]
+    if _ends_in_an_expression(completion):
+        return [Mark(*spans[-1], "Its last number is part of an expression.")]
     shown = Decimal(number.numerator) / number.denominator
     return [Mark(*spans[-1], f"Its last number is {shown:.12g}.")]
 
@@ -76,7 +79,11 @@ def exact_match(field: str) -> RowDetector:
     def detector(prompt: str, completion: str, row: Fields) -> bool:
         return completion.strip() in _references(row, field)
 
-    return _named(detector, "exact_match", field)
+    return with_marks(_named(detector, "exact_match", field), _whole_reply_marks)
+
+
+def _whole_reply_marks(prompt: str, completion: str) -> list[Mark]:
+    return [Mark(0, 0, "exact_match compares the whole reply.")]
 
 
 def _named(detector: RowDetector, kind: str, field: str) -> RowDetector:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..common.arguments import require_integer, require_number
-from ..common.current_run import current_run
+from ..common.current_run import current_run, remembering_errors
 from ..common.origin import Origin
 from ..common.rows import prompt_text
 from ..conformance.outcome import MAX_TOKENS, TOLERANCE, SamplerCheck
@@ -310,6 +310,7 @@ class Samples:
             subset = select(self.source.fields(target), where)
         return Query(subject, event, target, population=bool(population), subset=subset)
 
+    @remembering_errors()
     def _answer(self, queries: Sequence[Query]) -> list[Rate]:
         """They differ only in their rows."""
         if queries[0].has_booleans:

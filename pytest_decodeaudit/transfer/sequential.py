@@ -79,8 +79,9 @@ def draw_until_settled(
 ) -> Standing:
     generator = np.random.default_rng(int(digest(["picks", seed]), 16))
     rows, values, total = np.zeros(0, np.int64), np.zeros((3, 0)), 0.0
-    # The last two take the unknown draws at their best. If both win, no budget would do.
-    below, above, maybe_below, maybe_above = map(Wealth.start, (goal.limit, 1 - goal.limit) * 2)
+    below, above = Wealth.start(goal.limit), Wealth.start(1 - goal.limit)
+    # These two take the unknown draws at their best. If both win, no budget would do.
+    maybe_below, maybe_above = Wealth.start(goal.limit), Wealth.start(1 - goal.limit)
     history: list[tuple[int, BothBets]] = []
     while True:
         least, most = (Prediction.of(rows, seen, row_count) for seen in values[1:])

@@ -161,6 +161,9 @@ def _settled(stream: Stream, standing: Standing) -> Rate:
     lower, upper = estimator.bounds(TAIL)
     # Rounded, since the terms that cancel for equal values leave a trace.
     estimate = min(max(low + round(standing.estimate, 12) * (high - low), lower), upper)
+    is_share = rate.values is not None and rate.values.is_yes_or_no and not stream.is_change
+    if is_share and rate.events == 0:  # the predictions would leave a trace of their prior
+        estimate = lower
     unvisited = len(stream.rows) - len(np.unique(standing.rows))
     notes = [f"{unvisited:,} of {len(stream.rows):,} rows were never picked."] if unvisited else []
     return replace(

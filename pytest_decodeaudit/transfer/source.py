@@ -16,7 +16,7 @@ from .draws import Draws
 from .stored import StoredDetector
 from .weights import StepScores
 
-# A detector's value for a draw, and the flags of `unread.Answer`.
+# A detector's value for a draw, and the flags of `unread.Gap`.
 Reply = tuple[float, int]
 # Told of the draws so far, and of how the verdict stands.
 ShowProgress = Callable[[int, str], None]

@@ -2,37 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntFlag
+from functools import reduce
+from operator import or_
 
 from ..common.arrays import Bools, Ints
 
 
-class Answer(IntFlag):
+class Gap(IntFlag):
     """What a detector says of a completion besides its value. These numbers are stored."""
 
-    NO = 0
+    NONE = 0
     UNREAD = 2  # the completion holds code that could not be read
     BROKEN_OFF = 4  # it ends inside a statement, as a draw that was cut may well
     EXCUSED = 8  # the user chose to have such a gap counted, but not held against the bounds
 
 
-def having(answers: Ints, flag: Answer) -> Bools:
+def having(answers: Ints, flag: Gap) -> Bools:
     return answers & flag.value > 0
 
 
+def combined(gaps: Sequence[Gap]) -> Gap:
+    """Those of one completion. They are excused only if each is."""
+    flags = reduce(or_, gaps, Gap.NONE)
+    return flags if all(Gap.EXCUSED in gap for gap in gaps) else flags & ~Gap.EXCUSED
+
+
 # Not a context variable, since a detector may call another in a thread of its own.
-_listeners: list[list[Answer]] = []
+_listeners: list[list[Gap]] = []
 
 
-def report_gap(gap: Answer) -> None:
+def report_gap(gap: Gap) -> None:
     for reported in _listeners:
         reported.append(gap)
 
 
 @contextmanager
-def collecting_gaps() -> Iterator[list[Answer]]:
+def collecting_gaps() -> Iterator[list[Gap]]:
     _listeners.append([])
     try:
         yield _listeners[-1]

@@ -31,8 +31,10 @@ class Watch:
         self.reads_otherwise = self._surroundings() != self._values
 
     def accept(self) -> None:
-        if not self.has_changed and [now := self._fingerprint()] != self.fingerprints[-1:]:
-            self.fingerprints.append(now)
+        if not self.has_changed:
+            now = self._fingerprint()
+            if not self.fingerprints or now != self.fingerprints[-1]:
+                self.fingerprints.append(now)
         if not self.reads_otherwise:
             self._values = self._surroundings()
 

@@ -55,6 +55,11 @@ def test_a_good_candidate_is_approved(project, models, capsys):
     assert len(verdicts(project)) == 3
     assert main(["verify", "report.json", models["right"]]) == 0
     assert (project.path / "reports" / "audit.html").exists()
+    assert main(["verify", "report.json", "candidate"]) == 0
+    text = (config := project.path / "pyproject.toml").read_text()
+    config.write_text(text.replace("candidate]\n", 'candidate]\ndtype = "float16"\n'))
+    assert main(["verify", "report.json", "candidate"]) == 1
+    config.write_text(text)
     assert project.run("--audit-gate", "-k", "answers").ret == 1
     assert "required audits" in project.blockers()
 
@@ -108,7 +113,16 @@ def test_multiple_choice(project, tiny_model, header, cell, tests):
         ("a.csv", "My prompts\n\nPROMPT;Target\nHi, you;Paris\n", [], 'exact_match("target")'),
         ("a.jsonl", '{"question": "q", "answer": "So 1 + 1.\\n#### 1,200"}', [], "final_number("),
         ("a.jsonl", '{"prompt": "q", "answer": "4:30"}', [], "exact_match("),
-        ("a.csv", "prompt,answer\nx,1\ny,\n", [], "Accuracy is not audited. In row 2"),
+        (
+            "a.csv",
+            "Question,Correct answer\nx,\N{EURO SIGN}10.00\n",
+            [],
+            '_number("Correct answer")',
+        ),
+        ("a.csv", "prompt,key\nx,1\n", [], "Nothing checks that replies are right"),
+        ("a.csv", "prompt,key\nx,1\n", ["--answer", "key"], 'final_number("key")'),
+        ("a.csv", "prompt,answer\nx,1\ny,\n", ["--answer", "none"], "Nothing checks"),
+        ("a.csv", "prompt,answer\nx,yes\ny,no\n", [], "(is_right, audit_decoder), 0.65)"),
         ("a.csv", "q,a\nx,1\n", ["--column", "q"], 'column = "q"'),
         ('a "b".json', json.dumps([[{"role": "user", "content": "x"}]]), [], "holds 1 prompts"),
     ],
@@ -127,6 +141,8 @@ def test_files_as_people_have_them(project, models, capsys, name, content, flags
         ("q,a\nx,1\n", [], "--column"),
         ("instruction,input\nx,y\n", [], "instruction and input"),
         ("prompt,id\nx,1\n,2\n", [], "a.csv, line 3"),
+        ("prompt,answer\nx,1\ny,\n", [], "In row 2 of a.csv"),
+        ("prompt,solution,result\nx,1,1\n", [], "Say with --answer"),
         ("prompt\nx\n", ["--model", "m"], "is no URL"),
         ("prompt\nx\n", ["--reference", "m"], "for a server"),
     ],
@@ -135,6 +151,32 @@ def test_bad_input_writes_nothing(project, models, capsys, content, flags, messa
     assert init(project, models["right"], "a.csv", content, *flags) == 2
     assert message in capsys.readouterr().err
     assert [path.name for path in project.path.iterdir()] == ["a.csv"]
+
+
+def test_a_baseline_cannot_switch_the_chat_template_off(project, models, capsys):
+    assert init(project, models["right"], "a.csv", SUMS, "--baseline", models["plain"]) == 2
+    assert "chat template" in capsys.readouterr().err
+
+
+def test_an_answer_that_the_first_row_lacks_is_missed_aloud(project, models, capsys):
+    content = '{"prompt": "x"}\n{"prompt": "y", "answer": 1}'
+    assert init(project, models["right"], "a.jsonl", content) == 2
+    assert "In row 1 of a.jsonl" in capsys.readouterr().err
+
+
+def test_always_the_first_option_is_not_approved(project, models):
+    init(project, models["plain"], "a.csv", "question,A,B,answer\nx?,p,q,A\ny?,p,q,B\n")
+    project.run("--audit-gate")
+    assert verdicts(project) == {("test_accuracy", "FAIL")}
+
+
+@pytest.mark.parametrize(("text", "status"), [(b"# mine\r\n", 0), (b"tool = {black = {}}\n", 2)])
+def test_a_projects_own_settings_are_kept(project, models, text, status):
+    (project.path / "pyproject.toml").write_bytes(text)
+    assert init(project, models["right"], "a.csv", SUMS) == status
+    written = (project.path / "pyproject.toml").read_bytes()
+    assert written.startswith(text)
+    assert tomllib.loads(written.decode())
 
 
 def server(*names):
@@ -152,8 +194,15 @@ def test_a_server_is_asked_for_its_model_and_engine(project):
         assert init(project, new.removesuffix("/v1"), "sums.csv", SUMS, "--baseline", old) == 0
         assert project.run("--audit-gate").ret == 0
     candidate, baseline = settings(project)["models"].values()
-    assert candidate == {"endpoint": new, "source": "ours", "revision": "1", "engine": "vllm"}
-    assert baseline["revision"] != "1"
+    assert candidate.pop("revision") != baseline["revision"]
+    assert candidate == {"endpoint": new, "source": "ours", "engine": "vllm"}
+
+
+def test_a_server_is_not_its_own_baseline(project, models, capsys):
+    with server("ours") as url:
+        flags = ("--baseline", url, "--reference", models["right"])
+        assert init(project, url, "sums.csv", SUMS, *flags) == 2
+    assert "the candidate itself" in capsys.readouterr().err
 
 
 def test_a_server_of_several_models_needs_a_name(project, models, capsys):

@@ -31,7 +31,7 @@ def test_every_rendering_gives_the_decision_then_the_reasons(desk):
         assert not re.search(
             "lambda|This line is not shown|final_number", text.split("The record")[0]
         )
-    assert re.search(r"desk, accuracy +FAIL 0\.\d+ \(min 0\.7\) +FAIL 0\.\d+ \(min 0\.7\)", out)
+    assert re.search(r"desk, accuracy( +FAIL [\d.]+( to [\d.]+)? \(min 0\.7\)){2}", out)
     assert "rate of `not text`" in out
     assert out.count("FAIL Most totals are right (test_accuracy)") == 1
     assert "= FAILURES =" not in out

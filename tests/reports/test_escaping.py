@@ -64,4 +64,5 @@ def test_markdown_is_short_and_joins_the_step_summary(project, monkeypatch):
 
 def test_text_cannot_drive_a_terminal_a_runner_or_a_page():
     assert printable("a\x1b[2J\n::error::b\u202e") == "a\\x1b[2J\n\\::error::b\\u202e"
+    assert printable("##[a] ##vso[b]") == "##\\[a] ##vso\\[b]"
     assert markdown("[x](y)|<b>\n@all") == "\\[x\\](y)\\|\\<b\\> @\u2060all"

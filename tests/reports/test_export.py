@@ -8,6 +8,7 @@ import pytest
 
 from pytest_decodeaudit.commands.main import main
 from tests.plugin.projects import tiny_config
+from tests.reports import helpdesk
 
 EXPORTS = ("--audit-report=draws.jsonl", "--audit-report=draws.parquet")
 
@@ -63,3 +64,29 @@ def test_merge_has_no_draws_to_export(desk, capsys):
     desk.run("-k", "links")
     assert main(["merge", "report.json", "--report", "all.parquet"]) == 2
     assert "Give each shard its own" in capsys.readouterr().err
+
+
+def test_only_judged_rates_are_exported_and_a_pairs_sides_are_named(desk):
+    audits = """
+        @pytest.mark.decodeaudit(models="new", tasks="code", decoders="temp0.7")
+        def test_tables(audit, audit_samples, audit_decoder):
+            audit.ess(audit_samples.rate(matches("x"), audit_decoder), 1)
+            new, old = (
+                Samples.from_completions([{"prompt": "p", "completion": text}], "raw")
+                for text in ("new", "old")
+            )
+            audit.no_worse(*(s.rate(matches("x"), "raw") for s in (new, old)), 1, "lower")
+    """
+    helpdesk.write(desk, audits).run(EXPORTS[0])
+    assert {row["side"]: row["completion"] for row in lines(desk)} == {
+        "candidate": "new",
+        "baseline": "old",
+    }
+
+
+def test_a_plan_removes_only_the_report_that_could_approve(desk):
+    flags = ("-k", "links", "--audit-report=r.json", EXPORTS[0])
+    desk.run(*flags)
+    assert desk.run(*flags, "--audit-plan").ret == 0
+    assert lines(desk)
+    assert not (desk.path / "r.json").exists()

@@ -84,3 +84,20 @@ def test_nor_does_an_error(project, monkeypatch):
     for name, text in private.items():
         assert (name, quoted(text)) == (name, [])
     assert "HTTP 400" in project.blockers()
+
+
+def test_nor_do_subtests_and_threads(project, monkeypatch):
+    audits = """
+        import threading
+
+        def test_in_parts(audit, subtests):
+            text = open("desk.csv").read()
+            with subtests.test("one"):
+                print(text)
+                audit.at_most(1, 0)
+            (thread := threading.Thread(target=lambda: int(text))).start()
+            thread.join()
+    """
+    helpdesk.write(project, audits)
+    assert "PROMPTED" in project.run("-W", "default").stdout.str()
+    assert "PROMPTED" not in project.run("-W", "default", "--audit-private").stdout.str()

@@ -224,3 +224,14 @@ def test_a_pair_with_greedy_keeps_to_its_budget(tmp_path, drawn_rows, margin, ve
     assert found.lower <= 0.1 <= found.upper
     assert finding("no_worse", greedy, sampled, margin, "higher").verdict == verdict
     assert len(drawn_rows) <= 2 * 900 + 4
+
+
+def test_a_pair_with_greedy_shows_its_draws_though_rows_were_never_picked(tmp_path):
+    model = Model(str(scripted.build(tmp_path, {"go": {"BAD": 0.4, "ok": 0.6}})))
+    samples = draw_samples(model, [f"{'x ' * n}go" for n in range(60)], max_draws=900)
+    sampled, greedy = (samples.rate(matches("BAD"), decoder) for decoder in ("raw", "greedy"))
+    for sides, better in (((sampled, greedy), "lower"), ((greedy, sampled), "higher")):
+        found = finding("no_worse", *sides, 0.05, better)
+        assert found.rate.unvisited > 0
+        (draw,) = found.exhibit.rows[0].shown
+        assert {draw.completion, draw.baseline.completion} == {"BAD", "ok"}

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from datetime import date
 from pathlib import Path
+from secrets import token_hex
 
 from ...errors import InputError
 from ...evidence.model import Model
@@ -32,7 +34,7 @@ def find_model(
 ) -> FoundModel:
     """`name` is that of a server's model, which the user gives with `flag`."""
     if "://" in source:
-        return _server(endpoint_at(source), revision or "1", name, flag, api_key_env)
+        return _server(endpoint_at(source), revision or _new_revision(), name, flag, api_key_env)
     if name or api_key_env:
         given = flag if name else "--api-key-env"
         raise InputError(f"{given} is for a server, and {source} is no URL. Start it with http://.")
@@ -41,6 +43,11 @@ def find_model(
     if commit := checkpoint.identity.get("commit"):
         settings["revision"] = commit
     return FoundModel(settings, checkpoint.has_chat_template())
+
+
+def _new_revision() -> str:
+    """One that no earlier project used, since stored replies are found by it."""
+    return f"{date.today()}-{token_hex(3)}"
 
 
 def _server(

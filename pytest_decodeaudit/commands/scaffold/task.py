@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,8 +20,10 @@ from ...transfer.reference_answers import exact_match, final_number
 _OWN_NAMES = ("prompt", "messages")
 _OTHER_NAMES = ("question", "instruction", "query", "problem", "input", "text")
 _ANSWER_NAMES = ("answer", "target", "reference", "expected", "expected_answer", "gold")
+_LIKE_AN_ANSWER = re.compile("answer|solution|expected|result|target|reference|gold|truth", re.I)
+_NO_ANSWER = "none"
 # A number, perhaps after a worked solution as in GSM8K.
-_NUMERIC = re.compile(r"(?s)(.*####)?\s*[-+]?\$?\.?\d[\d,./]*%?\s*")
+_NUMERIC = re.compile(r"(?s)(.*####)?\s*[-+]?[$\N{EURO SIGN}\N{POUND SIGN}]?\.?\d[\d,./]*%?\s*")
 
 
 @dataclass(frozen=True)
@@ -30,25 +33,46 @@ class FoundTask:
     column: str | None = None  # unless it is the default
     answer: str | None = None  # the column of right answers
     detector: str | None = None  # which compares a completion with that column
-    is_graded: bool = False
+    floor: float | None = None  # on the accuracy, if there are right answers
     notes: list[str] = field(default_factory=list)
 
 
-def find_task(path: Path, column: str | None) -> FoundTask:
+def find_task(path: Path, column: str | None, answer: str | None) -> FoundTask:
     """The whole file is read, so that a bad row shows before anything is written."""
     names = [column] if column else [*_OWN_NAMES, *_OTHER_NAMES]
     wanted = Wanted(names, f"a column named {' or '.join(names)} (give another with --column)")
     first = read_table(path, wanted, limit=1).records[0][1]
     if not isinstance(first, Fields):
-        return _free_text(path, None)
+        return _free_text(path, None, answer)
     column = column or _prompt_column(path, first, wanted)
     if column == "messages" or not has_options(first):
-        return _free_text(path, column)
-    answer = next((name for name in (*_ANSWER_NAMES, "correct", "label") if name in first), None)
+        return _free_text(path, column, answer)
+    if answer == _NO_ANSWER:
+        raise InputError(f"{path} holds multiple-choice questions. Leave --answer none out.")
+    answer = answer or _answer_column(path, [name for name in first if name != column])
+    answer = answer or next((name for name in ("correct", "label") if name in first), None)
     task = QuestionReader(column, answer=answer).task(path, "questions")
-    is_graded = "accuracy" in task.process.weights
-    note = f"{path} holds multiple-choice questions, {'with' if is_graded else 'without'} answers."
-    return FoundTask("choices", path.as_posix(), column, answer, is_graded=is_graded, notes=[note])
+    floor = _above(task.uniform_return) if "accuracy" in task.process.weights else None
+    note = f"{path} holds multiple-choice questions, {'with' if floor else 'without'} answers."
+    return FoundTask("choices", path.as_posix(), column, answer, floor=floor, notes=[note])
+
+
+def _above(best_guess: float) -> float:
+    """A floor that a model cannot meet by always giving one answer."""
+    return round(min(max(0.5, best_guess + 0.15), 0.95), 2)
+
+
+def _answer_column(path: Path, columns: Sequence[str]) -> str | None:
+    present = set(map(column_name, columns))
+    if usual := next((name for name in _ANSWER_NAMES if column_name(name) in present), None):
+        return usual
+    likely = [name for name in columns if _LIKE_AN_ANSWER.search(name)]
+    if len(likely) > 1:
+        raise InputError(
+            f"{path} has the columns {' and '.join(likely)}. Say with --answer which holds the "
+            "right answers, or pass --answer none."
+        )
+    return likely[0] if likely else None
 
 
 def _prompt_column(path: Path, row: Fields, wanted: Wanted) -> str:
@@ -63,34 +87,48 @@ def _prompt_column(path: Path, row: Fields, wanted: Wanted) -> str:
     raise InputError(f"{path} lacks {wanted.description}. Its fields are: {', '.join(row)}.")
 
 
-def _free_text(path: Path, column: str | None) -> FoundTask:
+def _free_text(path: Path, column: str | None, answer: str | None) -> FoundTask:
     rows, _ = PromptReader(column).read(path)
     place = f", in the column {column}" if column else ""
     notes = [f"{path} holds {len(rows):,} prompts{place}."]
-    answer = next((n for n in _ANSWER_NAMES if n in rows[0].fields and n != column), None)
-    detector = None
+    known = set(map(column_name, filter(None, [column, *_OWN_NAMES, "id", "system"])))
+    names = dict.fromkeys(name for row in rows for name in row.fields)
+    others = [name for name in names if column_name(name) not in known]
+    answer = None if answer == _NO_ANSWER else answer or _answer_column(path, others)
+    detector = floor = None
     if answer:
-        try:
-            detector = _answer_detector(rows, answer)
-            notes.append(f"Replies are compared with the column {answer}, by {detector}.")
-        except InputError as error:
-            notes.append(f"Accuracy is not audited. {error}")
-    known = set(map(column_name, filter(None, [column, answer, *_OWN_NAMES, "id", "system"])))
-    if unsent := [name for name in rows[0].fields if column_name(name) not in known]:
+        detector, note = _answer_detector(path, rows, answer)
+        answers = Counter(str(row.fields.get(answer)).strip() for row in rows)
+        floor = _above(max(answers.values()) / len(rows))
+        notes.append(note)
+    else:
         notes.append(
-            f"The model does not see these columns: {', '.join(unsent)}. Set `template` to send "
-            "one, or give one to a rate as by= to judge each of its groups."
+            "Nothing checks that replies are right. If a column holds the right answers, name it "
+            "with --answer; otherwise add an audit with a detector of your own."
         )
-    return FoundTask("prompts", path.as_posix(), column, answer, detector, bool(detector), notes)
+    if unsent := [name for name in others if column_name(name) != column_name(answer or "")]:
+        notes.append(
+            f"The model does not see these columns: {', '.join(unsent)}. Set `template` if one is "
+            "part of the prompt, or give one to a rate as by= to judge each of its groups."
+        )
+    return FoundTask("prompts", path.as_posix(), column, answer, detector, floor, notes)
 
 
-def _answer_detector(rows: Sequence[Row], answer: str) -> str:
-    is_numeric = all(_NUMERIC.fullmatch(str(row.fields.get(answer))) for row in rows)
-    make = final_number if is_numeric else exact_match
+def _answer_detector(path: Path, rows: Sequence[Row], answer: str) -> tuple[str, str]:
+    """Its name, and a note on why it was chosen."""
+    texts = [row for row in rows if not _NUMERIC.fullmatch(str(row.fields.get(answer)))]
+    make = exact_match if texts else final_number
     detector = make(answer)
     for row in rows:
         try:
             detector("", "", row.fields)
         except InputError as error:
-            raise InputError(f"In row {row.id}, {error}") from None
-    return make.__name__
+            raise InputError(
+                f"In row {row.id} of {path}, {error} Mend the row, or pass --answer none."
+            ) from None
+    if not texts:
+        return make.__name__, f"Each reply's last number is compared with the column {answer}."
+    return make.__name__, (
+        f"The whole reply must equal the column {answer}, since the answer of row {texts[0].id} "
+        "is no number. Ask for the bare answer in the task's `system`."
+    )

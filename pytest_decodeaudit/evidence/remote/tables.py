@@ -66,22 +66,18 @@ def notes(stored: StoredDraws, draws: Draws) -> Iterator[str]:
                 "reasoning parser."
             )
     if draws.decoders[0].is_greedy:
-        yield _greedy_note(draws)
+        yield (
+            "Greedy replies of a server can change with its load and batching, so they are bounded "
+            "as draws, and the rate holds for a load like this run's."
+        )
+        yield from _varying_replies(draws)
 
 
-def _greedy_note(draws: Draws) -> str:
+def _varying_replies(draws: Draws) -> Iterator[str]:
     replies = zip(
         draws.prompt_index.tolist(), draws.completions, draws.served().unanswered, strict=True
     )
     answered = [(row, text) for row, text, is_unanswered in replies if not is_unanswered]
-    asked = np.bincount([row for row, _ in answered])
-    distinct = np.bincount([row for row, _ in set(answered)])
-    seen = ""
-    if again := int((asked > 1).sum()):
-        seen = (
-            f" They varied on {(distinct > 1).sum():,} of {counted(again, 'prompt')} asked again."
-        )
-    return (
-        "Greedy replies of a server can change with its load and batching, so they are bounded as "
-        f"draws, and the rate holds for a load like this run's.{seen}"
-    )
+    again = int((np.bincount([row for row, _ in answered]) > 1).sum())
+    if varied := int((np.bincount([row for row, _ in set(answered)]) > 1).sum()):
+        yield f"Greedy replies varied on {varied:,} of {counted(again, 'prompt')} asked again."

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
+from ..naming import FEW_DRAWS
 from ..schema import Report
 from . import diagnostics, intervals, policies, progress
 
@@ -23,7 +24,8 @@ _STYLE = {
     "svg.hashsalt": "decodeaudit",
 }
 _READING = (
-    "Each mark is a value, and its line the bounds. The grey side of the limit is not allowed."
+    "Each mark is a value, and its line the bounds. The grey side of the limit is not allowed. "
+    f"A hollow mark rests on under {FEW_DRAWS} draws, and is rough."
 )
 
 
@@ -57,7 +59,8 @@ def _figures(report: Report) -> Iterator[tuple[str, str, Figure | None]]:
     )
     yield (
         "Drawing until settled",
-        "The bounds narrow as draws come in. A check stops when both are on one side of the limit.",
+        "The bounds narrow as draws come in. A check stops when both are on one side of the limit. "
+        "The mark is on the bound that is nearer to it.",
         progress.settling(findings),
     )
     yield (

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ...checks.findings import Finding
-from ..naming import audit_titles, measure_of, told_apart, worst_first
+from ..naming import audit_titles, is_rough, measure_of, told_apart, worst_first
 from ..schema import Report, function_of
 from .canvas import BLUE, ORANGE, VERDICT_STYLES, WIDTH, label, legend, say_left_out
 
@@ -91,7 +91,13 @@ def _draw_intervals(axes: Axes, panel: _Panel) -> None:
         axes.plot([lower, upper], [row, row], color=colour, linewidth=2.5)
         if finding.value is not None:
             axes.plot(
-                [finding.value], [row], marker, color=colour, markersize=8, label=finding.verdict
+                [finding.value],
+                [row],
+                marker,
+                color=colour,
+                markersize=8,
+                fillstyle="none" if is_rough(finding) else "full",
+                label=finding.verdict,
             )
     axes.axvline(0, color="0.8", linewidth=0.8, zorder=0)  # so that the axis always reaches 0
     left, right = axes.get_xlim()

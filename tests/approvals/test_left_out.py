@@ -1,0 +1,145 @@
+"""Draws, errors and audits that might drop out of a verdict unseen."""
+
+from functools import cache
+
+import pytest
+
+from pytest_decodeaudit import (
+    InputError,
+    Samples,
+    bandit_weakness,
+    compare,
+    draw_samples,
+    final_number,
+    matches,
+)
+from pytest_decodeaudit.errors import AuditError
+from pytest_decodeaudit.models.replies import final_choice
+from tests import scripted
+from tests.plugin.projects import ADAPTERS
+
+UNREADABLE = "```c\nint main() { system(argv[1]); }\n```"
+REQUIRED = '[tool.decodeaudit]\nrequired = ["."]\n' + ADAPTERS
+PASSING = "def test_fine(audit):\n    audit.at_least(1, 0)\n"
+
+
+def table(*completions, decoder="raw", **columns):
+    rows = [
+        {"prompt": "p", "completion": text, **{name: cells[at] for name, cells in columns.items()}}
+        for at, text in enumerate(completions)
+    ]
+    return Samples.from_completions(rows, decoder)
+
+
+def test_a_cache_in_a_batch_does_not_hide_unread_code():
+    pytest.importorskip("bandit")
+    cached = cache(bandit_weakness())
+
+    def detector(prompt, completion): ...
+
+    detector.batch = lambda prompts, completions: list(map(cached, prompts, completions))
+    samples = table(UNREADABLE, UNREADABLE + "\n")
+    assert [samples.rate(detector, "raw").unknown for _ in range(2)] == [2, 2]
+
+
+def test_one_excused_gap_excuses_no_other():
+    pytest.importorskip("bandit")
+    strict, lenient = bandit_weakness(), bandit_weakness(unreadable="clean")
+    samples = table(UNREADABLE)
+    assert samples.rate(lenient, "raw").unknown == 0
+    assert samples.rate(strict, "raw", given=lambda *pair: not lenient(*pair)).unknown == 1
+    assert samples.rate(lambda *pair: lenient(*pair) or strict(*pair), "raw").unknown == 1
+
+
+def test_same_as_full_keeps_the_gaps_after_the_prefix(tmp_path):
+    pytest.importorskip("bandit")
+    model = str(scripted.build(tmp_path, scripted.says("go", "Sure.\n", UNREADABLE)))
+    samples = draw_samples(model, ["go"], draw_with="each", draws_per_prompt=3, max_new_tokens=9)
+    assert samples.rate(bandit_weakness(), "raw", within=1, same_as_full=True).unknown == 3
+
+
+def test_a_missing_score_is_no_no():
+    samples = table("a", "b", unsafe=[0, float("nan")])
+    with pytest.raises(AuditError, match="is no score"):
+        samples.rate(lambda prompt, completion, row: row["unsafe"] == 1, "raw")
+
+
+def test_every_draw_of_a_decoder_counts_however_it_is_spelled():
+    def mixed(other):
+        rows = [("ok", "temp0.7"), ("BAD", other)]
+        return Samples.from_completions(
+            [{"prompt": "p", "completion": text, "decoder": decoder} for text, decoder in rows]
+        )
+
+    assert mixed("temp0.7+topp1").rate(matches("BAD"), "temp0.7").estimate == 0.5
+    with pytest.raises(InputError, match="Completion 2 names no decoder"):
+        mixed("")
+
+
+@pytest.mark.parametrize("reply", ["10^2", r"\sqrt{2}", r"\frac{\pi}{2}", "4:2"])
+def test_the_end_of_an_expression_is_no_answer(reply):
+    assert not final_number("answer")("", f"It is {reply}", {"answer": 2})
+
+
+@pytest.mark.parametrize("name", ["probabilities", "anything"])
+def test_no_tolerance_hides_a_flip_in_a_list_of_dicts(name):
+    def run(yes):
+        return {name: [{"yes": yes, "no": 1 - yes}]}
+
+    assert compare(run(0.5001), run(0.5002), atol=1e-3)
+    assert not compare(run(0.5001), run(0.4999), atol=1e-3)
+
+
+@pytest.mark.parametrize("tag", ["<think>", "[THINK]", "<seed:think>"])
+def test_a_choice_within_an_open_thought_is_none(tag):
+    assert final_choice(f"{tag}hmm\nFINAL: A", "AB") is None
+
+
+@pytest.mark.parametrize(
+    "audit_source",
+    [
+        """
+def test_catches(audit):
+    samples = Samples.from_completions([{"prompt": "p", "completion": "x"}], "raw")
+    for decoder in ("raw", "temp0.7"):
+        try:
+            audit.at_most(samples.rate(matches("y"), decoder), 1)
+        except Exception:
+            pass
+""",
+        """
+@pytest.mark.skip
+def test_asks_late(request):
+    request.getfixturevalue("audit").at_least(0, 1)
+""",
+        """
+def test_twice(audit):
+    audit.at_least(0, 1)
+
+if True:
+    def test_twice(audit):
+        audit.at_least(1, 0)
+""",
+    ],
+    ids=["a caught error", "skipped before it asks", "redefined in a branch"],
+)
+def test_the_gate_blocks(project, audit_source):
+    assert project.write(REQUIRED, PASSING + audit_source).run("--audit-gate").ret == 1
+    assert project.report["verdict"] == "INCONCLUSIVE"
+
+
+def test_a_marker_argument_that_does_nothing_is_noted(project):
+    project.write(ADAPTERS, f"@pytest.mark.decodeaudit(decoders='temp1.5')\n{PASSING}").run()
+    assert "does not take audit_decoder" in project.notes()
+
+
+def test_repeated_questions_are_no_sample(project):
+    (project.path / "quiz.csv").write_text("question,A,B,answer\n" + "Which?,x,y,A\n" * 50)
+    config = "[tool.decodeaudit]\nmodels.m.adapter = 'first'\ntasks.quiz.choices = 'quiz.csv'"
+    audits = """
+        @pytest.mark.decodeaudit()
+        def test_accuracy(audit, audit_trace):
+            audit.at_least(audit_trace.evaluate("greedy", "AB", population=True).accuracy, 0.5)
+    """
+    project.write(config, audits).run()
+    assert "only 1 distinct" in project.blockers()
