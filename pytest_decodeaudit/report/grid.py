@@ -158,6 +158,8 @@ def _figures(finding: Finding) -> tuple[str, str]:
     allowed = f"({side} {limit:.{digits}g})"
     if finding.sampler:
         tokens = f"{finding.sampler.tokens:,} tokens"
+        if finding.verdict == "PASS":
+            return f"no rival beyond {limit:g}", tokens
         return f"{f'{lower} or more' if lower else 'unknown'} {allowed}", tokens
     if finding.rate and is_rough(finding):
         return f"{lower} to {upper} {allowed}", f"after {counted(finding.rate.draws, 'draw')}"

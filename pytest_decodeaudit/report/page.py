@@ -35,7 +35,7 @@ def to_html(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"clipped": clipped, "pieces": _pieces}
+    environment.filters |= {"clipped": clipped, "pieces": _pieces, "steps": _steps}
     template = environment.from_string(
         files(__package__).joinpath("page.html.jinja").read_text("utf-8")
     )
@@ -80,6 +80,11 @@ def _visible(value: Any) -> Any:
     if type(value) is not str:  # markup is a subclass
         return value
     return _INVISIBLE.sub(lambda match: ascii(match[0])[1:-1], value.replace("\r\n", "\n"))
+
+
+def _steps(decoder: str) -> list[str]:
+    """A long id may wrap after its engine, and after each step."""
+    return re.split("(?<=[:+])", decoder)
 
 
 def _pieces(draw: ShownDraw) -> Iterator[tuple[str, bool]]:

@@ -117,7 +117,11 @@ def test_a_saved_table_of_ours_loads_again(tmp_path):
             "line 2 has no completion. Its columns are: prompt, reply",
         ),
         ("t.jsonl", '{"prompt": "a", "completion": 7}', "line 1 must be one text"),
-        ("t.csv", "prompt,completion,decoder,finish\na,b,raw,stop\na,,,error\n", "line 3 failed"),
+        (
+            "t.csv",
+            "prompt,completion,decoder,finish\na,b,raw,stop\na,,,error\n",
+            "line 3 names no decoder",
+        ),
         ("t.jsonl", '"a"\n', "line 1 must be an object"),
         ("t.jsonl", "", "has no rows"),
         ("t.txt", "a\n", "Cannot tell the format"),
