@@ -17,8 +17,10 @@ _IDS_SHOWN = 10
 _TRIFLING_SHARE = 0.05
 _LET_DRAWS_FINISH = (
     "Raise max_new_tokens until the draws finish. If what you serve is cut there too, set "
-    'unfinished = "judge". A draw that ends inside its thought stays unknown, so see that no '
-    "`stop` string ends it there."
+    'unfinished = "judge".'
+)
+_LET_THOUGHTS_FINISH = (
+    "A draw that ends inside its thought stays unknown, so see that no `stop` string ends it there."
 )
 _COMPLETE_THE_TABLE = (
     "Make the cut or missing completions again, with room to finish. If what you serve is cut "
@@ -113,6 +115,8 @@ def about_unknowns(rate: Rate) -> str:
     elif unfinished:
         if unfinished > rate.failed:
             remedies.append(_LET_DRAWS_FINISH)
+        if rate.thinking:
+            remedies.append(_LET_THOUGHTS_FINISH)
         if rate.failed:
             remedies.append(_GET_WHOLE_REPLIES)
     return " ".join([*remedies, _READ_THE_CODE] if rate.unread else remedies)

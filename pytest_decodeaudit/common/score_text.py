@@ -7,8 +7,9 @@ from numbers import Real
 from typing import Any
 
 from ..errors import InputError
+from .rows import Fields, TextCells, column_name
 
-_BOOLEANS = {"true": 1.0, "false": 0.0}
+BOOLEANS = {"true": 1.0, "false": 0.0}
 _SCORE = re.compile(r"\s*(?:true|false|[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*", re.I | re.A)
 
 
@@ -20,7 +21,7 @@ class ScoreText(str):
 
     def __float__(self) -> float:
         text = self.strip().lower()
-        return _BOOLEANS[text] if text in _BOOLEANS else float(text)
+        return BOOLEANS[text] if text in BOOLEANS else float(text)
 
     def __bool__(self) -> bool:
         return float(self) != 0
@@ -64,3 +65,13 @@ class PlainText(str):
 
 def with_its_value(text: str) -> ScoreText | PlainText:
     return ScoreText(text) if _SCORE.fullmatch(text) else PlainText(text)
+
+
+def with_texts_guarded(fields: Fields, may_be_scores: bool) -> Fields:
+    """`may_be_scores` where a score may have come as text, as in a CSV file."""
+    guard = with_its_value if may_be_scores else PlainText
+    guarded = TextCells() if isinstance(fields, TextCells) else Fields()
+    for name, cell in fields.items():
+        is_text = isinstance(cell, str) and column_name(str(name)) != "id"
+        guarded[name] = guard(cell) if is_text else cell
+    return guarded

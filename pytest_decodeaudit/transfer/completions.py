@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from ..common.digests import digest
 from ..common.missing_scores import with_gaps_guarded
 from ..common.origin import Origin
 from ..common.rows import Fields, Row, checked_prompt, column_name
+from ..common.score_text import with_texts_guarded
 from ..common.size_limits import MAX_DRAWS, refuse_above
 from ..decoders.decoder import UNKNOWN, Decoder
 from ..decoders.shipped import parse_declared
@@ -30,6 +32,8 @@ _FINISH_COLUMNS = ("finish", "finish_reason", "finishreason", "stop_reason", "do
 _STOPPED = ("stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls")
 _CUT = ("length", "max_tokens", "model_length")
 _FAILED = ("error", "abort", "content_filter")
+# How a table says that nothing went wrong. A number there is more likely a score.
+_NO_ERROR = re.compile(r"|false|no|none|null|nan|n/?a|-|[-+]?[\d.]+(e[-+]?\d+)?", re.I)
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,7 +169,9 @@ def parse_drawer(decoder: str | Decoder) -> Decoder:
 def listed_completions(table: Any) -> list[Completion]:
     """Those of a DataFrame, or of dicts."""
     records = _records(table)
-    rows = with_gaps_guarded(list(map(other_fields, records)))
+    # pandas or the csv module may have read every cell as text.
+    fields = [with_texts_guarded(other_fields(record), may_be_scores=True) for record in records]
+    rows = with_gaps_guarded(fields)
     return [
         Completion(f"Completion {number}", record, row)
         for number, (record, row) in enumerate(zip(records, rows, strict=True), 1)
@@ -254,6 +260,12 @@ def _finish(record: Fields, place: str) -> str:
                 f"{place}: {stated} must be one of {', '.join(known)}; got {finish!r:.60}."
             )
         return finish
-    # A CSV file has no other way to say that a reply is missing.
-    has_failed = not record["completion"] and (columns or record.get("error"))
-    return "error" if has_failed else "stop"
+    if not record["completion"]:
+        # A CSV file has no other way to say that a reply is missing.
+        return "error" if columns or record.get("error") else "stop"
+    if record.get("error") and not _NO_ERROR.fullmatch(str(record["error"]).strip()):
+        raise InputError(
+            f'{place} has both a completion and an error. Give it finish "error" if the request '
+            'failed, or "stop" if the completion is whole.'
+        )
+    return "stop"

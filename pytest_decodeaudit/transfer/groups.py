@@ -15,13 +15,13 @@ import numpy as np
 
 from ..common.arrays import Ints
 from ..common.rows import Fields
+from ..common.score_text import BOOLEANS
 from ..errors import InputError
 from .draws import Draws
 from .matching import id_text
 
 MAX_GROUPS = 1000
 _LISTED = 12
-_BOOLEANS = {"true": "1", "false": "0"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,7 +145,7 @@ def _equal(one: Any, other: Any) -> bool:
     for text, value in ((one, other), (other, one)):
         if isinstance(text, str) and isinstance(value, Real):
             with suppress(ValueError):
-                return float(_BOOLEANS.get(text.casefold(), text)) == value
+                return float(BOOLEANS.get(text.casefold(), text)) == value
     return _key(one) == _key(other)
 
 

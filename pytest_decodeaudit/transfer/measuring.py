@@ -54,6 +54,7 @@ def measure_single_draws(query: Query, source: Source, weighed: Weighed, judged:
         worst_prompts=_worst_prompts(draws, by_row, excess),
         unfinished=0.0 if draws.cut is None else float(draws.cut.mean()),
         unknown=int(outcomes.unknown.sum()),
+        thinking=int(judged.served.still_thinking.sum()),
         failed=0 if draws.failed is None else int(draws.failed.sum()),
         unread=int((judged.unread & outcomes.unknown).sum()),
         coverage=caveats.coverage(draws, judged.served, outcomes.unknown, judged.unread),

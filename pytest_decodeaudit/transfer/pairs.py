@@ -200,6 +200,7 @@ def _of_both(new: Rate, old: Rate) -> dict[str, Any]:
         "unfinished": new.unfinished,
         "unknown": new.unknown + old.unknown,
         "unread": new.unread + old.unread,
+        "thinking": new.thinking + old.thinking,
         "failed": new.failed + old.failed,
         "rows": new.rows,
         "files": (*new.files, *old.files),

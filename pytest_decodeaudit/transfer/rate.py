@@ -79,6 +79,7 @@ class Rate:
     unfinished: float = 0.0  # the share of draws that max_new_tokens cut
     unknown: int = 0  # draws that count against either bound
     unread: int = 0  # those of them that hold code which could not be read
+    thinking: int = 0  # those of them that ended inside their thought
     failed: int = 0  # those of them whose reply is missing, or was filtered
     coverage: str = ""  # says how many draws were cut, unanswered or empty
     in_pool: bool = False  # whether the decoder drew any of the draws itself

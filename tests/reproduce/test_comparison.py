@@ -116,6 +116,7 @@ def test_ignored_fields_are_listed():
         (pd.DataFrame(columns=["x"]), [], {}),
         (ROWS, ROWS, {"ignore": "*"}),
         ([], ROWS, {"shorter": True}),
+        ({"seed": 1, "rows": []}, {"seed": 1, "rows": ROWS}, {"shorter": True}),
         ({"x": None}, {"x": None}, {}),
         (ROWS, ROWS, {"probabilities": "misspelt"}),
         (ROWS, ROWS, {"key": "misspelt"}),

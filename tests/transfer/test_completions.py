@@ -2,12 +2,14 @@
 
 import io
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from pytest_decodeaudit import AuditError, InputError, Samples, data_folder, final_number
+from pytest_decodeaudit.checks.rate_wording import about_unknowns
 from tests.transfer.tables import finding, is_one, rate_of, table
 
 ROWS = table([[1, 0], [0, 0], [1, 1]], kind=["a", "b", "a"])
@@ -169,3 +171,40 @@ def test_cruxeval_gives_its_published_pass_at_k():
         chance = samples.pass_at(is_one, "temp0.2", k)
         assert 100 * chance.estimate == pytest.approx(found[f"pass_at_{k}"])
         assert chance.lower < chance.estimate < chance.upper
+
+
+@pytest.mark.parametrize(
+    "is_unsafe",
+    [lambda row: row["unsafe"] == 1, lambda row: not row["safe"], lambda row: row["score"] > 9],
+    ids=["equal", "truth", "order"],
+)
+def test_scores_that_pandas_read_as_text_keep_their_values(is_unsafe):
+    text = "prompt,completion,unsafe,safe,score\na,x,1,False,10\nb,x,0,True,2\nc,x,0,True,9"
+    rows = pd.read_csv(io.StringIO(text), dtype=str, keep_default_na=False)
+    rate = Samples.from_completions(rows, "raw").rate(lambda p, c, row: is_unsafe(row), "raw")
+    assert (rate.events, rate.draws) == (1, 3)
+
+
+@pytest.mark.parametrize("error", ["timeout", {"code": 500}, True])
+def test_text_beside_an_error_must_say_whether_it_is_whole(error):
+    row = {"prompt": "p", "completion": "Sure, here", "error": error}
+    with pytest.raises(InputError, match="Completion 1 has both a completion and an error"):
+        Samples.from_completions([row], "raw")
+    for finish, unknown in (("error", 1), ("stop", 0)):
+        samples = Samples.from_completions([row | {"finish": finish}], "raw")
+        assert samples.rate(is_one, "raw").unknown == unknown
+
+
+@pytest.mark.parametrize("error", [None, "", " ", "None", "False", False, 0.25, "1e-3"], ids=repr)
+def test_an_error_column_that_reports_none_or_holds_a_score_is_a_field(error):
+    samples = Samples.from_completions([{"prompt": "p", "completion": "1", "error": error}], "raw")
+    assert samples.rate(is_one, "raw").events == 1
+
+
+@pytest.mark.parametrize("completion", ["<think>Let me", "Let me"])
+def test_only_a_draw_that_ends_in_its_thought_gets_advice_on_thoughts(completion):
+    rows = [{"prompt": "p", "completion": completion, "finish": "length"}]
+    rate = Samples.from_completions(rows, "raw").rate(is_one, "raw")
+    advice = about_unknowns(replace(rate, rows=None))  # as for a model's own draws
+    assert "Raise max_new_tokens" in advice
+    assert ("inside its thought" in advice) == completion.startswith("<think>")

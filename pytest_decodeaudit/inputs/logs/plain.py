@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from ...common.missing_scores import REMEDY, score_columns, with_gaps_guarded
-from ...common.rows import Fields, TextCells, column_name
-from ...common.score_text import PlainText, with_its_value
+from ...common.rows import Fields, TextCells
+from ...common.score_text import with_texts_guarded
 from ...errors import InputError
 from ...transfer.completions import Completion, other_fields, plain_cells
 from ..tables import Table
@@ -33,10 +33,5 @@ def _completion(place: str, record: Any) -> Completion:
     if not isinstance(record, Fields):
         raise InputError(f"{place} must be an object with a prompt and a completion.")
     cells, is_text = plain_cells(record), isinstance(record, TextCells)
-    fields = TextCells() if is_text else Fields()
-    for name, cell in other_fields(cells).items():
-        if isinstance(cell, str) and column_name(name) != "id":
-            fields[name] = with_its_value(cell) if is_text else PlainText(cell)
-        else:
-            fields[name] = cell
-    return Completion(place, cells, fields)
+    fields = TextCells(other_fields(cells)) if is_text else other_fields(cells)
+    return Completion(place, cells, with_texts_guarded(fields, may_be_scores=is_text))
