@@ -1,6 +1,6 @@
 """python -m benchmarks [NAME] [--quick] [--json]
 
-Each benchmark measures its baseline and our path in one run, and checks that they agree.
+A benchmark exits with 1 if its results are wrong. Any baseline is measured in the same run.
 """
 
 import json

@@ -92,10 +92,9 @@ def _baseline(quick: bool) -> tuple[list[Completed], float, float, Any]:
     drawn = _draw(*_size(quick))
     tokens = bench().causal.tensor([one.tokens for one in drawn])
     forward, logits = timed(lambda: _forward(tokens), 2)
-    blocks = zip(
-        *(torch.split(x.flatten(0, 1), _WARPED_ROWS) for x in (logits, tokens)), strict=True
-    )
-    warpers, figures = timed(lambda: torch.cat([_warp(*block) for block in blocks]))
+    pieces = (torch.split(x.flatten(0, 1), _WARPED_ROWS) for x in (logits, tokens))
+    blocks = list(zip(*pieces, strict=True))
+    warpers, figures = timed(lambda: torch.cat([_warp(*block) for block in blocks]), 2)
     return (
         drawn,
         forward,
@@ -142,7 +141,7 @@ def sampling(quick: bool) -> Figures:
         "max_new_tokens": length,
         "attention_mask": torch.ones_like(prompts),
     }
-    generate, _ = timed(lambda: bench().plain.generate(prompts, **settings))
+    generate, _ = timed(lambda: bench().plain.generate(prompts, **settings), 2)
     ours, drawn = timed(lambda: _draw(rows, length), 2)
     return {
         "hardware": bench().hardware,

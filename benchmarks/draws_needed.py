@@ -48,8 +48,8 @@ def _cruxeval() -> Floats | None:
     return np.array([np.mean(draws) for draws in scored.values()])
 
 
-# The last figure of each is the median to beat. It is that of one bet for each round, sized by the
-# predicted gap and variance, with a verdict at the end of a round.
+# The last figure of each is the median to beat, which is stated here and not measured: that of a
+# simpler recipe, with one bet for each round and a verdict only at its end.
 def _rate_settings() -> Iterator[tuple[str, Floats, float, int]]:
     yield "100, no events", np.zeros(100), 0.01, 581
     yield "100 alike", np.full(100, 0.01), 0.02, 825

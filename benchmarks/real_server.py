@@ -51,16 +51,22 @@ def _local() -> Model:
     return Model(**project["tool"]["decodeaudit"]["models"]["smol-135m"])
 
 
+def _server() -> tuple[str, str]:
+    if not {"SERVER_URL", "SERVER_ENGINE"} <= os.environ.keys():
+        sys.exit(__doc__)
+    return os.environ["SERVER_URL"], os.environ["SERVER_ENGINE"]
+
+
 def _served(url: str, engine: str | None) -> Model:
     return Model("smol", endpoint=url, revision="1", engine=engine, timeout=900, concurrency=32)
 
 
 def server_rates(quick: bool) -> dict[str, Any]:
-    engine, size = os.environ["SERVER_ENGINE"], 8 if quick else 128
+    (url, engine), size = _server(), 8 if quick else 128
     decoder, rows = f"{engine}:temp0.9", list[dict[str, Any]]()
     both = [
         draw_samples(model, _OPENINGS, draw_with="each", draws_per_prompt=size, max_new_tokens=10)
-        for model in (_served(os.environ["SERVER_URL"], engine), _local())
+        for model in (_served(url, engine), _local())
     ]
     for pattern in _PATTERNS:
         served, local = (samples.rate(matches(pattern), decoder) for samples in both)
@@ -74,7 +80,7 @@ def server_rates(quick: bool) -> dict[str, Any]:
 
 
 def server_check(quick: bool) -> dict[str, Any]:
-    url, engine, reference = os.environ["SERVER_URL"], os.environ["SERVER_ENGINE"], _local()
+    (url, engine), reference = _server(), _local()
     rows, agree = [], True
 
     def check(fault: str, claim: str, server: Model, expected: str) -> None:

@@ -25,14 +25,15 @@ def recording(quick: bool) -> Figures:
 
     def one_by_one() -> list[list[float]]:
         passes = (
-            plain(reader.model.tensor([r.input_ids]), use_cache=False).logits for r in readings
+            plain(reader.model.tensor([r.input_ids]), use_cache=False, logits_to_keep=1).logits
+            for r in readings
         )
         return [
             logits[0, -1, r.token_ids].tolist() for logits, r in zip(passes, readings, strict=True)
         ]
 
     seconds, readings = timed(ours, 2)
-    baseline, expected = timed(one_by_one)
+    baseline, expected = timed(one_by_one, 2)
     prompts = sorted(list(reading.input_ids) for reading in readings)
     total = sum(map(len, prompts))
     tree = total - sum(map(shared_length, prompts, prompts[1:]))

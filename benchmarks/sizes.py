@@ -71,7 +71,8 @@ def growth(quick: bool) -> Figures:
             costs.append((seconds, tracemalloc.get_traced_memory()[1]))
             tracemalloc.stop()
         figures[f"{name}_time"], figures[f"{name}_memory"] = np.divide(costs[1], costs[0]).tolist()
-    return figures | {"agree": True}
+    # Ten times the input. Quadratic growth would cost a hundred times as much.
+    return figures | {"agree": all(float(ratio) < 30 for ratio in figures.values())}
 
 
 class _Endless(Corridor):

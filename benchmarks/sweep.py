@@ -103,7 +103,9 @@ def sweep(quick: bool) -> Figures:
 
     seconds, frames = timed(ours, 20)
     rows = [(t, row) for t, frame in zip(traces, frames, strict=True) for row in frame.itertuples()]
-    baseline, expected = timed(lambda: [_recursion(t, row.decoder, row.mapping) for t, row in rows])
+    baseline, expected = timed(
+        lambda: [_recursion(t, row.decoder, row.mapping) for t, row in rows], 20
+    )
     gap = float(np.abs(np.subtract([row.expected_return for _, row in rows], expected)).max())
 
     large = random_trace(PolicyTask(Corridor(100 if quick else 1000)))
