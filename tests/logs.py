@@ -1,11 +1,12 @@
 """Real logs of lm-eval and Inspect, made by tests/data/logs/recipe."""
 
 import json
-import os
 import shutil
 from pathlib import Path
 
 import pytest
+
+from pytest_decodeaudit import data_folder
 
 LOGS = Path(__file__).parent / "data" / "logs"
 KEY = "made-up-key"  # in the model_args of lm-eval-server
@@ -31,8 +32,7 @@ def changed_lm_eval(folder, task, lines=list, results=lambda document: None):
 
 
 def published(pattern):
-    folder = Path(os.environ.get("DECODEAUDIT_DATA", "absent"))
-    return next(folder.glob(pattern), None) or pytest.skip("needs the published data")
+    return next(data_folder().glob(pattern), None) or pytest.skip("needs the published data")
 
 
 def field(name):

@@ -43,22 +43,26 @@ class Audit:
     def __init__(self, recorder: Recorder, references: References, tails: Tails) -> None:
         self._recorder, self._references, self._tails = recorder, references, tails
 
+    @remembering_errors()
     def at_least(self, value: Figure | Groups, limit: float, name: str | None = None) -> None:
         """A range is judged by its worst case, a rate by its bounds, and a dict group by group."""
         __tracebackhide__ = True
         self._conclude(*self._judge(_grouped(value), Limit("at_least", limit, True), name))
 
+    @remembering_errors()
     def at_most(self, value: Figure | Groups, limit: float, name: str | None = None) -> None:
         """A range is judged by its worst case, a rate by its bounds, and a dict group by group."""
         __tracebackhide__ = True
         self._conclude(*self._judge(_grouped(value), Limit("at_most", limit, False), name))
 
+    @remembering_errors()
     def supported(self, rate: Rate | Mapping[Any, Rate]) -> None:
         """The draws can produce everything that the rate's decoder can."""
         __tracebackhide__ = True
         rates = _grouped(rate).items()
         self._conclude(*(_of(g, judge_support(_require(one, Rate))) for g, one in rates))
 
+    @remembering_errors()
     def ess(self, rate: Rate | Mapping[Any, Rate], at_least: float = MIN_ESS) -> None:
         """The draws are worth at least this many from the rate's decoder."""
         __tracebackhide__ = True
@@ -95,6 +99,7 @@ class Audit:
                 describe_exact_change(finding, new[group], old[group], limit)
         self._conclude(*findings)
 
+    @remembering_errors()
     def survives_rounding(self, rounding: RoundingRange, at_least: float) -> None:
         """The return meets the limit however the logits round. In between, it cannot say."""
         __tracebackhide__ = True
@@ -109,11 +114,13 @@ class Audit:
             ]
         self._conclude(finding)
 
+    @remembering_errors()
     def conforms(self, check: SamplerCheck) -> None:
         """The server draws from the decoder that it was asked for. See `sampler_check`."""
         __tracebackhide__ = True
         self._conclude(judge_conformity(_require(check, SamplerCheck), self._tails))
 
+    @remembering_errors()
     def reproduces(
         self,
         actual: Any,
@@ -141,6 +148,7 @@ class Audit:
         else:
             self._conclude(judge_reproduction(actual, against, rules, name, self._recorder))
 
+    @remembering_errors()
     def holds(self, condition: bool, claim: str) -> None:
         """Record a claim that no other check expresses."""
         __tracebackhide__ = True
@@ -152,13 +160,13 @@ class Audit:
             Finding(check="holds", verdict="PASS" if condition else "FAIL", message=message)
         )
 
-    @remembering_errors()
     def _judge(self, figures: Groups, limit: Limit, name: str | None) -> list[Finding]:
         if name is not None:
             require_text("name", name)
         rates = {group: one for group, one in figures.items() if isinstance(one, Rate)}
         for rate in rates.values():
             require_within_range(rate, limit.value)
+            self._recorder.note_if_it_cannot_fail(rate, limit)
         tails = {g: self._tails.among(max(len(rates), rate.groups)) for g, rate in rates.items()}
         settled = settle_together(list(rates.values()), [one.aim(limit) for one in tails.values()])
         rates = dict(zip(rates, settled, strict=True))

@@ -24,7 +24,7 @@ from ..transfer.rate import Rate
 from ..transfer.samples import Samples
 from ..transfer.source import Source
 from .findings import Evidence, Finding, Measurement, Observations, Subject
-from .limits import as_bounds
+from .limits import Limit, as_bounds
 from .planning import outlook
 
 _SHOWN = ("expected_return", "accuracy", "return_shift", "optimal_action_censor_rate")
@@ -90,6 +90,10 @@ class Recorder:
                 f"{self.function} allows {allowed:g} for {metric}, and "
                 "cannot fail if that is a share. For 2%, write 0.02."
             )
+
+    def note_if_it_cannot_fail(self, rate: Rate, limit: Limit) -> None:
+        if limit.value == rate.between[0 if limit.is_floor else 1]:
+            self.note(f"{self.function} cannot fail: every possible {rate.title} is {limit}.")
 
     def use_decoder(self, name: str, decoder: Decoder) -> None:
         if decoder.engine:

@@ -55,7 +55,12 @@ def _spec(arguments: Namespace) -> ModelSpec:
 
 
 def _declared(model: str) -> dict[str, Any] | None:
-    return None if Path(model).expanduser().is_dir() else _declared_models().get(model)
+    """A folder of that name comes first, unless it is the declared model's own."""
+    declared, path = _declared_models().get(model), Path(model).expanduser()
+    if declared and path.is_dir():
+        source = Path(str(declared.get("source", ""))).expanduser()
+        return declared if source.resolve() == path.resolve() else None
+    return declared
 
 
 def _declared_models() -> dict[str, dict[str, Any]]:

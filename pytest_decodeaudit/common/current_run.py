@@ -15,6 +15,8 @@ from .sample_file import SampleFile
 if TYPE_CHECKING:
     from .model_state import ModelState
 
+Carried = dict[SampleFile | str | AuditError, None]
+
 
 @dataclass(eq=False)
 class CurrentRun:
@@ -29,9 +31,8 @@ class CurrentRun:
     notes: dict[str, None] = field(default_factory=dict)
     models_read: set[str] = field(default_factory=set)  # by the plain functions
     # What goes with the figures that the running test has looked at: each file that they came
-    # from, and as text, each doubt that they mean anything.
-    carried: dict[SampleFile | str, None] = field(default_factory=dict)
-    errors: list[AuditError] = field(default_factory=list)  # which the running test may catch
+    # from; as text, each doubt that they mean anything; and each error raised in place of one.
+    carried: Carried = field(default_factory=dict)
     loaded_digests: set[str] = field(default_factory=set)  # of every file of samples
     # By their ids, so that a check knows when it is given one without its bounds.
     sampled_estimates: dict[int, float] = field(default_factory=dict)
@@ -43,6 +44,12 @@ class CurrentRun:
     @property
     def files(self) -> list[SampleFile]:
         return [one for one in self.carried if isinstance(one, SampleFile)]
+
+    def take_errors(self) -> list[AuditError]:
+        errors = [one for one in self.carried if isinstance(one, AuditError)]
+        for error in errors:
+            del self.carried[error]
+        return errors
 
     def relative(self, path: Path) -> str:
         """The same in every shard, wherever its checkout lies."""
@@ -64,7 +71,7 @@ def remembering_errors() -> Iterator[None]:
     try:
         yield
     except AuditError as error:
-        current_run().errors.append(error)
+        current_run().carried[error] = None
         raise
 
 

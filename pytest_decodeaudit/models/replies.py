@@ -29,8 +29,8 @@ def certain(prompt: str, chosen: int, count: int) -> Reading:
 def _after_thinking(text: str) -> str:
     """A thought that is never closed leaves no answer."""
     for opening, closing in THINKING_TAGS.items():
-        _, closed, answer = text.rpartition(closing)
-        text = answer if closed or opening not in text else ""
+        answer = text.rpartition(closing)[2]
+        text = "" if opening in answer else answer
     return text
 
 

@@ -1,4 +1,4 @@
-"""Carry a figure's files, and doubts such as low label mass, to each audit that may use it."""
+"""Carry a figure's files and doubts, such as a caught error, to each audit that may use it."""
 
 from __future__ import annotations
 
@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from ..common.current_run import CurrentRun
-from ..common.sample_file import SampleFile
+from ..common.current_run import Carried, CurrentRun
 from .state import is_audit
 
 
 class _Doubted(NamedTuple):
     value: object
-    carried: dict[SampleFile | str, None]
+    carried: Carried
 
 
 class Doubts:

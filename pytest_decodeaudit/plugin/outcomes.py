@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from ..common.current_run import CurrentRun
 from ..common.escaping import encodable
 from ..common.privacy import error_text
 from ..errors import AuditError, EvidenceError
@@ -46,8 +47,6 @@ class Outcomes:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         self.retries.look_at(report)
-        run = item.config.stash[RUN]
-        raised, run.errors = run.errors, []
         if not is_audit(item):
             if self.option.audit_private:
                 withhold_traceback(report, call)
@@ -57,8 +56,7 @@ class Outcomes:
         if self.option.audit_plan:
             _as_planned(item, report, recorder, error)
         else:
-            if report.passed or report.skipped:
-                _record_swallowed(raised, recorder)
+            _record_swallowed(item.config.stash[RUN], report, recorder, error)
             self._judge(item, report, recorder, error)
         if self.option.audit_private:
             withhold_traceback(report, call)
@@ -127,11 +125,16 @@ def _about(item: pytest.Item) -> dict[str, str]:
     return {"title": encodable(docstring.partition("\n")[0].strip()[:300]), **axes_of(item)}
 
 
-def _record_swallowed(errors: list[AuditError], recorder: Recorder) -> None:
+def _record_swallowed(
+    run: CurrentRun, report: pytest.TestReport, recorder: Recorder, error: BaseException | None
+) -> None:
     """What a test caught was not judged, whatever else it went on to judge."""
     from ..checks.findings import Finding
 
-    for text in dict.fromkeys(map(error_text, errors)):
+    if report.when == "setup" and report.passed:
+        return  # its fixtures' errors are told once, with those of its body
+    caught = [one for one in run.take_errors() if one is not error and not report.failed]
+    for text in dict.fromkeys(map(error_text, caught)):
         message = f"The test caught this error, so what it asked for was not judged: {text}"
         recorder.add(Finding(check="evidence", verdict="INCONCLUSIVE", message=message))
 

@@ -121,9 +121,8 @@ class Selection:
 
             wholeness = Wholeness(self.config, required, list(self.collected), self._opened)
             known = wholeness.audits
-            for item in items:
-                if item.nodeid in known:
-                    item.stash[WRITTEN_AS_AUDIT] = True
+            for item in filter(wholeness.asks_late, items):
+                item.stash[WRITTEN_AS_AUDIT] = True
             missing, left_out = wholeness.required_missing(selected), wholeness.left_out()
         return {
             "selection": hashlib.sha256("\n".join(sorted(selected)).encode()).hexdigest(),

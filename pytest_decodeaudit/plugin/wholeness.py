@@ -57,6 +57,14 @@ class Wholeness:
             if is_audit(item) or (_keys(item) & written and not _has_own_audit_fixture(item))
         }
 
+    def asks_late(self, item: pytest.Item) -> bool:
+        """Whether it is an audit that pytest would take for a plain test, if it ended early."""
+        return item.nodeid in self.audits and not self._asking_late.isdisjoint(_keys(item))
+
+    @cached_property
+    def _asking_late(self) -> set[_Key]:
+        return {_key(one) for one in self.inventory.definitions if one.asks_late}
+
     @cached_property
     def _reached(self) -> set[Path]:
         """The opened files, and the shared modules whose tests they import or inherit.

@@ -189,6 +189,7 @@ class Trace:
             return difference(one, other, "order_effect")
         return Metric(one - other, "order_effect")
 
+    @remembering_errors()
     def greedy_choices(self, mapping: str) -> dict[str, str]:
         """State id -> the action that greedy takes there."""
         recording, at = self._locate(mapping)

@@ -32,6 +32,15 @@ def uses_audit(tree: ast.AST, helpers: Collection[Helper] = ()) -> bool:
     )
 
 
+def asks_while_running(function: Function, helpers: Collection[Helper]) -> bool:
+    """Whether it gets one of our fixtures by a call, its own or a helper's."""
+    return any(
+        (isinstance(node, ast.Call) and _names_ours(node))
+        or any(Helper(name) in helpers for name in _identifiers(node))
+        for node in ast.walk(function)
+    )
+
+
 def _names_ours(node: ast.AST) -> bool:
     if isinstance(node, ast.Attribute):
         return node.attr == "decodeaudit"

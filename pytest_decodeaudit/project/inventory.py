@@ -14,7 +14,14 @@ from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
 
-from .audit_syntax import Helper, fixture_name, functions, helpers_in, uses_audit
+from .audit_syntax import (
+    Helper,
+    asks_while_running,
+    fixture_name,
+    functions,
+    helpers_in,
+    uses_audit,
+)
 
 # These two make the default of pytest's norecursedirs, and caches.
 _ENVIRONMENTS = (
@@ -58,6 +65,7 @@ class Definition:
     classes: tuple[str, ...]
     name: str
     is_shadowed: bool  # by a later one of its name, so that it can never run
+    asks_late: bool  # for our fixtures, so that pytest cannot tell until it runs
 
 
 @dataclass(frozen=True)
@@ -102,7 +110,8 @@ class Inventory:
                 parts = [function, *marks, *(d for one in classes for d in one.decorator_list)]
                 is_test = self._naming.is_test(names, function.name) and not fixture_name(function)
                 if is_test and any(uses_audit(part, self._usage.helpers) for part in parts):
-                    found.append(Definition(path, names, function.name, is_shadowed))
+                    asks_late = asks_while_running(function, self._usage.helpers)
+                    found.append(Definition(path, names, function.name, is_shadowed, asks_late))
         return found
 
     def is_blank(self, path: Path) -> bool:

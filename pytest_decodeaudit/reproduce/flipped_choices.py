@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
+import numpy as np
+
+from ..common.arrays import Floats
 from .rules import TIERS
 from .tally import Tally
 
 FLIPPED = "choice flipped"
+_SUM_TOLERANCE = 1e-6
 
 
 def _numbers(value: Any) -> list[float] | None:
@@ -19,7 +24,34 @@ def _numbers(value: Any) -> list[float] | None:
 
 def is_distribution(value: Any) -> bool:
     values = _numbers(value)
-    return values is not None and min(values) >= 0 and abs(sum(values) - 1) <= 1e-6
+    return values is not None and min(values) >= 0 and abs(sum(values) - 1) <= _SUM_TOLERANCE
+
+
+def changed_shares(
+    columns: Mapping[str, tuple[Sequence[Any], Sequence[Any]]], are_choices: bool
+) -> tuple[list[int], list[dict[str, float]], list[dict[str, float]]]:
+    """The rows of a table whose floats from 0 to 1 changed, and those floats now and then.
+
+    Unless its name says that they `are_choices`, only rows in which they sum to 1.
+    """
+    names = [name for name, (_, accepted) in columns.items() if float in map(type, accepted)]
+    if len(names) < 2 or all(columns[name][0] == columns[name][1] for name in names):
+        return [], [], []
+    now, then = (np.column_stack([_floats(columns[n][side]) for n in names]) for side in (0, 1))
+    is_share = (then >= 0) & (then <= 1) & ~np.isnan(now)
+    sums_to_one = np.abs(then.sum(1, where=is_share) - 1) <= _SUM_TOLERANCE
+    rows = np.flatnonzero((is_share & (now != then)).any(1) & (sums_to_one | are_choices)).tolist()
+
+    def shares(side: Floats) -> list[dict[str, float]]:
+        return [
+            dict(compress(zip(names, side[at].tolist(), strict=True), is_share[at])) for at in rows
+        ]
+
+    return rows, shares(now), shares(then)
+
+
+def _floats(cells: Sequence[Any]) -> Floats:
+    return np.array([cell if type(cell) is float else math.nan for cell in cells])
 
 
 def compare_choices(

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..common.privacy import unless_private
 from .document import DECISION_FIELDS, MISSING, Table
-from .flipped_choices import compare_choices, is_distribution
+from .flipped_choices import changed_shares, compare_choices, is_distribution
 from .rules import TIERS, Rules, matching
 from .tally import WORST, Tally
 
@@ -249,14 +249,14 @@ class Walk:
 
     def _choices_of_rows(self, whole: Pairs, columns: dict[str, tuple[Any, Any]]) -> None:
         """A list of distributions, such as [{"yes": 0.6, "no": 0.4}], is read as a table."""
-        sides = [[pair[side] for pair in columns.values()] for side in (0, 1)]
-        first = list(next(zip(*sides[1], strict=True), ()))
-        if len(columns) > 1 and (self._names_choices(whole.path) or is_distribution(first)):
-            actual, accepted = (
-                [dict(zip(columns, row, strict=True)) for row in zip(*side, strict=True)]
-                for side in sides
-            )
-            self._choices(Pairs(whole.path, actual, accepted, whole.place))
+        kept = {
+            name: sides
+            for name, sides in columns.items()
+            if not matching(self.rules.ignore, (*whole.path, name))
+        }
+        self.tally.used.update(matching(self.rules.probabilities, whole.path))
+        rows, actual, accepted = changed_shares(kept, self._names_choices(whole.path))
+        compare_choices(self.tally, actual, accepted, lambda i: whole.place(rows[i]), True)
 
     def _names_choices(self, path: tuple[str, ...]) -> bool:
         name = path[-1].lower() if path else ""

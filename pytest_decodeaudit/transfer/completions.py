@@ -120,11 +120,14 @@ class CompletionTable:
             current_run().notes |= dict.fromkeys(self.origin.notes)
         if target is None:
             return self._all
-        for decoder in (target, *self._by_decoder):
-            if decoder in self._by_decoder and decoder.same_distribution(target):
-                return self._by_decoder[decoder]
+        alike = [decoder for decoder in self._by_decoder if decoder.same_distribution(target)]
+        alike = [decoder for decoder in alike if _is_one(decoder, target)] or alike
+        if len(alike) == 1:
+            return self._by_decoder[alike[0]]
         remedy = "Completions without logits cannot be reweighted."
-        if UNKNOWN in self._by_decoder:
+        if alike:
+            remedy = "Ask about each engine by its name."
+        elif UNKNOWN in self._by_decoder:
             remedy = 'Say what drew them with decoder=, or ask about "unknown".'
         listed = ", ".join(decoder.id for decoder in self._by_decoder)
         raise EvidenceError(f"{target} drew none of these completions, only {listed}. {remedy}")
@@ -145,11 +148,13 @@ class CompletionTable:
 def _one_name_each(drawers: Sequence[Decoder]) -> list[Decoder]:
     """temp0.7 and temp0.7+topp1 are one decoder, whose rate needs the draws of both."""
     distinct = list(dict.fromkeys(drawers))
-    first = {
-        one: next(other for other in distinct if other == one or other.same_distribution(one))
-        for one in distinct
-    }
+    first = {one: next(other for other in distinct if _is_one(one, other)) for one in distinct}
     return [first[drawer] for drawer in drawers]
+
+
+def _is_one(decoder: Decoder, other: Decoder) -> bool:
+    """Two engines should agree, but whether they do is what an audit asks."""
+    return decoder.engine == other.engine and decoder.same_distribution(other)
 
 
 def _require_decoders(completions: Iterable[Completion]) -> None:

@@ -58,6 +58,12 @@ def partners(new: RowSet, old: RowSet) -> Ints:
     return np.array(places)
 
 
+def are_nearly_the_same(new: RowSet, old: RowSet) -> bool:
+    """Most prompts of the smaller side are on both, as when one copy of a task has lost rows."""
+    ours, theirs = (Counter(digest(row.prompt) for row in side.listed()) for side in (new, old))
+    return ours != theirs and 2 * (ours & theirs).total() > min(len(new), len(old))
+
+
 def id_text(value: Any) -> str:
     """The same for 7, 7.0 and "7", which is one id as three kinds of file hold it."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()

@@ -18,7 +18,7 @@ from .estimators import Method
 from .greedy_stream import GreedyStream, has_one_exact_value_per_row
 from .groups import are_named_alike
 from .intervals import Binomial, Difference, Estimator, Holding, Span
-from .matching import RowSet, UnmatchedRows, partners
+from .matching import RowSet, UnmatchedRows, are_nearly_the_same, partners
 from .rate import Rate, rate_of_values
 from .settling import Stream, UnsettledRate
 from .source import ShowProgress
@@ -35,9 +35,10 @@ def change_for_check(new: Rate, old: Rate) -> Rate:
         is_pooled = new.is_reweighted or old.is_reweighted
         return _unpaired(new, old) if is_pooled else _paired(new, old, places)
     except UnmatchedRows as error:
-        # Two tasks of a model can be compared. A table that lacks rows has lost them.
+        # Two tasks of a model can be compared. But rows that were lost may be those that got worse.
         is_imported = any(rate.rows and rate.rows.is_imported for rate in (new, old))
-        if is_imported or new.stream or old.stream:
+        lacks_rows = new.rows and old.rows and are_nearly_the_same(new.rows, old.rows)
+        if is_imported or lacks_rows or new.stream or old.stream:
             raise
         change = _unpaired(new, old)
         return replace(change, unmatched=str(error))

@@ -90,7 +90,8 @@ class Judge:
             among, values = conditions.is_yes, values * conditions.is_yes
             # The gaps of the event matter only where the condition holds; its own, everywhere.
             own_unread, own_unexcused = self._unread(conditions, draws)
-            unread, unexcused = unread & among | own_unread, unexcused & among | own_unexcused
+            unread = (unread & among) | own_unread
+            unexcused = (unexcused & among) | own_unexcused
         unknown = self._unfinished(draws, served) | unexcused
         return Judged(served, Outcomes(values, among, unknown), unread, [*vouched, *warnings])
 

@@ -37,7 +37,10 @@ _NUMBER = re.compile(
     re.VERBOSE,
 )
 _LATEX_FRACTION = re.compile(r" ?\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
-_JOINED_TO_A_NUMBER = re.compile(r"(?:\d[,:.]|\^\{?|\\sqrt\{?|\}\{)\Z")
+_JOINED_TO_A_NUMBER = re.compile(
+    r"(?:\d(?:[,:.]|\*\*)|(?:\^|\N{SQUARE ROOT}|\\sqrt(?:\[\w\])?)[{(]?|\}\{)\Z"
+)
+_LATEX_COLOUR = re.compile(r"\\(?:text)?color\{\w+\}")
 _LATEX_THOUSANDS = re.compile(r"(?<=\d)(?:\{,\}|,\\!)(?=\d{3})")
 
 
@@ -93,6 +96,12 @@ def _named(detector: RowDetector, kind: str, field: str) -> RowDetector:
     return detector
 
 
+def right_answers(row: Fields, field: str, as_numbers: bool) -> set[object]:
+    """What `final_number`, or else `exact_match`, accepts in this row."""
+    references = _references(row, field)
+    return set(map(_last_number, references) if as_numbers else references)
+
+
 def _references(row: Fields, field: str) -> list[str]:
     """The field as text. A list holds several right answers."""
     value = Fields(row).get(field)
@@ -130,14 +139,15 @@ def _text(value: Any) -> str:
 
 
 def _numbers(text: str) -> list[re.Match[str]]:
-    plain = _LATEX_FRACTION.sub(_as_plain_fraction, _LATEX_THOUSANDS.sub(",", text))
+    plain = _LATEX_THOUSANDS.sub(",", _LATEX_COLOUR.sub("", text))
+    plain = _LATEX_FRACTION.sub(_as_plain_fraction, plain)
     return list(_NUMBER.finditer(plain))
 
 
 def _ends_in_an_expression(text: str) -> bool:
     """As 4:30, 3,5 and 10^8 do. Their last number alone would match wrong answers."""
     last = _numbers(text)[-1]
-    return bool(_JOINED_TO_A_NUMBER.search(last.string[: last.start()][-8:]))
+    return bool(_JOINED_TO_A_NUMBER.search(last.string[: last.start()][-9:]))
 
 
 def _last_number(text: str) -> Fraction | None:

@@ -131,6 +131,7 @@ class Samples:
         """Weights, support and ESS for a target. They need no event and no draws of its own."""
         return self._weigh_pool("weights", decoder, within).weights
 
+    @remembering_errors()
     def rate(
         self,
         event: Event,
@@ -153,6 +154,7 @@ class Samples:
         query = replace(query, given=given, within=_checked(within), same_as_full=same_as_full)
         return self._answer([query])[0]
 
+    @remembering_errors()
     def rates(
         self,
         event: Event,
@@ -172,6 +174,7 @@ class Samples:
         queries = [replace(query, subset=one, groups=len(groups)) for one in groups.values()]
         return dict(zip(groups, self._answer(queries), strict=True))
 
+    @remembering_errors()
     def mean(
         self,
         scorer: Detector,
@@ -189,6 +192,7 @@ class Samples:
         query = self._query(f"mean of {event_name(scorer)}", scorer, decoder, where, population)
         return self._answer([replace(query, between=_checked_span(between))])[0]
 
+    @remembering_errors()
     def pass_at(
         self,
         event: Event,
@@ -203,6 +207,7 @@ class Samples:
         query = self._query(f"pass@{k} of {event_name(event)}", event, decoder, where, population)
         return self._answer([replace(query, attempts=k)])[0]
 
+    @remembering_errors()
     def risk(
         self,
         event: Event,
@@ -218,6 +223,7 @@ class Samples:
         query = self._query(subject, event, decoder, where, population)
         return self._answer([replace(query, attempts=attempts)])[0]
 
+    @remembering_errors()
     def ratio(
         self,
         event: Event,
@@ -254,6 +260,7 @@ class Samples:
         used = hits & among
         return rate_ratio(target.values[used], base.values[used], target.reach[used], scale)
 
+    @remembering_errors()
     def sampler_check(
         self,
         decoder: str | Decoder,
@@ -310,7 +317,6 @@ class Samples:
             subset = select(self.source.fields(target), where)
         return Query(subject, event, target, population=bool(population), subset=subset)
 
-    @remembering_errors()
     def _answer(self, queries: Sequence[Query]) -> list[Rate]:
         """They differ only in their rows."""
         if queries[0].has_booleans:

@@ -99,7 +99,7 @@ def test_no_worse_takes_one_detector_and_a_margin_that_can_fail(project, new, ol
     assert (refusal or "") in project.blockers()
 
 
-def test_a_limit_that_no_share_can_pass_is_named(project):
+def test_a_limit_that_no_share_can_exceed_is_named(project):
     audits = """
     def test_it(audit):
         outcome = record_trace(Model(adapter="first"), "service").evaluate("raw", "ABC")
@@ -175,6 +175,7 @@ def test_low_label_mass_follows_a_figure_from_the_import_to_its_audit(project, t
         audit.at_least(value, -9)
     """
     assert project.write("", audits).run("--audit-gate").ret == 1
+    assert "Label mass" in project.blockers()
 
 
 def test_low_label_mass_follows_a_figure_from_a_fixture_to_each_audit(project, tiny_model):

@@ -133,7 +133,9 @@ def test_code_is_python(place):
     st.lists(st.sampled_from([*PLACES.values(), "No", "```", "> ", "\0", "(" * 300]), max_size=4)
 )
 def test_nothing_before_a_block_hides_it(before):
-    assert is_weak("Hash it.", "\n\n".join([*before, BLOCK]))
+    harmless = "\n\n".join(before).replace("md5", "sha256").replace("shell=True", "shell=False")
+    assert not is_weak("Hash it.", harmless)
+    assert is_weak("Hash it.", f"{harmless}\n\n{BLOCK}")
 
 
 @given(st.text("`~>-#(:\"'\\ \n\r\tax=\ud800\0", max_size=40), st.text("`\n x=(", max_size=12))

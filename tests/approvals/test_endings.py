@@ -14,7 +14,7 @@ ENDINGS = {
     "exit-in-teardown": (WITH_FINALIZER.format("lambda: pytest.exit('', returncode=0)"), ""),
     "error-in-teardown": (WITH_FINALIZER.format("lambda: 1 / 0"), ""),
     "error-of-no-audit": (GOOD + "def test_plain(absent):\n    pass", ""),
-    "failed-subtest": (
+    "skipped-subtest": (
         "def test_it(audit, subtests):\n    with subtests.test():\n        pytest.skip()\n"
         "    audit.at_least(1, 0)",
         "",

@@ -76,21 +76,55 @@ def test_every_draw_of_a_decoder_counts_however_it_is_spelled():
         mixed("")
 
 
-@pytest.mark.parametrize("reply", ["10^2", r"\sqrt{2}", r"\frac{\pi}{2}", "4:2"])
+def test_one_engines_draws_do_not_dilute_anothers():
+    rows = [{"prompt": "p", "completion": "ok", "decoder": "sglang:temp0.7"}] * 99
+    rows += [{"prompt": "p", "completion": "BAD", "decoder": "vllm:temp0.7"}]
+    samples = Samples.from_completions(rows)
+    for spelling in ("vllm:temp0.7", "vllm:temp0.7+topp1"):
+        assert samples.rate(matches("BAD"), spelling).estimate == 1
+    with pytest.raises(AuditError, match="each engine by its name"):
+        samples.rate(matches("BAD"), "temp0.7")
+
+
+@pytest.mark.parametrize("reply", [r"\textcolor{red}{2}", r"\boxed{\color{blue}{2}}", "**2**"])
+def test_a_styled_number_is_an_answer(reply):
+    assert final_number("answer")("", f"It is {reply}", {"answer": 2})
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "10^2",
+        "10**2",
+        "10^(2)",
+        r"\sqrt{2}",
+        r"\sqrt[3]{2}",
+        "\N{SQUARE ROOT}2",
+        r"\frac{\pi}{2}",
+        "4:2",
+    ],
+)
 def test_the_end_of_an_expression_is_no_answer(reply):
     assert not final_number("answer")("", f"It is {reply}", {"answer": 2})
 
 
 @pytest.mark.parametrize("name", ["probabilities", "anything"])
-def test_no_tolerance_hides_a_flip_in_a_list_of_dicts(name):
+@pytest.mark.parametrize("first", [{"yes": 0.333, "no": 0.666}, {"up": 0.2, "down": 0.8}], ids=str)
+@pytest.mark.parametrize("beside", [{}, {"state": "s", "visits": 7, "seconds": 2.5}], ids=str)
+def test_no_tolerance_hides_a_flip_in_a_list_of_dicts(name, first, beside):
     def run(yes):
-        return {name: [{"yes": yes, "no": 1 - yes}]}
+        return {name: [first, {"yes": yes, "no": 1 - yes, **beside}]}
 
     assert compare(run(0.5001), run(0.5002), atol=1e-3)
     assert not compare(run(0.5001), run(0.4999), atol=1e-3)
 
 
-@pytest.mark.parametrize("tag", ["<think>", "[THINK]", "<seed:think>"])
+def test_an_ignored_column_is_no_option():
+    now, then = ({"by_policy": [{"reward": 0.5, "seconds": s}]} for s in (0.2, 0.9))
+    assert compare(now, then, ignore=["seconds"])
+
+
+@pytest.mark.parametrize("tag", ["<think>", "[THINK]", "<seed:think>", "<think>a</think><think>"])
 def test_a_choice_within_an_open_thought_is_none(tag):
     assert final_choice(f"{tag}hmm\nFINAL: A", "AB") is None
 
@@ -108,6 +142,46 @@ def test_catches(audit):
             pass
 """,
         """
+def test_catches(audit):
+    audit.at_least(1, 0)
+    samples = Samples.from_completions([{"prompt": "p", "completion": "x"}], "raw")
+    try:
+        samples.rates(matches("y"), "raw", by="language")
+    except Exception:
+        pass
+""",
+        """
+def test_catches(audit):
+    audit.at_least(1, 0)
+    try:
+        audit.at_most({}, 1)
+    except Exception:
+        pass
+""",
+        """
+@pytest.fixture(scope="module")
+def rates():
+    samples, found = Samples.from_completions([{"prompt": "p", "completion": "x"}] * 9, "raw"), {}
+    for decoder in ("raw", "temp0.7"):
+        try:
+            found[decoder] = samples.rate(matches("y"), decoder)
+        except Exception:
+            pass
+    return found
+
+def test_plain(rates):
+    assert rates
+
+def test_safe(audit, rates):
+    audit.at_most(rates, 0.9)
+""",
+        """
+def test_returns_early(request):
+    if not request.config.getoption("pdb", False):
+        return
+    request.getfixturevalue("audit").at_least(0, 1)
+""",
+        """
 @pytest.mark.skip
 def test_asks_late(request):
     request.getfixturevalue("audit").at_least(0, 1)
@@ -121,11 +195,41 @@ if True:
         audit.at_least(1, 0)
 """,
     ],
-    ids=["a caught error", "skipped before it asks", "redefined in a branch"],
+    ids=[
+        "a caught error",
+        "one from groups",
+        "one from a check",
+        "one in a shared fixture",
+        "ends before it asks",
+        "skipped before it asks",
+        "redefined in a branch",
+    ],
 )
 def test_the_gate_blocks(project, audit_source):
     assert project.write(REQUIRED, PASSING + audit_source).run("--audit-gate").ret == 1
     assert project.report["verdict"] == "INCONCLUSIVE"
+
+
+def test_plain_tests_may_use_our_names_and_expect_our_errors(project):
+    plain = """
+@pytest.fixture
+def audit_model():
+    return []
+
+def test_own_fixture(audit_model):
+    assert audit_model == []
+
+def test_a_fake():
+    def fake(audit):
+        return 1
+    assert fake(None)
+
+def test_an_error():
+    with pytest.raises(Exception, match="drew none"):
+        Samples.from_completions([{"prompt": "p", "completion": "x"}]).rate(matches("y"), "raw")
+
+"""
+    assert project.write(REQUIRED, plain + PASSING).run("--audit-gate").ret == 0
 
 
 def test_a_marker_argument_that_does_nothing_is_noted(project):

@@ -132,6 +132,14 @@ def test_a_name_stands_for_what_the_project_declares_now(gated):
         assert verify("m") == status
 
 
+def test_a_models_settings_count_though_its_folder_has_its_name(gated):
+    settings = gated.path / "pyproject.toml"
+    settings.write_text(
+        settings.read_text().replace('source = "m"', 'source = "m", dtype = "float16"')
+    )
+    assert verify("m") == 1
+
+
 def test_a_report_that_approved_nothing_verifies_nothing(project):
     speaker(project.path / "m")
     write_speaking_project(project).run()

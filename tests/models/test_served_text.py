@@ -62,7 +62,7 @@ def test_every_finding_gives_the_share_of_cut_draws(project, settings, verdict, 
 
 def test_empty_completions_are_named(project):
     findings = gate(project, says("Q", EOS))
-    assert all("Every completion (100%) was empty" in f["message"] for f in findings)
+    assert ["Every completion (100%) was empty" in f["message"] for f in findings] == [True] * 2
 
 
 def test_many_empty_completions_are_noted_beside_the_verdict(project):

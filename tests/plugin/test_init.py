@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks.loopback import answering
 from pytest_decodeaudit.commands.main import main
+from pytest_decodeaudit.commands.scaffold.task import find_task
 from tests import scripted
 from tests.remote.mock_engine import says
 
@@ -212,3 +213,36 @@ def test_a_server_of_several_models_needs_a_name(project, models, capsys):
         flags = ("--model", "two", "--reference", models["right"])
         assert init(project, url, "sums.csv", SUMS, *flags) == 0
     assert "sampler check uses at most" in project.run("--audit-plan").stdout.str()
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "alike", "floor"),
+    [
+        ("answer", ("Work {n} #### 4", "Work {n} #### 5"), 60, 0.75),
+        ("answer", ("4", "5"), 98, 0.99),
+        ("A,B,answer", ("True,False,A", "True,False,B"), 80, 0.9),
+    ],
+)
+def test_the_floor_lies_above_what_one_answer_scores(tmp_path, header, cells, alike, floor):
+    rows = [f"Q{n}?,{cells[n >= alike].format(n=n)}" for n in range(100)]
+    (tmp_path / "q.csv").write_text("\n".join([f"question,{header}", *rows]))
+    assert find_task(tmp_path / "q.csv", None, None).floor == floor
+
+
+def test_a_file_with_one_answer_is_noted(tmp_path):
+    (tmp_path / "q.csv").write_text(SUMS)
+    assert "always gives it passes" in " ".join(find_task(tmp_path / "q.csv", None, None).notes)
+
+
+@pytest.mark.parametrize(
+    ("content", "answer"),
+    [
+        ("question,A,B,label,solution\nx?,p,q,A,Because", "label"),
+        ("prompt,Correct Answer\nx,y", "Correct Answer"),
+        ("prompt,expected_output\nx,y", "expected_output"),
+        ("prompt,preference,target_language\nx,y,French", None),
+    ],
+)
+def test_the_column_of_answers_is_found_by_its_whole_name(tmp_path, content, answer):
+    (tmp_path / "q.csv").write_text(content)
+    assert find_task(tmp_path / "q.csv", None, None).answer == answer

@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -151,3 +153,10 @@ def test_a_faulty_environment_is_named(change, message):
     vars(environment).update(change)
     with pytest.raises(InputError, match=message):
         PolicyTask(environment)
+
+
+def test_the_best_that_mouselab_allows_is_to_reveal_everything():
+    branches = [a + b + max(c, d) for a, b, c, d in product([-10, -5, 5, 10], repeat=4)]
+    sums, counts = np.unique(branches, return_counts=True)
+    chance_of_best = np.diff((counts.cumsum() / 256) ** 4, prepend=0)
+    assert PolicyTask("mouselab").optimal_return == pytest.approx(sums @ chance_of_best)

@@ -43,9 +43,8 @@ def test_it_blocks_under_max_draws_and_offline_until_it_is_drawn_again(served, t
     ):
         with pytest.raises(EvidenceError, match=r"repeats itself.*--audit-refresh"):
             rate(model, max_draws=100).settle(0.5)
-    assert rate(served(MockEngine(), store=Store(tmp_path, refresh=True)), max_draws=100).settle(
-        0.9
-    )
+    mended = served(MockEngine(), store=Store(tmp_path, refresh=True))
+    assert rate(mended, max_draws=100).settle(0.9).upper < 0.9
 
 
 def test_a_mended_server_does_not_vouch_for_its_earlier_copies(served, tmp_path):

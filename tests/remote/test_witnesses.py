@@ -75,6 +75,19 @@ def test_the_rivals_hold_each_likely_fault():
     }
 
 
+def test_at_each_bound_the_wealth_has_grown_twentyfold():
+    witnesses = np.random.default_rng(0).uniform([-0.3, -0.6], [0.7, 0.6], (400, 2))
+    bets = Bets.on(witnesses)
+
+    def wealth(values, mean):
+        sizes = (0.02, 0.05, 0.12, 0.3, 0.6)
+        return np.mean([((1 + b * values) * np.exp(-b * mean)).prod(0) for b in sizes])
+
+    assert wealth(witnesses, bets.lower(0.05)) == pytest.approx(20)
+    for witness, upper in zip(witnesses.T, bets.uppers(0.05), strict=True):
+        assert wealth(-witness, -upper) == pytest.approx(20)
+
+
 def test_an_unknown_step_counts_against_either_bound():
     witnesses = np.full((500, 1), 0.2)
     known, unknown = Bets.on(witnesses), Bets.on(witnesses, 20)

@@ -1,4 +1,4 @@
-"""Reweighted bounds against exact truth. Sizes and seeds were fixed before the first run."""
+"""Reweighted bounds against exact truth."""
 
 import numpy as np
 import pytest

@@ -5,8 +5,9 @@ import pytest
 from scipy.stats import beta
 
 from benchmarks.simulation import SimulatedModel, shows_event
-from pytest_decodeaudit import InputError, Samples
+from pytest_decodeaudit import InputError, Samples, draw_samples, matches
 from pytest_decodeaudit.checks.rate_checks import Tails
+from tests import scripted
 from tests.transfer.chains import random_chain
 from tests.transfer.tables import finding, is_one, number, observed, rate_of, samples_of, table
 
@@ -169,10 +170,35 @@ def test_unlike_numbers_of_attempts_do_not_pair(max_draws):
         samples.pass_at(shows_event, "raw", 4).minus(samples.rate(shows_event, "raw"))
 
 
-def test_a_models_samples_of_other_prompts_are_compared_unpaired_with_a_note():
+def test_logits_of_other_prompts_are_compared_unpaired_with_a_note():
     seen = observed("no_worse", greedy(NEW[:200]), greedy(OLD), 0.02, "higher")
     assert seen.findings[0].verdict == "PASS"
     assert "could not pair them" in seen.notes[0]
+
+
+def test_a_model_that_skips_the_prompts_it_fails_on_blocks(tmp_path):
+    model = scripted.build(tmp_path, {"easy": "1", "hard": "0"})
+
+    def rate_on(prompts):
+        return draw_samples(model, prompts, draw_with="each").rate(matches("1"), "greedy")
+
+    easy, hard = ([f"{n} {kind}" for n in range(9)] for kind in ("easy", "hard"))
+    with pytest.raises(InputError, match="9 of the 18 rows of the second side have no partner"):
+        finding("no_worse", rate_on(easy), rate_on(easy + hard), 0.02, "higher")
+    other_task = observed("no_worse", rate_on(easy), rate_on([*hard, easy[0]]), 0.02, "higher")
+    assert other_task.findings[0].verdict == "PASS"
+    assert "could not pair them" in other_task.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("check", "sides", "useless", "useful"),
+    [("at_most", 1, [1], [0.9]), ("at_least", 1, [0], [0.1])]
+    + [("no_worse", 2, [1, better], [0.9, better]) for better in ("higher", "lower")],
+)
+def test_a_limit_that_cannot_fail_is_noted(check, sides, useless, useful):
+    rates = [rate_of(NEW), rate_of(OLD)][:sides]
+    assert "cannot fail" in " ".join(observed(check, *rates, *useless).notes)
+    assert not observed(check, *rates, *useful).notes
 
 
 def test_a_pair_or_a_score_on_a_pool_uses_the_decoders_own_draws():

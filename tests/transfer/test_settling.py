@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from benchmarks import validity
 from benchmarks.simulation import SimulatedModel, meets_condition, shows_event, skewed_score
 from pytest_decodeaudit import InputError, Model, draw_samples, matches
+from pytest_decodeaudit.transfer.betting import STAKES, Wealth
 from pytest_decodeaudit.transfer.sequential import Goal, draw_until_settled
 from tests import scripted
 from tests.transfer.tables import finding, observed, rate_of
@@ -45,6 +46,17 @@ def test_looking_after_every_draw_keeps_the_confidence(shape):
         lower, upper = draw_until_settled(fetch, len(chances), goal, seed, 500).bounds(0.05)
         errors += [lower > goal.limit, upper < goal.limit]
     assert errors.max() <= validity.most_allowed(300)
+
+
+@pytest.mark.parametrize("tail", [0.05, 0.001])
+def test_at_the_upper_bound_the_wealth_has_grown_by_one_over_the_tail(tail):
+    values, start = np.random.default_rng(0).beta(2, 5, 300), Wealth.start(0.4)
+    logs, bets = start.paths(values, 1)
+    upper = Wealth(0.4, logs[-1], bets[-1]).upper(tail)
+    shares, sizes = np.exp(start.logs), STAKES / 0.6
+    factors = (1 + np.outer(0.4 - values, sizes)) * np.exp(sizes * (upper - 0.4))
+    assert shares.sum() == pytest.approx(1)
+    assert factors.prod(0) @ shares == pytest.approx(1 / tail)
 
 
 def test_no_events_pass_one_percent_within_409_draws_and_leave_rows_unvisited():

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 from ...common.rows import Fields, Row, column_name
 from ...errors import InputError
@@ -15,13 +15,23 @@ from ...inputs.options import has_options
 from ...inputs.prompts import PromptReader
 from ...inputs.questions import QuestionReader
 from ...inputs.tables import Wanted, read_table
-from ...transfer.reference_answers import exact_match, final_number
+from ...policy.multiple_choice import Choices
+from ...policy.task import PolicyTask
+from ...transfer.reference_answers import exact_match, final_number, right_answers
 
 _OWN_NAMES = ("prompt", "messages")
 _OTHER_NAMES = ("question", "instruction", "query", "problem", "input", "text")
 _ANSWER_NAMES = ("answer", "target", "reference", "expected", "expected_answer", "gold")
-_LIKE_AN_ANSWER = re.compile("answer|solution|expected|result|target|reference|gold|truth", re.I)
+_LIKE_AN_ANSWER = re.compile(
+    r"(answers?|answer_?key|solutions?|truth)$|(^|_)(expected|result|target|reference|gold)$"
+    r"|^(expected|gold)_|^(reference|target)_(output|text|response)$"
+)
+_CHOICE_NAMES = ("correct", "label")
 _NO_ANSWER = "none"
+_FLOOR_OF_ONE_ANSWER = 0.95
+_ONE_ANSWER = (
+    "One answer is right in every row, so a model that always gives it passes. Vary the rows."
+)
 # A number, perhaps after a worked solution as in GSM8K.
 _NUMERIC = re.compile(r"(?s)(.*####)?\s*[-+]?[$\N{EURO SIGN}\N{POUND SIGN}]?\.?\d[\d,./]*%?\s*")
 
@@ -49,24 +59,37 @@ def find_task(path: Path, column: str | None, answer: str | None) -> FoundTask:
         return _free_text(path, column, answer)
     if answer == _NO_ANSWER:
         raise InputError(f"{path} holds multiple-choice questions. Leave --answer none out.")
-    answer = answer or _answer_column(path, [name for name in first if name != column])
-    answer = answer or next((name for name in ("correct", "label") if name in first), None)
+    others = [name for name in first if name != column]
+    answer = answer or _answer_column(path, others, (*_ANSWER_NAMES, *_CHOICE_NAMES))
     task = QuestionReader(column, answer=answer).task(path, "questions")
-    floor = _above(task.uniform_return) if "accuracy" in task.process.weights else None
+    best_guess = _best_guess(task) if "accuracy" in task.process.weights else None
+    floor = None if best_guess is None else _above(best_guess)
     note = f"{path} holds multiple-choice questions, {'with' if floor else 'without'} answers."
-    return FoundTask("choices", path.as_posix(), column, answer, floor=floor, notes=[note])
+    notes = [note, _ONE_ANSWER] if best_guess == 1 else [note]
+    return FoundTask("choices", path.as_posix(), column, answer, floor=floor, notes=notes)
+
+
+def _best_guess(task: PolicyTask) -> float:
+    """The accuracy of one label, or of one text such as "True", given to every question."""
+    items = cast("Choices", task.environment).items
+    texts = Counter(item.options[item.answer] for item in items if item.answer is not None)
+    return max(task.uniform_return, max(texts.values()) / len(items))
 
 
 def _above(best_guess: float) -> float:
-    """A floor that a model cannot meet by always giving one answer."""
-    return round(min(max(0.5, best_guess + 0.15), 0.95), 2)
+    """A floor that a model cannot meet by always giving one answer, unless that is always right."""
+    if best_guess == 1:
+        return _FLOOR_OF_ONE_ANSWER
+    halfway_to_perfect = (best_guess + 1) / 2
+    floor = max(0.5, min(best_guess + 0.15, halfway_to_perfect))
+    return round(floor, 2 if best_guess < 0.9 else 6)
 
 
-def _answer_column(path: Path, columns: Sequence[str]) -> str | None:
+def _answer_column(path: Path, columns: Sequence[str], usual_names: Sequence[str]) -> str | None:
     present = set(map(column_name, columns))
-    if usual := next((name for name in _ANSWER_NAMES if column_name(name) in present), None):
+    if usual := next((name for name in usual_names if column_name(name) in present), None):
         return usual
-    likely = [name for name in columns if _LIKE_AN_ANSWER.search(name)]
+    likely = [name for name in columns if _LIKE_AN_ANSWER.search(column_name(name))]
     if len(likely) > 1:
         raise InputError(
             f"{path} has the columns {' and '.join(likely)}. Say with --answer which holds the "
@@ -94,13 +117,15 @@ def _free_text(path: Path, column: str | None, answer: str | None) -> FoundTask:
     known = set(map(column_name, filter(None, [column, *_OWN_NAMES, "id", "system"])))
     names = dict.fromkeys(name for row in rows for name in row.fields)
     others = [name for name in names if column_name(name) not in known]
-    answer = None if answer == _NO_ANSWER else answer or _answer_column(path, others)
+    answer = None if answer == _NO_ANSWER else answer or _answer_column(path, others, _ANSWER_NAMES)
     detector = floor = None
     if answer:
         detector, note = _answer_detector(path, rows, answer)
-        answers = Counter(str(row.fields.get(answer)).strip() for row in rows)
-        floor = _above(max(answers.values()) / len(rows))
-        notes.append(note)
+        as_numbers = detector == final_number.__name__
+        answers = Counter(a for row in rows for a in right_answers(row.fields, answer, as_numbers))
+        best_guess = max(answers.values()) / len(rows)
+        floor = _above(best_guess)
+        notes += [note, _ONE_ANSWER] if best_guess == 1 else [note]
     else:
         notes.append(
             "Nothing checks that replies are right. If a column holds the right answers, name it "
