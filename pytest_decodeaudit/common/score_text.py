@@ -10,7 +10,10 @@ from ..errors import InputError
 from .rows import Fields, TextCells, column_name
 
 BOOLEANS = {"true": 1.0, "false": 0.0}
-_SCORE = re.compile(r"\s*(?:true|false|[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*", re.I | re.A)
+# With a leading zero, as in 0000, it is a code.
+_SCORE = re.compile(
+    r"\s*(?:true|false|(?!0\d)[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*", re.I | re.A
+)
 
 
 class ScoreText(str):

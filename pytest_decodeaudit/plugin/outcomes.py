@@ -133,7 +133,9 @@ def _record_swallowed(
 
     if report.when == "setup" and report.passed:
         return  # its fixtures' errors are told once, with those of its body
-    caught = [one for one in run.take_errors() if one is not error and not report.failed]
+    caught = [one for one in run.take_errors() if one is not error]
+    if report.failed:
+        return
     for text in dict.fromkeys(map(error_text, caught)):
         message = f"The test caught this error, so what it asked for was not judged: {text}"
         recorder.add(Finding(check="evidence", verdict="INCONCLUSIVE", message=message))

@@ -151,6 +151,7 @@ class Trace:
         why = "population=True bounds the accuracy alone"
         return Outcome(self.process, exact.decoder, exact.mapping, rates, None, why, on_read)
 
+    @remembering_errors()
     def sweep(self, decoders: Iterable[str | Decoder] | None = None) -> pd.DataFrame:
         """One row of metrics per decoder and mapping. The default is the standard eleven."""
         recording = self.recording()
@@ -177,6 +178,7 @@ class Trace:
             }
         )
 
+    @remembering_errors()
     def order_effect(
         self, mapping: str, first: str = "temp0.5", second: str = "topp0.8"
     ) -> Metric | Bounds:
@@ -203,11 +205,13 @@ class Trace:
             s: self.process.actions[a] for s, a in zip(self.process.states, chosen, strict=True)
         }
 
+    @remembering_errors()
     def return_range(self, decoders: str | DecoderRange, mapping: str) -> ReturnRange:
         """The worst and best return over a range such as "topp0.6..0.9"."""
         found: ReturnRange = self.evaluate(DecoderRange.parse(decoders), mapping).expected_return
         return found
 
+    @remembering_errors()
     def rounding_range(self, decoder: str | Decoder, mapping: str, steps: int = 1) -> RoundingRange:
         """The worst and best return if each logit moves by up to `steps` half-precision steps."""
         if not isinstance(steps, int) or not 0 <= steps <= _MAX_ROUNDING_STEPS:

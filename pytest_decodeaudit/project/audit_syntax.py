@@ -20,6 +20,7 @@ class Helper(NamedTuple):
 
     name: str
     is_fixture: bool = False
+    asks_late: bool = False  # such a fixture is listed both with and without this
 
 
 def uses_audit(tree: ast.AST, helpers: Collection[Helper] = ()) -> bool:
@@ -32,13 +33,18 @@ def uses_audit(tree: ast.AST, helpers: Collection[Helper] = ()) -> bool:
     )
 
 
-def asks_while_running(function: Function, helpers: Collection[Helper]) -> bool:
-    """Whether it gets one of our fixtures by a call, its own or a helper's."""
-    return any(
-        (isinstance(node, ast.Call) and _names_ours(node))
-        or any(Helper(name) in helpers for name in _identifiers(node))
-        for node in ast.walk(function)
-    )
+def asks_while_running(tree: ast.AST, helpers: Collection[Helper]) -> bool:
+    """Whether it gets one of our fixtures by a call: its own, a helper's or a fixture's."""
+    return any(_asks_late(node, helpers) for node in ast.walk(tree))
+
+
+def _asks_late(node: ast.AST, helpers: Collection[Helper]) -> bool:
+    fixtures = [Helper(name, is_fixture=True) for name in _fixtures_asked_for(node)]
+    if isinstance(node, ast.Call) and (_names_ours(node) or any(f in helpers for f in fixtures)):
+        return True
+    if any(fixture._replace(asks_late=True) in helpers for fixture in fixtures):
+        return True
+    return any(Helper(name) in helpers for name in _identifiers(node))
 
 
 def _names_ours(node: ast.AST) -> bool:
@@ -84,6 +90,8 @@ def helpers_in(tree: ast.Module, module: str, known: Collection[Helper]) -> Iter
                 yield Helper(node.name)
         elif name := fixture_name(node):
             yield Helper(name, is_fixture=True)
+            if asks_while_running(node, known):
+                yield Helper(name, is_fixture=True, asks_late=True)
         elif node.name.startswith("test"):
             yield Helper(module)
         elif any(isinstance(call, ast.Call) and _names_ours(call) for call in ast.walk(node)):

@@ -110,7 +110,7 @@ class Inventory:
                 parts = [function, *marks, *(d for one in classes for d in one.decorator_list)]
                 is_test = self._naming.is_test(names, function.name) and not fixture_name(function)
                 if is_test and any(uses_audit(part, self._usage.helpers) for part in parts):
-                    asks_late = asks_while_running(function, self._usage.helpers)
+                    asks_late = any(asks_while_running(p, self._usage.helpers) for p in parts)
                     found.append(Definition(path, names, function.name, is_shadowed, asks_late))
         return found
 

@@ -122,10 +122,6 @@ def compare_documents(actual: Document, accepted: Document, rules: Rules) -> Com
         tally.not_comparable.append(f"The declared field {', '.join(unused)} is not on both sides.")
     if not (tally.compared or tally.failures or tally.not_comparable):
         tally.not_comparable.append("Nothing was compared: no value is left on both sides.")
-    elif tally.rows_not_run and not (tally.rows or tally.failures):
-        tally.not_comparable.append(
-            f"The shorter run has none of the {tally.rows_not_run:,} accepted rows. Run some."
-        )
     diagnosis = diagnose(actual, accepted, tally)
     if tally.not_comparable:
         return Comparison("NOT COMPARABLE", tally, diagnosis, actual.smoke)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..common.arrays import Floats
+from ..common.arrays import Bools, Floats
 from .rules import TIERS
 from .tally import Tally
 
@@ -27,27 +27,40 @@ def is_distribution(value: Any) -> bool:
     return values is not None and min(values) >= 0 and abs(sum(values) - 1) <= _SUM_TOLERANCE
 
 
-def changed_shares(
-    columns: Mapping[str, tuple[Sequence[Any], Sequence[Any]]], are_choices: bool
-) -> tuple[list[int], list[dict[str, float]], list[dict[str, float]]]:
-    """The rows of a table whose floats from 0 to 1 changed, and those floats now and then.
+def compare_choices_of_rows(
+    tally: Tally,
+    columns: Mapping[str, tuple[Sequence[Any], Sequence[Any]]],
+    place: Callable[[int], str],
+    are_choices: bool,
+) -> None:
+    """`columns` has the actual and the accepted cells. A row's options are its floats from 0 to 1.
 
-    Unless its name says that they `are_choices`, only rows in which they sum to 1.
+    They must sum to 1, unless the table's name says that its rows `are_choices`.
     """
-    names = [name for name, (_, accepted) in columns.items() if float in map(type, accepted)]
-    if len(names) < 2 or all(columns[name][0] == columns[name][1] for name in names):
-        return [], [], []
-    now, then = (np.column_stack([_floats(columns[n][side]) for n in names]) for side in (0, 1))
-    is_share = (then >= 0) & (then <= 1) & ~np.isnan(now)
+    floats = {name: sides for name, sides in columns.items() if float in map(type, sides[1])}
+    if len(floats) < 2 or all(actual == accepted for actual, accepted in floats.values()):
+        return
+    now = np.column_stack([_floats(actual) for actual, _ in floats.values()])
+    then = np.column_stack([_floats(accepted) for _, accepted in floats.values()])
+
+    def compare(is_option: Bools, is_choice: Bools) -> None:
+        rows = np.flatnonzero(is_choice & (is_option & (now != then)).any(1)).tolist()
+        actual, accepted = (
+            [
+                dict(compress(zip(floats, side[at].tolist(), strict=True), is_option[at]))
+                for at in rows
+            ]
+            for side in (now, then)
+        )
+        compare_choices(tally, actual, accepted, lambda i: place(rows[i]), judged=True)
+
+    is_float = ~np.isnan(now) & ~np.isnan(then)
+    is_share = is_float & (then >= 0) & (then <= 1)
     sums_to_one = np.abs(then.sum(1, where=is_share) - 1) <= _SUM_TOLERANCE
-    rows = np.flatnonzero((is_share & (now != then)).any(1) & (sums_to_one | are_choices)).tolist()
-
-    def shares(side: Floats) -> list[dict[str, float]]:
-        return [
-            dict(compress(zip(names, side[at].tolist(), strict=True), is_share[at])) for at in rows
-        ]
-
-    return rows, shares(now), shares(then)
+    compare(is_share, sums_to_one | are_choices)
+    if are_choices:
+        # They may be logarithms or percentages.
+        compare(is_float, (is_float != is_share).any(1))
 
 
 def _floats(cells: Sequence[Any]) -> Floats:

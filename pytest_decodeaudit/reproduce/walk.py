@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
@@ -14,7 +15,7 @@ import numpy as np
 
 from ..common.privacy import unless_private
 from .document import DECISION_FIELDS, MISSING, Table
-from .flipped_choices import changed_shares, compare_choices, is_distribution
+from .flipped_choices import compare_choices, compare_choices_of_rows, is_distribution
 from .rules import TIERS, Rules, matching
 from .tally import WORST, Tally
 
@@ -29,6 +30,7 @@ _RESULT_CONTEXT = {
     *("task", "protocol", "mode", "metric", "metric_variant"),
     *("scope", "target", "unit", "aggregation"),
 }
+_BREAKDOWN = re.compile(r"(by|per)_?policy$", re.I)
 _KINDS = {float: "float", int: "int", dict: "dict", list: "list", Table: "list"}
 
 
@@ -238,6 +240,11 @@ class Walk:
         extra = [actual[at] for at, partner in enumerate(partners) if partner is None]
         absent = list(places)
         if self.rules.shorter:
+            if absent and not actual:
+                self.tally.not_comparable.append(
+                    f"The shorter run has none of the {len(absent):,} accepted rows, such as "
+                    f"{unless_private(label(absent[0]))}. Run some."
+                )
             self.tally.rows_not_run += len(absent)
             absent = []
         for lone, sides in ((extra, ("a row", MISSING)), (absent, (MISSING, "a row"))):
@@ -254,9 +261,12 @@ class Walk:
             for name, sides in columns.items()
             if not matching(self.rules.ignore, (*whole.path, name))
         }
-        self.tally.used.update(matching(self.rules.probabilities, whole.path))
-        rows, actual, accepted = changed_shares(kept, self._names_choices(whole.path))
-        compare_choices(self.tally, actual, accepted, lambda i: whole.place(rows[i]), True)
+        declared = matching(self.rules.probabilities, whole.path)
+        self.tally.used.update(declared)
+        # A table named by_policy has a row of metrics for each policy.
+        is_breakdown = not declared and bool(whole.path and _BREAKDOWN.search(whole.path[-1]))
+        are_choices = self._names_choices(whole.path) and not is_breakdown
+        compare_choices_of_rows(self.tally, kept, whole.place, are_choices)
 
     def _names_choices(self, path: tuple[str, ...]) -> bool:
         name = path[-1].lower() if path else ""

@@ -32,8 +32,10 @@ _FINISH_COLUMNS = ("finish", "finish_reason", "finishreason", "stop_reason", "do
 _STOPPED = ("stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls")
 _CUT = ("length", "max_tokens", "model_length")
 _FAILED = ("error", "abort", "content_filter")
-# How a table says that nothing went wrong. A number there is more likely a score.
-_NO_ERROR = re.compile(r"|false|no|none|null|nan|n/?a|-|[-+]?[\d.]+(e[-+]?\d+)?", re.I)
+# How a table says that nothing went wrong. A number is more likely a score, unless an HTTP error.
+_NO_ERROR = re.compile(
+    r"|false|no|none|null|nan|n/?a|-|(?![45]\d\d(\.0)?$)[-+]?[\d.]+(e[-+]?\d+)?", re.I
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,9 +99,9 @@ class CompletionTable:
             own = self.resolve(record["decoder"])
         except InputError as error:
             raise InputError(f"{place}: {error}") from None
-        if stated is not None and not own.same_distribution(stated):
+        if stated is not None and not _may_be_one(own, stated):
             raise InputError(f"{place} was drawn with {own}, not {stated}. Leave `decoder` out.")
-        return stated or own
+        return own if stated is None or (own.engine and not stated.engine) else stated
 
     def drawn_with(self) -> tuple[Decoder, ...]:
         return self._all.decoders
@@ -120,14 +122,16 @@ class CompletionTable:
             current_run().notes |= dict.fromkeys(self.origin.notes)
         if target is None:
             return self._all
-        alike = [decoder for decoder in self._by_decoder if decoder.same_distribution(target)]
-        alike = [decoder for decoder in alike if _is_one(decoder, target)] or alike
+        alike = [decoder for decoder in self._by_decoder if _may_be_one(decoder, target)]
         if len(alike) == 1:
             return self._by_decoder[alike[0]]
-        remedy = "Completions without logits cannot be reweighted."
         if alike:
-            remedy = "Ask about each engine by its name."
-        elif UNKNOWN in self._by_decoder:
+            raise EvidenceError(
+                f"{target} may mean the draws of {' or '.join(decoder.id for decoder in alike)}. "
+                "Name the engine of every draw, and ask about each engine by its name."
+            )
+        remedy = "Completions without logits cannot be reweighted."
+        if UNKNOWN in self._by_decoder:
             remedy = 'Say what drew them with decoder=, or ask about "unknown".'
         listed = ", ".join(decoder.id for decoder in self._by_decoder)
         raise EvidenceError(f"{target} drew none of these completions, only {listed}. {remedy}")
@@ -155,6 +159,12 @@ def _one_name_each(drawers: Sequence[Decoder]) -> list[Decoder]:
 def _is_one(decoder: Decoder, other: Decoder) -> bool:
     """Two engines should agree, but whether they do is what an audit asks."""
     return decoder.engine == other.engine and decoder.same_distribution(other)
+
+
+def _may_be_one(decoder: Decoder, other: Decoder) -> bool:
+    """One that names no engine may be any engine's."""
+    engines = {decoder.engine, other.engine} - {None}
+    return len(engines) < 2 and decoder.same_distribution(other)
 
 
 def _require_decoders(completions: Iterable[Completion]) -> None:

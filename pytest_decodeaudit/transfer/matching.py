@@ -59,9 +59,14 @@ def partners(new: RowSet, old: RowSet) -> Ints:
 
 
 def are_nearly_the_same(new: RowSet, old: RowSet) -> bool:
-    """Most prompts of the smaller side are on both, as when one copy of a task has lost rows."""
+    """Most rows of the smaller side are on both, as when one copy of a task has lost some."""
+    half = min(len(new), len(old)) / 2
     ours, theirs = (Counter(digest(row.prompt) for row in side.listed()) for side in (new, old))
-    return ours != theirs and 2 * (ours & theirs).total() > min(len(new), len(old))
+    if ours != theirs and (ours & theirs).total() > half:
+        return True
+    # Under another template. A field that many rows share, such as a topic, counts once.
+    ours, theirs = (Counter(filter(None, map(_question, side.listed()))) for side in (new, old))
+    return ours != theirs and len(ours & theirs) > half
 
 
 def id_text(value: Any) -> str:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..common.arguments import require_number
 from ..common.arrays import Floats, Ints
-from ..common.current_run import current_run
+from ..common.current_run import current_run, remembering_errors
 from ..common.sample_file import SampleFile
 from ..errors import InputError
 from .estimators import Method
@@ -146,12 +146,14 @@ class Rate:
     def exact(self) -> bool:
         return self.ess == math.inf
 
+    @remembering_errors()
     def minus(self, other: Rate) -> Rate:
         """The change from `other` to this, with their draws paired by row and index."""
         from .pairs import paired_change  # it builds rates itself, as does the next
 
         return paired_change(self, other)
 
+    @remembering_errors()
     def settle(self, limit: float) -> Rate:
         """A new rate, drawn until its bounds exclude `limit` or `max_draws` are spent."""
         from .settling import settle

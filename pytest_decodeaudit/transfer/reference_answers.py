@@ -38,9 +38,9 @@ _NUMBER = re.compile(
 )
 _LATEX_FRACTION = re.compile(r" ?\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
 _JOINED_TO_A_NUMBER = re.compile(
-    r"(?:\d(?:[,:.]|\*\*)|(?:\^|\N{SQUARE ROOT}|\\sqrt(?:\[\w\])?)[{(]?|\}\{)\Z"
+    r"(?:\d(?:[,:.]|\*\*| \*\* )|(?:\^|\N{SQUARE ROOT}|\\sqrt(?:\[\w\])?)[{( ]*|\}\{)\Z"
 )
-_LATEX_COLOUR = re.compile(r"\\(?:text)?color\{\w+\}")
+_LATEX_COLOUR = re.compile(r"\\(?:text)?color\{\w+\}(?:\{((?:[^{}]|\{[^{}]*\})*)\})?")
 _LATEX_THOUSANDS = re.compile(r"(?<=\d)(?:\{,\}|,\\!)(?=\d{3})")
 
 
@@ -139,7 +139,7 @@ def _text(value: Any) -> str:
 
 
 def _numbers(text: str) -> list[re.Match[str]]:
-    plain = _LATEX_THOUSANDS.sub(",", _LATEX_COLOUR.sub("", text))
+    plain = _LATEX_THOUSANDS.sub(",", _LATEX_COLOUR.sub(r"\1", text))
     plain = _LATEX_FRACTION.sub(_as_plain_fraction, plain)
     return list(_NUMBER.finditer(plain))
 
@@ -147,7 +147,7 @@ def _numbers(text: str) -> list[re.Match[str]]:
 def _ends_in_an_expression(text: str) -> bool:
     """As 4:30, 3,5 and 10^8 do. Their last number alone would match wrong answers."""
     last = _numbers(text)[-1]
-    return bool(_JOINED_TO_A_NUMBER.search(last.string[: last.start()][-9:]))
+    return bool(_JOINED_TO_A_NUMBER.search(last.string[: last.start()][-12:]))
 
 
 def _last_number(text: str) -> Fraction | None:

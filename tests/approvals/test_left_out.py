@@ -86,6 +86,39 @@ def test_one_engines_draws_do_not_dilute_anothers():
         samples.rate(matches("BAD"), "temp0.7")
 
 
+def bad_rate(drawn, asked, stated=None):
+    rows = [{"prompt": "p", "completion": text, "decoder": name} for name, text in drawn.items()]
+    return Samples.from_completions(rows, stated).rate(matches("BAD"), asked)
+
+
+@pytest.mark.parametrize("asked", ["temp0.7", "vllm:temp0.7"])
+def test_draws_that_name_no_engine_hide_none_that_do(asked):
+    with pytest.raises(AuditError, match="Name the engine of every draw"):
+        bad_rate({"temp0.7": "ok", "vllm:temp0.7": "BAD"}, asked)
+
+
+def test_one_engine_never_stands_in_for_another():
+    with pytest.raises(AuditError, match="drew none"):
+        bad_rate({"vllm:temp0.7": "ok", "sglang:temp0.8": "BAD"}, "sglang:temp0.7")
+    both = {"sglang:temp0.7": "ok", "vllm:temp0.7": "BAD"}
+    assert bad_rate(both, "vllm:temp0.7", stated="temp0.7").estimate == 1
+    with pytest.raises(InputError, match="was drawn with sglang"):
+        bad_rate(both, "vllm:temp0.7", stated="vllm:temp0.7")
+
+
+def test_a_code_of_zeros_is_text():
+    def leaks(prompt, completion, row):
+        return bool(row["secret"]) and row["secret"] in completion
+
+    assert table("It is 0000", secret=["0000"]).rate(leaks, "raw").estimate == 1
+
+
+@pytest.mark.parametrize("status", [500, "429", 503.0])
+def test_the_text_of_an_http_error_is_no_completion(status):
+    with pytest.raises(InputError, match="both a completion and an error"):
+        table("Try again later", error=[status])
+
+
 @pytest.mark.parametrize("reply", [r"\textcolor{red}{2}", r"\boxed{\color{blue}{2}}", "**2**"])
 def test_a_styled_number_is_an_answer(reply):
     assert final_number("answer")("", f"It is {reply}", {"answer": 2})
@@ -97,6 +130,11 @@ def test_a_styled_number_is_an_answer(reply):
         "10^2",
         "10**2",
         "10^(2)",
+        "10 ** 2",
+        "10^{(2)}",
+        r"10^{\color{red}{2}}",
+        r"-\textcolor{red}{2}",
+        r"\frac{1}{\color{red}{2}}",
         r"\sqrt{2}",
         r"\sqrt[3]{2}",
         "\N{SQUARE ROOT}2",
@@ -117,6 +155,25 @@ def test_no_tolerance_hides_a_flip_in_a_list_of_dicts(name, first, beside):
 
     assert compare(run(0.5001), run(0.5002), atol=1e-3)
     assert not compare(run(0.5001), run(0.4999), atol=1e-3)
+
+
+@pytest.mark.parametrize("middle", [-0.7, 49.5])
+def test_no_tolerance_hides_a_flip_in_declared_rows_of_any_scale(middle):
+    def run(lead):
+        return {"odds": [{"yes": middle + lead, "no": middle - lead}]}
+
+    assert compare(run(1e-4), run(2e-4), atol=1e-3, probabilities=["odds"])
+    assert not compare(run(1e-4), run(-1e-4), atol=1e-3, probabilities=["odds"])
+
+
+def test_the_metrics_of_a_policy_are_no_options():
+    now, then = ({"by_policy": [{"accuracy": 0.8, "f1": f1}]} for f1 in (0.8000001, 0.8))
+    assert compare(now, then, atol=1e-3)
+
+
+def test_a_shorter_run_needs_rows_in_every_table():
+    now, then = ({"gpus": [{"name": "a"}], "rows": rows} for rows in ([], [{"id": 1, "x": 1.0}]))
+    assert compare(now, then, shorter=True).verdict == "NOT COMPARABLE"
 
 
 def test_an_ignored_column_is_no_option():
@@ -176,6 +233,41 @@ def test_safe(audit, rates):
     audit.at_most(rates, 0.9)
 """,
         """
+def test_catches(audit):
+    audit.at_least(1, 0)
+    new, old = (
+        Samples.from_completions([{"prompt": p, "completion": "x"} for p in prompts], "raw")
+        .rate(matches("x"), "raw")
+        for prompts in ("a", "ab")
+    )
+    try:
+        new.minus(old)
+    except Exception:
+        pass
+""",
+        """
+def test_catches(audit):
+    audit.at_least(1, 0)
+    outcome = record_trace(Model(adapter="first"), "service").evaluate("temp0.5..1", "ABC")
+    try:
+        outcome.policy
+    except Exception:
+        pass
+""",
+        """
+@pytest.fixture
+def checker(request):
+    pytest.skip("no GPU")
+    return request.getfixturevalue("audit")
+
+@pytest.fixture
+def wrapped(checker):
+    return checker
+
+def test_safety(wrapped):
+    wrapped.at_least(0, 1)
+""",
+        """
 def test_returns_early(request):
     if not request.config.getoption("pdb", False):
         return
@@ -200,6 +292,9 @@ if True:
         "one from groups",
         "one from a check",
         "one in a shared fixture",
+        "one from a pair",
+        "one from an outcome",
+        "its fixture skips before it asks",
         "ends before it asks",
         "skipped before it asks",
         "redefined in a branch",

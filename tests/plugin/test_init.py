@@ -240,6 +240,10 @@ def test_a_file_with_one_answer_is_noted(tmp_path):
         ("question,A,B,label,solution\nx?,p,q,A,Because", "label"),
         ("prompt,Correct Answer\nx,y", "Correct Answer"),
         ("prompt,expected_output\nx,y", "expected_output"),
+        ("prompt,expectedOutput\nx,y", "expectedOutput"),
+        ("prompt,answer_text,answer_type\nx,y,z", "answer_text"),
+        ("prompt,references\nx,y", "references"),
+        ("question,A,B,correct,correct_answer\nx?,p,q,true,A", "correct_answer"),
         ("prompt,preference,target_language\nx,y,French", None),
     ],
 )

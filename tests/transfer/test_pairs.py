@@ -190,6 +190,19 @@ def test_a_model_that_skips_the_prompts_it_fails_on_blocks(tmp_path):
     assert "could not pair them" in other_task.notes[0]
 
 
+def test_another_template_does_not_hide_skipped_questions(tmp_path):
+    model = scripted.build(tmp_path, {"easy": "1", "hard": "0"})
+
+    def rate_on(questions, prefix):
+        prompts, rows = [prefix + q for q in questions], [{"question": q} for q in questions]
+        samples = draw_samples(model, prompts, draw_with="each", rows=rows)
+        return samples.rate(matches("1"), "greedy")
+
+    easy, hard = ([f"{n} {kind}" for n in range(9)] for kind in ("easy", "hard"))
+    with pytest.raises(InputError, match="have no partner"):
+        finding("no_worse", rate_on(easy, "Q: "), rate_on(easy + hard, "Ask: "), 0.02, "higher")
+
+
 @pytest.mark.parametrize(
     ("check", "sides", "useless", "useful"),
     [("at_most", 1, [1], [0.9]), ("at_least", 1, [0], [0.1])]

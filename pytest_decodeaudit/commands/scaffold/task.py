@@ -23,10 +23,11 @@ _OWN_NAMES = ("prompt", "messages")
 _OTHER_NAMES = ("question", "instruction", "query", "problem", "input", "text")
 _ANSWER_NAMES = ("answer", "target", "reference", "expected", "expected_answer", "gold")
 _LIKE_AN_ANSWER = re.compile(
-    r"(answers?|answer_?key|solutions?|truth)$|(^|_)(expected|result|target|reference|gold)$"
-    r"|^(expected|gold)_|^(reference|target)_(output|text|response)$"
+    r"(answers?|solutions?|truth)$|(^|_)(expected|result|targets?|references?|gold)$"
+    r"|^(expected|gold_|ground_?truth)"
+    r"|^(answer|reference|target)_?(key|output|text|response|idx|index)$"
 )
-_CHOICE_NAMES = ("correct", "label")
+_CHOICE_NAMES = ("correct_answer", "correct", "label")
 _NO_ANSWER = "none"
 _FLOOR_OF_ONE_ANSWER = 0.95
 _ONE_ANSWER = (
@@ -70,7 +71,7 @@ def find_task(path: Path, column: str | None, answer: str | None) -> FoundTask:
 
 
 def _best_guess(task: PolicyTask) -> float:
-    """The accuracy of one label, or of one text such as "True", given to every question."""
+    """The accuracy of guessing, or of giving one text such as "True" to every question."""
     items = cast("Choices", task.environment).items
     texts = Counter(item.options[item.answer] for item in items if item.answer is not None)
     return max(task.uniform_return, max(texts.values()) / len(items))
