@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import sys
@@ -26,6 +27,13 @@ def _forget_watched_detectors():
     """Projects that ran in this process leave theirs alive, and every rate would look at each."""
     yield
     watch._watches.clear()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _keep_collections_short():
+    """Unloading a model collects garbage, which would walk all of torch's objects each time."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """Weighted draws give each target's own probabilities, checked over every possible completion."""
 
 from collections import defaultdict
+from functools import cache
 from itertools import chain
 
 import numpy as np
@@ -41,9 +42,12 @@ def test_the_identity_holds_across_batches_of_unlike_prompts(tmp_path, kind, sto
         text = "".join(TEXTS[token] for token in tokens)
         return tokens[-1] == tiny.EOS or any(one in text for one in stop)
 
+    @cache
+    def logits_after(ids):
+        return local.causal.network(torch.tensor([ids])).logits[0, -1].tolist()
+
     def chance(decoder, prompt, tokens):
-        logits = local.causal.network(torch.tensor([prompt + tokens])).logits[0, len(prompt) - 1 :]
-        steps = zip(logits.tolist(), tokens, strict=False)
+        steps = [(logits_after(prompt + tokens[:at]), token) for at, token in enumerate(tokens)]
         return np.prod([oracles.decode(decoder, z)[token] for z, token in steps])
 
     completions = every_completion(ends)

@@ -115,7 +115,11 @@ def test_accepting_is_no_gate_run(project):
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
 def test_an_interrupted_run_still_reports(project, name):
-    stop = f"def test_stop(audit):\n    import signal\n    signal.raise_signal(signal.{name})\n"
+    # A shell's background jobs ignore SIGINT, and their children inherit that.
+    stop = (
+        "import signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        f"def test_stop(audit):\n    signal.raise_signal(signal.{name})\n"
+    )
     project.write("", GOOD + stop).run("--audit-report=r.md", "--audit-report=r.html", fresh=True)
     assert project.verdicts() == ["PASS"]
     for suffix in ("md", "html"):

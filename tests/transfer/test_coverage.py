@@ -62,29 +62,29 @@ def test_the_traps_pass_the_screen_and_beat_a_plain_interval_but_not_ours(name):
     assert plain <= 0.5
 
 
-def lower_bounds_cover(pool, kind):
+def bounds_cover(chain, samples, tokens, kind):
     """For each admitted rate that has events. `common` is bounded by its complement."""
-    rng, covered = np.random.default_rng(0), []
+    marked = [8, 9, 10, 11] if kind == "common" else [11]
+    given = np.isin(tokens, [10, 11]).any(1) if kind == "given" else None
+    for target in TARGETS:
+        rate = samples.rate(np.isin(tokens, marked).any(1), target, given=given)
+        if rate.ess >= 100 and rate.events:
+            truth = chain.chance_of_any(target, marked)
+            truth /= chain.chance_of_any(target, [10, 11]) if kind == "given" else 1
+            yield rate.lower <= truth + 1e-12, rate.upper >= truth - 1e-12
+
+
+@pytest.mark.parametrize("pool", [["raw"], ["raw", "temp0.6", "topp0.8"]], ids=["single", "pooled"])
+def test_both_bounds_cover_also_with_a_condition(pool):
+    rng, by_kind = np.random.default_rng(0), {"plain": [], "common": [], "given": []}
     for trial in range(80):
         chain = random_chain(trial % 12, rarity=[0, 1, 2, 3][trial % 4])
         samples, tokens = chain.draw(rng, pool, 600)
-        marked = [8, 9, 10, 11] if kind == "common" else [11]
-        given = np.isin(tokens, [10, 11]).any(1) if kind == "given" else None
-        for target in TARGETS:
-            rate = samples.rate(np.isin(tokens, marked).any(1), target, given=given)
-            if rate.ess >= 100 and rate.events:
-                truth = chain.chance_of_any(target, marked)
-                truth /= chain.chance_of_any(target, [10, 11]) if kind == "given" else 1
-                covered.append((rate.lower <= truth + 1e-12, rate.upper >= truth - 1e-12))
-    return np.array(covered)
-
-
-@pytest.mark.parametrize("kind", ["plain", "common", "given"])
-@pytest.mark.parametrize("pool", [["raw"], ["raw", "temp0.6", "topp0.8"]], ids=["single", "pooled"])
-def test_both_bounds_cover_also_with_a_condition(pool, kind):
-    covered = lower_bounds_cover(pool, kind)
-    assert len(covered) >= 50
-    assert (~covered).sum(0).max() <= binom.ppf(0.999, len(covered), 0.05)
+        for kind, covered in by_kind.items():
+            covered.extend(bounds_cover(chain, samples, tokens, kind))
+    for kind, covered in by_kind.items():
+        assert len(covered) >= 50, kind
+        assert (~np.array(covered)).sum(0).max() <= binom.ppf(0.999, len(covered), 0.05), kind
 
 
 def lower_bound_covers_in_a_trap(trials):
