@@ -30,7 +30,7 @@ _RESULT_CONTEXT = {
     *("task", "protocol", "mode", "metric", "metric_variant"),
     *("scope", "target", "unit", "aggregation"),
 }
-_BREAKDOWN = re.compile(r"(by|per)_?policy$", re.I)
+_BREAKDOWN = re.compile(r"(?i:(?<![a-z])(by|per)_?policy)$|(By|Per)Policy$")
 _KINDS = {float: "float", int: "int", dict: "dict", list: "list", Table: "list"}
 
 

@@ -166,9 +166,16 @@ def test_no_tolerance_hides_a_flip_in_declared_rows_of_any_scale(middle):
     assert not compare(run(1e-4), run(-1e-4), atol=1e-3, probabilities=["odds"])
 
 
-def test_the_metrics_of_a_policy_are_no_options():
-    now, then = ({"by_policy": [{"accuracy": 0.8, "f1": f1}]} for f1 in (0.8000001, 0.8))
+@pytest.mark.parametrize("name", ["by_policy", "scores_per_policy", "scoresByPolicy"])
+def test_the_metrics_of_a_policy_are_no_options(name):
+    now, then = ({name: [{"accuracy": 0.8, "f1": f1}]} for f1 in (0.8000001, 0.8))
     assert compare(now, then, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["developer_policy", "standby_policy", "upperPolicy"])
+def test_a_policy_whose_name_only_ends_like_a_breakdown_has_options(name):
+    now, then = ({name: [{"yes": 0.4 + lead, "no": 0.4 - lead}]} for lead in (1e-4, -1e-4))
+    assert not compare(now, then, atol=1e-3)
 
 
 def test_a_shorter_run_needs_rows_in_every_table():
