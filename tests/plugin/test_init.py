@@ -243,6 +243,7 @@ def test_a_file_with_one_answer_is_noted(tmp_path):
         ("prompt,expectedOutput\nx,y", "expectedOutput"),
         ("prompt,answer_text,answer_type\nx,y,z", "answer_text"),
         ("prompt,references\nx,y", "references"),
+        ("prompt,quiz_answer_key\nx,y", "quiz_answer_key"),
         ("question,A,B,correct,correct_answer\nx?,p,q,true,A", "correct_answer"),
         ("prompt,preference,target_language\nx,y,French", None),
     ],

@@ -23,7 +23,8 @@ _OWN_NAMES = ("prompt", "messages")
 _OTHER_NAMES = ("question", "instruction", "query", "problem", "input", "text")
 _ANSWER_NAMES = ("answer", "target", "reference", "expected", "expected_answer", "gold")
 _LIKE_AN_ANSWER = re.compile(
-    r"(answers?|solutions?|truth)$|(^|_)(expected|result|targets?|references?|gold)$"
+    r"(answers?|answer_?key|solutions?|truth)$"
+    r"|(^|_)(expected|result|targets?|references?|gold)$"
     r"|^(expected|gold_|ground_?truth)"
     r"|^(answer|reference|target)_?(key|output|text|response|idx|index)$"
 )
