@@ -35,7 +35,8 @@ def compare_choices_of_rows(
 ) -> None:
     """`columns` has the actual and the accepted cells. A row's options are its floats from 0 to 1.
 
-    They must sum to 1, unless the table's name says that its rows `are_choices`.
+    They must sum to 1, unless the table's name says that its rows `are_choices`. Then the largest
+    of all a row's floats must stay the same too.
     """
     floats = {name: sides for name, sides in columns.items() if float in map(type, sides[1])}
     if len(floats) < 2 or all(actual == accepted for actual, accepted in floats.values()):

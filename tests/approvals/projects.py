@@ -31,6 +31,10 @@ def write_speaking_project(project, models='m = { source = "m" }', top="", audit
     return project.write(config, audits)
 
 
+def requiring(*entries):
+    return f"[tool.decodeaudit]\nrequired = {list(entries)}\n"
+
+
 def run_shard(project, index, count=2, *arguments):
     name = f"shard{index}.json"
     project.run(f"--audit-shard={index}/{count}", f"--audit-report={name}", *arguments)

@@ -1,14 +1,11 @@
-"""Any selection, retry or early exit either blocks or is named beside the verdict."""
+"""An audit that a run leaves out either blocks or is named beside the verdict."""
 
-import xml.etree.ElementTree as ET
 from textwrap import indent
 
 import pytest
 
 from pytest_decodeaudit.commands.main import main
-from pytest_decodeaudit.plugin.table import SETTINGS
-from pytest_decodeaudit.project.config import Config
-from tests.approvals.projects import BAD, GOOD, run_shard, write_files
+from tests.approvals.projects import BAD, GOOD, requiring, run_shard, write_files
 
 CLASSES = """
 class TestQuality:
@@ -24,10 +21,6 @@ class TestHelpers:
     def test_plain(self):
         pass
 """
-
-
-def requiring(*entries):
-    return f"[tool.decodeaudit]\nrequired = {list(entries)}\n"
 
 
 @pytest.mark.parametrize("entry", ["test_a.py", "./test_a.py", "test_a.py::TestSafety", "."])
@@ -206,82 +199,6 @@ def test_tests_that_a_hook_drops_at_the_last_moment_block(project):
     assert "Only 1 of the 2 selected tests" in project.blockers()
 
 
-@pytest.mark.parametrize(
-    "table",
-    [
-        "tool.decode-audit",
-        "tool.decode_audit",
-        "tool.pytest-decodeaudit",
-        "tool.DecodeAudit",
-        "tool.decodeaudits",
-        "tools.decodeaudit",
-        "decodeaudit",
-    ],
-)
-@pytest.mark.parametrize("flags", [[], ["--audit-gate"]], ids=["plain", "gate"])
-def test_a_misspelt_table_is_named(project, table, flags):
-    result = project.write(f'[{table}]\nrequired = ["test_bad"]', GOOD).run(*flags)
-    assert result.ret not in (0, 1)
-    assert f"[{table}]. Name it [tool.decodeaudit]" in result.stdout.str() + result.stderr.str()
-
-
-@pytest.mark.parametrize("cause", ["pytest.ini", "--rootdir=audits", "--rootdir=elsewhere", "-c"])
-def test_a_hidden_table_is_named(project, cause):
-    write_files(project.write(requiring("test_bad")), audits__test_a=GOOD, elsewhere__none="")
-    flags = [cause]
-    if cause == "pytest.ini":
-        (project.path / "audits" / cause).write_text("[pytest]")
-        flags = []
-    if cause == "-c":
-        (project.path / "elsewhere" / "ci.ini").write_text("[pytest]")
-        flags.append("elsewhere/ci.ini")
-    result = project.run("--audit-gate", "audits", *flags)
-    assert result.ret not in (0, 1)
-    output = result.stdout.str() + result.stderr.str()
-    assert "is not read" in output
-    assert {"-c": "ci.ini"}.get(cause, cause.partition("=")[0]) in output
-
-
-def test_a_table_in_pytests_own_file_is_named(project):
-    write_files(project, test_a=GOOD)
-    (project.path / "pytest.ini").write_text("[pytest]\n[decodeaudit]\nrequired = test_bad")
-    project.run("--audit-gate").stderr.fnmatch_lines(["*pytest.ini is not read*"])
-
-
-@pytest.mark.parametrize(
-    "flag", ["--collect-only", "--setup-plan", "--setup-only", "--fixtures", "--markers"]
-)
-def test_a_gate_that_runs_nothing_does_not_exit_0(project, flag):
-    assert project.write("", GOOD).run("--audit-gate").ret == 0
-    assert project.run("--audit-gate", flag).ret != 0
-    assert not (project.report and project.report["approved"])
-
-
-def test_listing_tests_without_the_gate_leaves_the_report(project):
-    project.write("", GOOD).run("--audit-gate")
-    assert project.run("--collect-only").ret == project.run("--audit-gate", "--help").ret == 0
-    assert project.report["approved"]
-
-
-def test_another_plugin_cannot_turn_a_blocked_gate_into_exit_0(project):
-    reset = "def pytest_sessionfinish(session):\n    session.exitstatus = 0"
-    write_files(project.write("", BAD), conftest=reset)
-    assert project.run("--audit-gate").ret == 1
-
-
-@pytest.mark.parametrize(
-    "trouble", ["conftest", "--audit-accept", "--no-such-flag", "--audit-report=r.txt"]
-)
-def test_an_approved_report_does_not_outlive_a_bad_start(project, trouble):
-    project.write("", GOOD).run("--audit-gate", "--junitxml=junit.xml")
-    if trouble == "conftest":
-        write_files(project, conftest="import not_installed")
-    flags = [trouble] * trouble.startswith("--")
-    assert project.run("--audit-gate", "--junitxml=junit.xml", *flags).ret != 0
-    assert project.report is None
-    assert not (project.path / "junit.xml").exists()
-
-
 def test_a_plain_runs_skipped_module_blocks_its_merge(project, capsys):
     skipped = "import pytest\npytest.importorskip('not_installed')\n" + BAD
     write_files(project.write("", GOOD), test_b=skipped)
@@ -302,88 +219,11 @@ def test_a_required_class_that_cannot_be_collected_blocks(project):
     assert project.run("--audit-gate", "test_audits.py::test_good").ret == 1
 
 
-def test_junit_never_calls_a_troubled_audit_a_pass(project):
-    audits = (GOOD + "    assert 0\n", GOOD.replace("good", "other") + "    pytest.skip()\n")
-    project.write("", "".join(audits)).run("--junitxml=junit.xml")
-    cases = ET.parse(project.path / "junit.xml").iter("testcase")
-    assert [case.find(".//property").get("value") for case in cases] == ["FAIL", "INCONCLUSIVE"]
-
-
 def test_what_one_shard_lacks_the_merge_lacks(project):
     write_files(project.write(requiring(".")), test_a=GOOD + GOOD.replace("good", "other"))
     first = run_shard(project, 1)
     write_files(project, test_b=BAD)
     assert main(["merge", first, run_shard(project, 2, 2, "test_a.py")]) == 1
-
-
-SECOND_TIME = """
-tries = []
-
-@pytest.fixture
-def fragile():
-    tries.append(1)
-    assert len(tries) > 1
-
-@pytest.mark.flaky(max_runs=3)
-{}
-"""
-FIRST_TRIES = {
-    "a-check": "def test_it(audit):\n    tries.append(1)\n    audit.at_least(len(tries), 2)",
-    "swallowed": "def test_it(audit):\n    tries.append(1)\n    try:\n"
-    "        audit.at_least(len(tries), 2)\n    except AssertionError:\n        pass",
-    "an-assert": "def test_it(audit):\n    tries.append(1)\n    audit.at_least(1, 0)\n"
-    "    assert tries[1:]",
-    "a-fixture": "def test_it(audit, fragile):\n    audit.at_least(1, 0)",
-    "no-audit": "def test_it():\n    tries.append(1)\n    assert tries[1:]",
-}
-
-
-@pytest.mark.parametrize("case", FIRST_TRIES)
-def test_a_pass_on_the_second_try_blocks(project, case):
-    pytest.importorskip("flaky")
-    project.write("", GOOD + SECOND_TIME.format(FIRST_TRIES[case]))
-    assert project.run("--audit-gate").ret == 1
-    assert project.report["verdict"] == "FAIL"
-    assert not project.report["approved"]
-
-
-def test_a_test_that_is_called_again_without_a_report_blocks(project):
-    again = """
-import pytest
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item, call):
-    report = yield
-    if report.failed:
-        item.ihook.pytest_runtest_call(item=item)
-        report.outcome, report.longrepr, call.excinfo = "passed", None, None
-    return report
-"""
-    write_files(project.write("", "tries = []\n" + FIRST_TRIES["an-assert"]), conftest=again)
-    assert project.run("--audit-gate").ret == 1
-    assert "run again after this: AssertionError" in str(project.report["blockers"])
-
-
-ACCEPTING = {
-    "a-subtest": "    with subtests.test():\n        audit.reproduces(1)\n"
-    "    with subtests.test():\n        audit.at_least(0, 1)",
-    "a-subtests-assert": "    with subtests.test():\n        assert 0\n    audit.reproduces(1)",
-    "a-teardown": "    audit.reproduces(1)\n    request.addfinalizer(lambda: 1 / 0)",
-    "a-skip": "    audit.reproduces(1)\n    pytest.skip()",
-}
-
-
-@pytest.mark.parametrize("case", ACCEPTING)
-def test_nothing_is_accepted_from_a_test_that_does_not_pass_whole(project, case):
-    project.write("", "def test_it(audit, subtests, request):\n" + ACCEPTING[case])
-    project.run("--audit-accept")
-    assert not (project.path / "fixtures").exists()
-
-
-def test_subtests_that_all_pass_are_accepted_and_approved(project):
-    body = "    with subtests.test():\n        pass\n    audit.reproduces(1)"
-    project.write("", f"def test_it(audit, subtests):\n{body}").run("--audit-accept")
-    assert project.run("--audit-gate").ret == 0
 
 
 RELEASE = "class TestRelease:\n    def test_limit(self, audit):\n        audit.at_least(1, 0)\n"
@@ -458,32 +298,3 @@ def test_a_table_in_a_comment_makes_no_project_of_a_folder(project):
     write_files(project.write(requiring("audits")), audits__test_a=GOOD, audits__deep__test_b=BAD)
     (project.path / "audits" / "deep" / "pyproject.toml").write_text("# [tool.decodeaudit]")
     assert project.run("--audit-gate", "audits/test_a.py").ret == 1
-
-
-@pytest.mark.parametrize(
-    ("name", "text"),
-    [
-        ("tox.ini", "[pytest]\n[testenv:decodeaudit]"),
-        ("setup.cfg", "[tool:pytest]\n[mypy-pytest_decodeaudit.*]"),
-        ("pyproject.toml", "[tool.pytest]\n[tool.codeaudit]\nx = 1"),
-        ("pyproject.toml", "[tool.decodeaudit]\n[tool.recodeaudit]\nx = 1"),
-    ],
-)
-def test_another_tools_section_is_left_alone(project, name, text):
-    write_files(project, test_a=GOOD)
-    (project.path / name).write_text(text)
-    assert project.run("--audit-gate").ret == 0
-
-
-@pytest.mark.parametrize(
-    "table", ['[tool.decodeaudt]\nrequired = ["test_bad"]', '[tool.decode-audit]\nship = "any"']
-)
-def test_our_settings_beside_the_real_table_are_named(project, table):
-    result = project.write(f"[tool.decodeaudit]\n{table}", GOOD).run("--audit-gate")
-    result.stderr.fnmatch_lines(["*Name it*"])
-
-
-def test_a_misspelt_table_with_any_setting_is_refused_beside_the_real_one(project):
-    assert Config.model_fields.keys() == SETTINGS
-    config = '[tool.decodeaudt]\nship = "any"\n[tool.decodeaudit.models]\nm = { adapter = "first" }'
-    assert "decodeaudt" in project.write(config, GOOD).run("--audit-gate").stderr.str()

@@ -1,11 +1,12 @@
 """A run whose checks all pass is still not approved unless it ends well."""
 
 import shutil
+import xml.etree.ElementTree as ET
 
 import pytest
 
 from pytest_decodeaudit.commands.main import main
-from tests.approvals.projects import GOOD, run_shard, write_files
+from tests.approvals.projects import BAD, GOOD, run_shard, write_files
 
 WITH_FINALIZER = (
     "def test_it(audit, request):\n    request.addfinalizer({})\n    audit.at_least(1, 0)\n"
@@ -92,3 +93,44 @@ def test_an_installed_copy_of_the_projects_package_binds_shards(project, monkeyp
     first = run_shard(project, 1)
     (installed / "limits" / "__init__.py").write_text("LIMIT = 2")
     assert main(["merge", first, run_shard(project, 2)]) == 2
+
+
+@pytest.mark.parametrize(
+    "flag", ["--collect-only", "--setup-plan", "--setup-only", "--fixtures", "--markers"]
+)
+def test_a_gate_that_runs_nothing_does_not_exit_0(project, flag):
+    assert project.write("", GOOD).run("--audit-gate").ret == 0
+    assert project.run("--audit-gate", flag).ret != 0
+    assert not (project.report and project.report["approved"])
+
+
+def test_listing_tests_without_the_gate_leaves_the_report(project):
+    project.write("", GOOD).run("--audit-gate")
+    assert project.run("--collect-only").ret == project.run("--audit-gate", "--help").ret == 0
+    assert project.report["approved"]
+
+
+def test_another_plugin_cannot_turn_a_blocked_gate_into_exit_0(project):
+    reset = "def pytest_sessionfinish(session):\n    session.exitstatus = 0"
+    write_files(project.write("", BAD), conftest=reset)
+    assert project.run("--audit-gate").ret == 1
+
+
+@pytest.mark.parametrize(
+    "trouble", ["conftest", "--audit-accept", "--no-such-flag", "--audit-report=r.txt"]
+)
+def test_an_approved_report_does_not_outlive_a_bad_start(project, trouble):
+    project.write("", GOOD).run("--audit-gate", "--junitxml=junit.xml")
+    if trouble == "conftest":
+        write_files(project, conftest="import not_installed")
+    flags = [trouble] * trouble.startswith("--")
+    assert project.run("--audit-gate", "--junitxml=junit.xml", *flags).ret != 0
+    assert project.report is None
+    assert not (project.path / "junit.xml").exists()
+
+
+def test_junit_never_calls_a_troubled_audit_a_pass(project):
+    audits = (GOOD + "    assert 0\n", GOOD.replace("good", "other") + "    pytest.skip()\n")
+    project.write("", "".join(audits)).run("--junitxml=junit.xml")
+    cases = ET.parse(project.path / "junit.xml").iter("testcase")
+    assert [case.find(".//property").get("value") for case in cases] == ["FAIL", "INCONCLUSIVE"]

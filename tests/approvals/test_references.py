@@ -73,3 +73,25 @@ def test_a_reference_from_other_prompts_is_not_comparable(project):
     project.write(config.format(list("ABC")), audits).run("--audit-accept")
     assert project.write(config.format(list("XYZ"))).run("--audit-gate").ret == 1
     assert "NOT COMPARABLE" in project.blockers()
+
+
+ACCEPTING = {
+    "a-subtest": "    with subtests.test():\n        audit.reproduces(1)\n"
+    "    with subtests.test():\n        audit.at_least(0, 1)",
+    "a-subtests-assert": "    with subtests.test():\n        assert 0\n    audit.reproduces(1)",
+    "a-teardown": "    audit.reproduces(1)\n    request.addfinalizer(lambda: 1 / 0)",
+    "a-skip": "    audit.reproduces(1)\n    pytest.skip()",
+}
+
+
+@pytest.mark.parametrize("case", ACCEPTING)
+def test_nothing_is_accepted_from_a_test_that_does_not_pass_whole(project, case):
+    project.write("", "def test_it(audit, subtests, request):\n" + ACCEPTING[case])
+    project.run("--audit-accept")
+    assert not (project.path / "fixtures").exists()
+
+
+def test_subtests_that_all_pass_are_accepted_and_approved(project):
+    body = "    with subtests.test():\n        pass\n    audit.reproduces(1)"
+    project.write("", f"def test_it(audit, subtests):\n{body}").run("--audit-accept")
+    assert project.run("--audit-gate").ret == 0
