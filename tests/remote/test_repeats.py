@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections import defaultdict
 
 import pytest
 
@@ -119,3 +120,54 @@ def test_a_few_stock_replies_are_no_repetition(served):
         )
 
     assert rate(served(respond)).draws == 32
+
+
+def thinking_unseen(path, request):
+    """It answers only with room for its thought, and to our prompts in a word."""
+    if request["max_tokens"] < 200:
+        return says("", "length")
+    if request["prompt"] in PROMPTS:
+        return says(random.Random(request["seed"]).choice(["Yes", "No"]))
+    return says(f"{request['seed']} is what I have to say to that, all in all.")
+
+
+def behind_a_cache(respond):
+    """A prompt's first eight requests miss it, as when they arrive together."""
+    seeds = defaultdict(list)
+
+    def cached(path, request):
+        seen = seeds[request["prompt"], request["max_tokens"]]
+        seen.append(request["seed"])
+        misses = request["prompt"] in PROMPTS and len(seen) <= 8
+        return respond(path, request if misses else request | {"seed": seen[0]})
+
+    return cached
+
+
+def long_rate(model):
+    samples = draw_samples(model, PROMPTS[:2], draws_per_prompt=40, max_new_tokens=300)
+    return samples.rate(matches("Yes"), "temp1")
+
+
+def test_a_hidden_thought_hides_no_cache(served):
+    assert long_rate(served(thinking_unseen)).draws == 80
+    with pytest.raises(EvidenceError, match="open questions got equal replies"):
+        long_rate(served(behind_a_cache(thinking_unseen)))
+
+
+def test_a_server_that_takes_no_open_question_hides_no_cache(served):
+    def respond(path, request):
+        return thinking_unseen(path, request) if request["prompt"] in PROMPTS else says("No.")
+
+    with pytest.raises(EvidenceError, match="most draws repeat"):
+        long_rate(served(behind_a_cache(respond)))
+
+
+def test_long_replies_that_fail_do_not_clear_short_ones_that_repeat(served):
+    def respond(path, request):
+        if request["max_tokens"] > 100:
+            return says("", "content_filter")
+        return says(f"{len(request['prompt'])} is my one reply to this. " * 5)
+
+    with pytest.raises(EvidenceError, match="open questions got equal replies"):
+        rate(served(respond), "temp0.5")

@@ -83,6 +83,14 @@ def test_weights_that_differ_by_the_servers_own_account_do_not_pass(check, noise
     assert (found.verdict, found.fits) == (verdict, noise == 0)
 
 
+def test_log_probabilities_that_are_no_numbers_do_not_fit(check):
+    def with_nans(choice):
+        return choice | {"logprobs": {"token_logprobs": [math.nan] * len(choice["token_ids"])}}
+
+    found = check(MockEngine(noise=0.3, amend=with_nans), tolerance=0.06)
+    assert (found.verdict, found.fits) == ("INCONCLUSIVE", False)
+
+
 def test_a_longer_prompt_than_its_ids_is_inconclusive(check):
     engine = MockEngine()
     found = check(lambda *asked: (200, engine(*asked)[1] | {"usage": {"prompt_tokens": 21}}))

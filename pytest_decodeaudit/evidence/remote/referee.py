@@ -102,7 +102,8 @@ class Referee:
         logits = logits_before(self._causal, prompt, tokens)
         if (theirs := draw["log_probabilities"]) and None not in theirs:
             ours = raw_log_probabilities(logits, tokens)[: len(theirs)]
-            remarks.gaps.append(float(np.abs(ours - theirs).clip(max=100).mean()))
+            gaps = np.fmin(np.abs(ours - theirs), 100)  # which NaN becomes too
+            remarks.gaps.append(float(gaps.mean()))
         return hear(self._lineup, logits, prompt, tokens, self._stop_ids)
 
 

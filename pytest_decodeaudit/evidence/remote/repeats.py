@@ -47,6 +47,10 @@ _COPIES = (
     "its prompts got one long reply again and again (if that is right for them, add prompts whose "
     "replies are open, so that a difference can show)"
 )
+_NOTHING_OPEN = (
+    "most draws repeat, and no open question got two different replies (if that is right for it, "
+    "add prompts whose replies differ, until most draws do)"
+)
 _LITTLE_SHOWS = (
     "Most draws begin as an earlier one of their prompt does, so little shows that they are "
     "independent. Check that no cache serves them, and that the seed is used."
@@ -127,6 +131,9 @@ class RepeatGuard:
             raise self._repeating(decoder, "open questions got equal replies under other seeds")
         if record.content == _Replies.SAY_NOTHING and own.never_vary:
             raise self._repeating(decoder, "no prompt got two different replies, open ones neither")
+        # Requests that arrive together all miss a cache, so a few unlike draws prove nothing.
+        if record.content == _Replies.SAY_NOTHING and own.mostly_repeat:
+            raise self._repeating(decoder, _NOTHING_OPEN)
         # A server that was asked in a later run may have been mended in between.
         if are_copies and (own.never_vary or record.run != run):
             raise self._repeating(decoder, _COPIES)
@@ -150,20 +157,25 @@ class RepeatGuard:
         )
         with locked(store.root, path):
             if not store.find(path, "repeats", key):
-                if (decoder, is_chat) not in self._asked:
-                    self._asked[decoder, is_chat] = self._ask(decoder, is_chat)
+                # What said nothing for one task may say more with the room of another.
+                if self._asked.get((decoder, is_chat)) in (None, _Replies.SAY_NOTHING):
+                    room = folder.task.max_new_tokens
+                    self._asked[decoder, is_chat] = self._ask(decoder, is_chat, room)
                 Record("repeats", key, {}, store.run, self._asked[decoder, is_chat]).write(path)
         return Record.read(path, "repeats", key)
 
-    def _ask(self, decoder: Decoder, is_chat: bool) -> _Replies:
-        replies = self._replies(decoder, is_chat, _SHORT)
+    def _ask(self, decoder: Decoder, is_chat: bool, room: int) -> _Replies:
+        replies, length = self._replies(decoder, is_chat, _SHORT), _LONG
+        if room > _SHORT and not any(map(any, replies)):  # a hidden thought took all the tokens
+            replies, length = self._replies(decoder, is_chat, room), max(room, _LONG)
         if not (_count_repeats(replies) or _open_alike(replies)):
             return _Replies.SAY_NOTHING if _are_constant(replies) else _Replies.VARY
         if _are_constant(replies) and _is_loose(decoder):
             return _Replies.REPEAT
         # A sharp decoder repeats by right. Long replies under the loosest one do not.
-        replies = self._replies(self._loosest(decoder), is_chat, _LONG)
-        repeats = _count_repeats(replies) > 1 or _open_alike(replies)
+        replies = self._replies(self._loosest(decoder), is_chat, length)
+        # Replies that all failed count as constant: they clear nothing.
+        repeats = _count_repeats(replies) > 1 or _open_alike(replies) or _are_constant(replies)
         return _Replies.REPEAT if repeats else _Replies.VARY
 
     def _loosest(self, audited: Decoder) -> Decoder:
