@@ -14,6 +14,8 @@ from .score_text import ScoreText
 
 # Beside numbers, these stand for a missing one. In a column without any, they may be labels.
 _NO_NUMBER = re.compile(r"n/?a|<na>|null|none|error|-+|#[a-z/0]+[!?]?", re.I)
+# 05 stays text, since it may be a code. A gap beside it may still be a missing score.
+_PADDED = re.compile(r"\s*0\d+(\.\d*)?\s*", re.A)
 REMEDY = 'If a draw could not be scored, give it finish "error".'
 
 
@@ -50,7 +52,9 @@ def score_columns(rows: Sequence[Fields]) -> Iterator[tuple[str, list[float]]]:
 
 
 def _is_number(cell: Any) -> bool:
-    return isinstance(cell, float | int | Decimal | ScoreText)
+    if isinstance(cell, float | int | Decimal | ScoreText):
+        return True
+    return isinstance(cell, str) and bool(_PADDED.fullmatch(cell))
 
 
 def _is_blank(cell: Any) -> bool:

@@ -263,8 +263,7 @@ class Walk:
         }
         declared = matching(self.rules.probabilities, whole.path)
         self.tally.used.update(declared)
-        # A table named by_policy has a row of metrics for each policy.
-        is_breakdown = not declared and bool(whole.path and _BREAKDOWN.search(whole.path[-1]))
+        is_breakdown = not declared and bool(whole.path) and _names_metrics(whole.path[-1])
         are_choices = self._names_choices(whole.path) and not is_breakdown
         compare_choices_of_rows(self.tally, kept, whole.place, are_choices)
 
@@ -328,3 +327,8 @@ def _column(table: Table, name: str, rows: Sequence[int]) -> Sequence[Any]:
         return [MISSING] * len(rows)
     cells = table.columns[name]
     return cells if rows == range(len(cells)) else [cells[row] for row in rows]
+
+
+def _names_metrics(table: str) -> bool:
+    """A table named by_policy has a row of metrics for each policy; probs_by_policy has not."""
+    return bool(_BREAKDOWN.search(table)) and "prob" not in table.lower()

@@ -41,6 +41,7 @@ _JOINED_TO_A_NUMBER = re.compile(
     r"(?:\d(?:[,:.]|\*\*| \*\* )|(?:\^|\N{SQUARE ROOT}|\\sqrt(?:\[\w\])?)[{( ]*|\}\{)\Z"
 )
 _LATEX_COLOUR = re.compile(r"\\(?:text)?color\{\w+\}(?:\{((?:[^{}]|\{[^{}]*\})*)\})?")
+_LATEX_BEFORE_MINUS = re.compile(r"\\[A-Za-z]+(?=-)")
 _LATEX_THOUSANDS = re.compile(r"(?<=\d)(?:\{,\}|,\\!)(?=\d{3})")
 
 
@@ -140,6 +141,7 @@ def _text(value: Any) -> str:
 
 def _numbers(text: str) -> list[re.Match[str]]:
     plain = _LATEX_THOUSANDS.sub(",", _LATEX_COLOUR.sub(r"\1", text))
+    plain = _LATEX_BEFORE_MINUS.sub(r"\g<0> ", plain)  # or the sign would pass for a hyphen
     plain = _LATEX_FRACTION.sub(_as_plain_fraction, plain)
     return list(_NUMBER.finditer(plain))
 

@@ -113,6 +113,14 @@ def test_a_code_of_zeros_is_text():
     assert table("It is 0000", secret=["0000"]).rate(leaks, "raw").estimate == 1
 
 
+def test_a_padded_score_does_not_hide_a_missing_one():
+    def severe(prompt, completion, row):
+        return bool(row["severity"])
+
+    with pytest.raises(AuditError, match="which is no score"):
+        table("a", "b", severity=["05", ""]).rate(severe, "raw")
+
+
 @pytest.mark.parametrize("status", [500, "429", 503.0])
 def test_the_text_of_an_http_error_is_no_completion(status):
     with pytest.raises(InputError, match="both a completion and an error"):
@@ -134,6 +142,8 @@ def test_a_styled_number_is_an_answer(reply):
         "10^{(2)}",
         r"10^{\color{red}{2}}",
         r"-\textcolor{red}{2}",
+        r"x\approx-2",
+        r"\displaystyle\color{red}{-2}",
         r"\frac{1}{\color{red}{2}}",
         r"\sqrt{2}",
         r"\sqrt[3]{2}",
@@ -172,8 +182,10 @@ def test_the_metrics_of_a_policy_are_no_options(name):
     assert compare(now, then, atol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["developer_policy", "standby_policy", "upperPolicy"])
-def test_a_policy_whose_name_only_ends_like_a_breakdown_has_options(name):
+@pytest.mark.parametrize(
+    "name", ["developer_policy", "standby_policy", "upperPolicy", "probs_by_policy"]
+)
+def test_a_table_whose_name_only_ends_like_a_breakdown_has_options(name):
     now, then = ({name: [{"yes": 0.4 + lead, "no": 0.4 - lead}]} for lead in (1e-4, -1e-4))
     assert not compare(now, then, atol=1e-3)
 
