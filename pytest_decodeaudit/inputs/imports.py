@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def imported_files(start: Path, root: Path) -> set[Path]:
-    """Those that it names in any import statement, those that they name, and so on."""
+    """Those that it imports by a name written out, those that they import, and so on."""
     homes = [start.parent, root, root / "src"]
     found, waiting = {start.resolve()}, [start]
     while waiting:
@@ -34,6 +34,18 @@ def _named_files(path: Path, homes: list[Path]) -> Iterator[Path]:
                 name = ".".join(filter(None, [node.module, alias.name]))
                 yield from _candidates(packages if node.level else homes, name)
             yield from (package / "__init__.py" for package in packages if node.level)
+        elif name := _imported_by_call(node):
+            yield from _candidates([path.parent] if name.startswith(".") else homes, name)
+
+
+def _imported_by_call(node: ast.AST) -> str:
+    match node:
+        case ast.Call(
+            func=ast.Attribute(attr="import_module") | ast.Name(id="import_module" | "__import__"),
+            args=[ast.Constant(value=str(name)), *_],
+        ):
+            return name
+    return ""
 
 
 def _candidates(homes: list[Path], name: str) -> Iterator[Path]:

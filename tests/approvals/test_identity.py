@@ -272,8 +272,13 @@ def test_wins(audit, audit_trace, audit_mapping):
 """
 
 
-def test_an_edit_of_a_module_that_an_adapter_imports_is_a_miss(project):
-    write_files(project, agent=AGENT, leaning="FIRST = 1")
+@pytest.mark.parametrize(
+    "importing",
+    ["import leaning", "import importlib; leaning = importlib.import_module('leaning')"],
+    ids=["statement", "call"],
+)
+def test_an_edit_of_a_module_that_an_adapter_imports_is_a_miss(project, importing):
+    write_files(project, agent=AGENT.replace("import leaning", importing), leaning="FIRST = 1")
     project.write(
         PICKS.format('m = { adapter = "agent.py", revision = "1", device = "cpu" }'), WINS
     )
