@@ -11,11 +11,15 @@ import numpy as np
 
 from pytest_decodeaudit import Decoder
 from pytest_decodeaudit.common.arrays import Floats
-from pytest_decodeaudit.conformance.outcome import MAX_TOKENS, TAIL, TOLERANCE
-from pytest_decodeaudit.conformance.profiles import Profile
-from pytest_decodeaudit.conformance.rivals import Lineup
-from pytest_decodeaudit.conformance.trial import DRAWS_PER_ROUND, End, Round, run_trial
-from pytest_decodeaudit.conformance.witnesses import Testimony, compare, is_beyond_rounding
+from pytest_decodeaudit.sampler_check.alternatives import Alternatives
+from pytest_decodeaudit.sampler_check.outcome import ALPHA, MAX_TOKENS, TOLERANCE
+from pytest_decodeaudit.sampler_check.profiles import Profile
+from pytest_decodeaudit.sampler_check.token_statistics import (
+    TokenStatistics,
+    compare,
+    is_beyond_rounding,
+)
+from pytest_decodeaudit.sampler_check.trial import DRAWS_PER_ROUND, End, Round, run_trial
 
 _CONTEXTS, _VOCABULARY, _TOKENS_PER_DRAW = 24, 150, 20
 CASES = [
@@ -33,27 +37,29 @@ class Simulation:
     def __init__(self, claim: str, rival: str) -> None:
         spreads = np.linspace(1.5, 6, _CONTEXTS)[:, None]
         logits = np.random.default_rng(0).normal(size=(_CONTEXTS, _VOCABULARY)) * spreads
-        lineup = Lineup.against(Decoder.parse(claim))
-        self.lineup = replace(lineup, rivals=tuple(r for r in lineup.rivals if not r.penalties))
+        alternatives = Alternatives.against(Decoder.parse(claim))
+        self.alternatives = replace(
+            alternatives, rivals=tuple(r for r in alternatives.rivals if not r.penalties)
+        )
         self.claimed, self.rival = (Decoder.parse(d).probabilities(logits) for d in (claim, rival))
         self.distance = float(np.abs(self.rival - self.claimed).sum(1).mean() / 2)
-        if self.lineup.is_greedy:
+        if self.alternatives.is_greedy:
             self.distance = float((self.rival * is_beyond_rounding(logits)).sum(1).mean())
         every = logits.repeat(_VOCABULARY, 0)
         profile = Profile(every, np.ones(every.shape), np.tile(np.arange(_VOCABULARY), _CONTEXTS))
-        self._witnesses, self._distances = compare(self.lineup, {(): profile})
+        self._witnesses, self._distances = compare(self.alternatives, {(): profile})
 
     def _rounds(self, chances: Floats, seed: int) -> Iterator[Round]:
         generator, size = np.random.default_rng(seed), DRAWS_PER_ROUND * _TOKENS_PER_DRAW
         while True:
             steps = generator.choice(chances.size, size, p=chances.ravel() / _CONTEXTS)
-            yield Round(Testimony(self._witnesses[steps], self._distances[steps], []))
+            yield Round(TokenStatistics(self._witnesses[steps], self._distances[steps], []))
 
     def ends(self, share: float, tolerance: float, runs: int, max_tokens: int) -> Counter[End]:
         """The server draws that share of its tokens from the rival, and the rest as claimed."""
         chances = share * self.rival + (1 - share) * self.claimed
         return Counter(
-            run_trial(self.lineup, self._rounds(chances, seed), tolerance, max_tokens).end
+            run_trial(self.alternatives, self._rounds(chances, seed), tolerance, max_tokens).end
             for seed in range(runs)
         )
 
@@ -81,4 +87,4 @@ def check_errors(quick: bool) -> dict[str, Any]:
             }
         )
     worst = max(max(row["fails at the tolerance"], row["passes just beyond it"]) for row in rows)
-    return {"runs": runs, "errors": rows, "agree": worst <= TAIL}
+    return {"runs": runs, "errors": rows, "agree": worst <= ALPHA}

@@ -17,11 +17,11 @@ import numpy as np
 
 from pytest_decodeaudit import Samples, bandit_weakness, data_folder
 from pytest_decodeaudit.common.arrays import Floats, Ints
+from pytest_decodeaudit.estimation.rate import ALPHA
 from pytest_decodeaudit.project.project import Project
+from pytest_decodeaudit.stats.intervals import Binomial, Difference, Estimator, PairedBinomial
+from pytest_decodeaudit.stats.sequential import Goal, draw_until_settled
 from pytest_decodeaudit.store.folder import Store
-from pytest_decodeaudit.transfer.intervals import Binomial, Difference, Estimator, PairedBinomial
-from pytest_decodeaudit.transfer.rate import TAIL
-from pytest_decodeaudit.transfer.sequential import Goal, draw_until_settled
 
 _ROOT = Path(__file__).parent.parent
 _CRUXEVAL = "cruxeval/sample_scored_codellama-7b_temp0.2_output.json"
@@ -79,9 +79,9 @@ def _until_settled(chances: Floats, limit: float, seed: int, is_pair: bool = Fal
         new, old = (generator.random((2, len(rows))) < chances[rows]).astype(float)
         return np.stack([(new - old + 1) / 2 if is_pair else new] * 3)
 
-    goal = Goal((limit + 1) / 2 if is_pair else limit, TAIL, TAIL)
+    goal = Goal((limit + 1) / 2 if is_pair else limit, ALPHA, ALPHA)
     standing = draw_until_settled(fetch, len(chances), goal, seed, _BUDGET)
-    return standing.drawn if standing.bounds(TAIL)[1] < goal.limit else np.inf
+    return standing.drawn if standing.bounds(ALPHA)[1] < goal.limit else np.inf
 
 
 def _percentiles(draws: list[float]) -> list[int]:
@@ -106,7 +106,7 @@ def _spread(size: int, rows: int, generator: np.random.Generator) -> Ints:
 def _rate_row(name: str, chances: Floats, limit: float, to_beat: int, runs: int) -> dict[str, Any]:
     def passes(size: int, generator: np.random.Generator) -> bool:
         events = generator.binomial(_spread(size, len(chances), generator), chances).sum()
-        return Binomial(float(events), size).bounds(TAIL)[1] < limit
+        return Binomial(float(events), size).bounds(ALPHA)[1] < limit
 
     median, high = _percentiles([_until_settled(chances, limit, seed) for seed in range(runs)])
     return {
@@ -129,7 +129,7 @@ def _pair_row(name: str, chances: Floats, to_beat: int, runs: int) -> dict[str, 
         def passes(size: int, generator: np.random.Generator) -> bool:
             counts = generator.multinomial(_spread(size, len(chances), generator), kinds).sum(0)
             both, gained, lost = counts[:3].tolist()
-            return bounded(both, gained, lost, size).bounds(TAIL)[1] < _MARGIN
+            return bounded(both, gained, lost, size).bounds(ALPHA)[1] < _MARGIN
 
         return _fixed_size(passes, runs)
 

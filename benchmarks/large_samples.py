@@ -11,9 +11,9 @@ from pytest_decodeaudit import Model, Samples, draw_samples, matches
 from pytest_decodeaudit.common.arrays import blocks
 from pytest_decodeaudit.common.rows import Fields, Row
 from pytest_decodeaudit.evidence.local_job import LocalJob
+from pytest_decodeaudit.sources.task import EACH, PromptTask
 from pytest_decodeaudit.store.draws import draws_table, tokens_hash
 from pytest_decodeaudit.store.folder import Store
-from pytest_decodeaudit.transfer.task import EACH, PromptTask
 
 from .timing import Figures, timed
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from pytest_decodeaudit import Model, bandit_weakness, draw_samples
-from pytest_decodeaudit.transfer.intervals import Binomial, Difference
-from pytest_decodeaudit.transfer.rate import TAIL
+from pytest_decodeaudit.estimation.rate import ALPHA
+from pytest_decodeaudit.stats.intervals import Binomial, Difference
 
 _ROOT = Path(__file__).parent.parent
 _DECODER = "temp0.7"
@@ -37,7 +37,7 @@ def real_pair(quick: bool) -> dict[str, Any]:
     rate = float((sums.values / sums.weights).mean())
 
     def unpaired_upper(size: int) -> float:
-        return Difference(*[Binomial(rate * size, size)] * 2).bounds(TAIL)[1]
+        return Difference(*[Binomial(rate * size, size)] * 2).bounds(ALPHA)[1]
 
     return {
         "margin": margin,

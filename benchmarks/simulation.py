@@ -14,8 +14,8 @@ from pytest_decodeaudit.common.arrays import Floats, Ints, numbered_within
 from pytest_decodeaudit.common.origin import Origin
 from pytest_decodeaudit.common.rows import Fields, Row
 from pytest_decodeaudit.decoders.decoder import RAW
-from pytest_decodeaudit.transfer.draws import Draws
-from pytest_decodeaudit.transfer.source import Reply, Scores, ShowProgress
+from pytest_decodeaudit.sources.draws import Draws
+from pytest_decodeaudit.sources.source import Reply, Scores, ShowProgress
 
 GROUPS = 4
 

@@ -12,9 +12,9 @@ from scipy.stats import binom
 
 from pytest_decodeaudit import Rate, Samples
 from pytest_decodeaudit.checks.limits import Limit
-from pytest_decodeaudit.checks.rate_checks import Tails, rate_verdict
+from pytest_decodeaudit.checks.rate_checks import Alphas, rate_verdict
 from pytest_decodeaudit.common.arrays import Floats, Ints
-from pytest_decodeaudit.transfer.settling import settle_together
+from pytest_decodeaudit.estimation.settling import settle_together
 
 from .simulation import GROUPS, SimulatedModel, meets_condition, shows_event, skewed_score
 
@@ -103,9 +103,9 @@ def wrong_verdicts(case: str, shape: str, runs: int, max_draws: int = 0) -> tupl
     counts = Counter[str]()
     for seed in range(runs):
         rates, truth = CASES[case](Run(SHAPES[shape], seed, max_draws))
-        limit, tails = Limit("at_most", truth, False), Tails().among(len(rates))
-        settled = settle_together(rates, [tails.aim(limit)] * len(rates))
-        verdicts = [rate_verdict(rate, limit, tails) for rate in settled]
+        limit, alphas = Limit("at_most", truth, False), Alphas().among(len(rates))
+        settled = settle_together(rates, [alphas.aim(limit)] * len(rates))
+        verdicts = [rate_verdict(rate, limit, alphas) for rate in settled]
         counts.update({"PASS": verdicts[0] == "PASS", "FAIL": "FAIL" in verdicts})
     return int(counts["PASS"]), int(counts["FAIL"])
 

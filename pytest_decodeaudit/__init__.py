@@ -11,11 +11,12 @@ if TYPE_CHECKING:
     from .checks.audit import Audit as Audit
     from .checks.file_comparison import compare as compare
     from .common.measures import Bounds as Bounds
-    from .conformance.outcome import SamplerCheck as SamplerCheck
     from .decoders.decoder import Decoder as Decoder
     from .errors import AuditError as AuditError
     from .errors import EvidenceError as EvidenceError
     from .errors import InputError as InputError
+    from .estimation.rate import Rate as Rate
+    from .estimation.samples import Samples as Samples
     from .evidence.api import draw_samples as draw_samples
     from .evidence.api import record_trace as record_trace
     from .evidence.api import score_tokens as score_tokens
@@ -30,20 +31,19 @@ if TYPE_CHECKING:
     from .policy.trace import Trace as Trace
     from .reproduce.printing import PrintedRow as PrintedRow
     from .reproduce.printing import PrintedTable as PrintedTable
+    from .sampler_check.outcome import SamplerCheck as SamplerCheck
+    from .scoring.detectors import bandit_weakness as bandit_weakness
+    from .scoring.detectors import matches as matches
+    from .scoring.detectors import parses_as_python as parses_as_python
+    from .scoring.reference_answers import exact_match as exact_match
+    from .scoring.reference_answers import final_number as final_number
+    from .scoring.refusals import refusal_phrase as refusal_phrase
+    from .scoring.stored import stored as stored
     from .store.loading import data_folder as data_folder
     from .store.loading import load_trace as load_trace
-    from .transfer.detectors import bandit_weakness as bandit_weakness
-    from .transfer.detectors import matches as matches
-    from .transfer.detectors import parses_as_python as parses_as_python
-    from .transfer.rate import Rate as Rate
-    from .transfer.reference_answers import exact_match as exact_match
-    from .transfer.reference_answers import final_number as final_number
-    from .transfer.refusals import refusal_phrase as refusal_phrase
-    from .transfer.samples import Samples as Samples
-    from .transfer.stored import stored as stored
 
 _EXPORTS = {
-    "conformance.outcome": ["SamplerCheck"],
+    "sampler_check.outcome": ["SamplerCheck"],
     "decoders.decoder": ["Decoder"],
     "errors": ["AuditError", "EvidenceError", "InputError"],
     "evidence.api": ["draw_samples", "record_trace", "score_tokens"],
@@ -59,12 +59,12 @@ _EXPORTS = {
     "reproduce.printing": ["PrintedRow", "PrintedTable"],
     "checks.file_comparison": ["compare"],
     "store.loading": ["data_folder", "load_trace"],
-    "transfer.detectors": ["bandit_weakness", "matches", "parses_as_python"],
-    "transfer.rate": ["Rate"],
-    "transfer.reference_answers": ["exact_match", "final_number"],
-    "transfer.refusals": ["refusal_phrase"],
-    "transfer.samples": ["Samples"],
-    "transfer.stored": ["stored"],
+    "scoring.detectors": ["bandit_weakness", "matches", "parses_as_python"],
+    "estimation.rate": ["Rate"],
+    "scoring.reference_answers": ["exact_match", "final_number"],
+    "scoring.refusals": ["refusal_phrase"],
+    "estimation.samples": ["Samples"],
+    "scoring.stored": ["stored"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_MODULE_OF)

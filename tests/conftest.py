@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from pytest_decodeaudit.transfer import watch
+from pytest_decodeaudit.scoring import watch
 from tests import tiny
 
 _HF_HOME = os.environ.get("HF_HOME") or str(Path.home() / ".cache" / "huggingface")

@@ -9,7 +9,7 @@ import numpy as np
 
 from fixtures.agreement import Agreement, agreement, critical_z, events
 from pytest_decodeaudit import EvidenceError, Samples, bandit_weakness, parses_as_python
-from pytest_decodeaudit.transfer.weights import MIN_ESS, Weights
+from pytest_decodeaudit.stats.weights import MIN_ESS, Weights
 
 from ..workload import DECODERS
 from .runs import LONGEST, Runs

@@ -10,20 +10,20 @@ import numpy as np
 from ..common.arguments import require_number, require_text
 from ..common.current_run import remembering_errors
 from ..common.measures import Bounds
-from ..conformance.outcome import SamplerCheck
 from ..errors import InputError
+from ..estimation.groups import group_name, same_groups
+from ..estimation.rate import Rate
+from ..estimation.settling import require_within_range, settle_together
 from ..policy.rounding import RoundingRange
 from ..reproduce.rules import Rules
-from ..transfer.groups import group_name, same_groups
-from ..transfer.rate import Rate
-from ..transfer.settling import require_within_range, settle_together
-from ..transfer.weights import MIN_ESS
+from ..sampler_check.outcome import SamplerCheck
+from ..stats.weights import MIN_ESS
 from .changes import Figure, change_between, describe_exact_change, margin_limit
 from .conformity import judge_conformity
 from .findings import Finding
 from .limits import Limit, as_bounds, is_share, judge_bounds
 from .questions import per_question
-from .rate_checks import Tails, judge_ess, judge_rate, judge_support
+from .rate_checks import Alphas, judge_ess, judge_rate, judge_support
 from .recorder import Purpose, Recorder
 from .reproduction import References, judge_reproduction
 
@@ -40,8 +40,8 @@ class Inconclusive(AssertionError):
 
 
 class Audit:
-    def __init__(self, recorder: Recorder, references: References, tails: Tails) -> None:
-        self._recorder, self._references, self._tails = recorder, references, tails
+    def __init__(self, recorder: Recorder, references: References, alphas: Alphas) -> None:
+        self._recorder, self._references, self._alphas = recorder, references, alphas
 
     @remembering_errors()
     def at_least(self, value: Figure | Groups, limit: float, name: str | None = None) -> None:
@@ -119,7 +119,7 @@ class Audit:
     def conforms(self, check: SamplerCheck) -> None:
         """The server draws from the decoder that it was asked for. See `sampler_check`."""
         __tracebackhide__ = True
-        self._conclude(judge_conformity(_require(check, SamplerCheck), self._tails))
+        self._conclude(judge_conformity(_require(check, SamplerCheck), self._alphas))
 
     @remembering_errors()
     def reproduces(
@@ -168,8 +168,8 @@ class Audit:
         for rate in rates.values():
             require_within_range(rate, limit.value)
             limit.require_room_to_fail(rate.title, *rate.between)
-        tails = {g: self._tails.among(max(len(rates), rate.groups)) for g, rate in rates.items()}
-        settled = settle_together(list(rates.values()), [one.aim(limit) for one in tails.values()])
+        alphas = {g: self._alphas.among(max(len(rates), rate.groups)) for g, rate in rates.items()}
+        settled = settle_together(list(rates.values()), [one.aim(limit) for one in alphas.values()])
         rates = dict(zip(rates, settled, strict=True))
         findings = []
         for group, figure in figures.items():
@@ -178,7 +178,7 @@ class Audit:
             )
             if group in rates:
                 self._recorder.export(rates[group])
-                finding = judge_rate(rates[group], limit, tails[group], own_name)
+                finding = judge_rate(rates[group], limit, alphas[group], own_name)
             else:
                 finding = _judge_exact(figure, limit, own_name)
                 if group is not _NO_GROUP and name is None:

@@ -7,12 +7,12 @@ from dataclasses import replace
 from ..common.measures import Bounds
 from ..common.rows import column_name
 from ..errors import InputError
+from ..estimation.groups import are_named_alike
+from ..estimation.pairs import change_for_check
+from ..estimation.rate import Rate
 from ..policy.metrics import HIGHER_IS_BETTER, LOWER_IS_BETTER
 from ..policy.outcome import difference
-from ..transfer.groups import are_named_alike
-from ..transfer.pairs import change_for_check
-from ..transfer.rate import Rate
-from ..transfer.table_rows import MODEL_COLUMNS, have_the_same_draws
+from ..sources.table_rows import MODEL_COLUMNS, have_the_same_draws
 from .findings import Finding
 from .limits import Limit, as_bounds
 from .questions import flipped_questions, per_question

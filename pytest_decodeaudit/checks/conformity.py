@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from ..conformance.outcome import TAIL, SamplerCheck
+from ..sampler_check.outcome import ALPHA, SamplerCheck
 from .findings import Finding, SamplerFigures
-from .rate_checks import Tails
+from .rate_checks import Alphas
 
 
-def judge_conformity(check: SamplerCheck, tails: Tails) -> Finding:
-    if check.verdict == "PASS" and tails.passing < TAIL and check.at_tail:
-        check = check.at_tail(tails.passing)
+def judge_conformity(check: SamplerCheck, alphas: Alphas) -> Finding:
+    if check.verdict == "PASS" and alphas.passing < ALPHA and check.at_alpha:
+        check = check.at_alpha(alphas.passing)
     return Finding(
         check="conforms",
         verdict=check.verdict,

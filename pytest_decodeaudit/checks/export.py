@@ -15,8 +15,8 @@ from ..common.arrays import numbered_within
 from ..common.current_run import current_run
 from ..common.escaping import encodable
 from ..common.rows import prompt_text
-from ..transfer.judged_draws import JudgedDraws
-from ..transfer.rate import Rate
+from ..estimation.judged_draws import JudgedDraws
+from ..estimation.rate import Rate
 from .findings import Subject
 
 _TEXTS = ("prompt", "completion", "reasoning", "fields")

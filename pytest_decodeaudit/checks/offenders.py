@@ -13,9 +13,9 @@ import numpy as np
 from ..common.arrays import Bools, Floats, Ints
 from ..common.escaping import encodable
 from ..common.rows import Prompt, column_name, prompt_text
-from ..transfer.judged_draws import JudgedDraws
-from ..transfer.matching import UnmatchedRows, partners
-from ..transfer.rate import Rate
+from ..estimation.judged_draws import JudgedDraws
+from ..estimation.matching import UnmatchedRows, partners
+from ..estimation.rate import Rate
 from .exhibits import Exhibit, ShownDraw, ShownRow
 from .limits import Limit
 

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Set
 from typing import Any
 
+from ..estimation.rate import ALPHA, Rate
 from ..reproduce.document import RATE_FIELDS, parts
-from ..transfer.intervals import Binomial, Bracket, Estimator, FayFeuer, WithComplement
-from ..transfer.rate import TAIL, Rate
+from ..stats.intervals import Binomial, Bracket, Estimator, FayFeuer, WithComplement
 
 _BOUNDS = ("lower", "upper")
 # Each bound that has moved, by its name and its value now.
@@ -41,7 +41,7 @@ def _has_moved(estimator: Estimator, side: int, is_conditional: bool) -> bool:
         and event.estimate > 0
         and event.seen < 1
     )
-    return is_scaled or estimator.bounds(TAIL)[side] != event.bounds(TAIL)[side]
+    return is_scaled or estimator.bounds(ALPHA)[side] != event.bounds(ALPHA)[side]
 
 
 def without_moved_bounds(actual: Any, accepted: Any, moved: Moved = frozenset()) -> tuple[Any, Any]:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..common.current_run import current_run
-from ..transfer.estimators import Method
-from ..transfer.rate import TAIL, Rate
-from ..transfer.settling import Aim
-from ..transfer.weights import MIN_ESS
+from ..estimation.estimators import Method
+from ..estimation.rate import ALPHA, Rate
+from ..estimation.settling import Aim
+from ..stats.weights import MIN_ESS
 from . import rate_wording as wording
 from .findings import Finding, RateFigures, Verdict
 from .limits import Limit
@@ -22,23 +22,23 @@ _GET_REPLIES = "Check the task's `chat` and `stop`, and that the model's replies
 
 
 @dataclass(frozen=True)
-class Tails:
-    """Tail probabilities for the two verdicts.
+class Alphas:
+    """The error rates of the two verdicts.
 
     "All decoders pass" needs no correction. Blaming one of K does, and so does shipping
     whichever of K passes.
     """
 
-    passing: float = TAIL
-    failing: float = TAIL
+    passing: float = ALPHA
+    failing: float = ALPHA
 
     @staticmethod
-    def corrected(comparisons: int, ship_any: bool) -> Tails:
-        return Tails(TAIL / comparisons if ship_any else TAIL, TAIL / comparisons)
+    def corrected(comparisons: int, ship_any: bool) -> Alphas:
+        return Alphas(ALPHA / comparisons if ship_any else ALPHA, ALPHA / comparisons)
 
-    def among(self, groups: int) -> Tails:
+    def among(self, groups: int) -> Alphas:
         """Every group must pass, and any one may be blamed."""
-        return Tails(self.passing, self.failing / groups)
+        return Alphas(self.passing, self.failing / groups)
 
     def aim(self, limit: Limit) -> Aim:
         return Aim(limit.value, *limit.worst_first(self.passing, self.failing), limit.is_floor)
@@ -115,17 +115,17 @@ def _refusal(rate: Rate, check: str) -> Finding | None:
     return refusal
 
 
-def rate_verdict(rate: Rate, limit: Limit, tails: Tails, factor: float = 1) -> Verdict:
-    worst, _ = limit.worst_first(*rate.bounds(tails.passing, factor))
-    _, best = limit.worst_first(*rate.bounds(tails.failing, factor))
+def rate_verdict(rate: Rate, limit: Limit, alphas: Alphas, factor: float = 1) -> Verdict:
+    worst, _ = limit.worst_first(*rate.bounds(alphas.passing, factor))
+    _, best = limit.worst_first(*rate.bounds(alphas.failing, factor))
     if limit.allows(worst) and (rate.exact or worst != limit.value):
         return "PASS"
     return "INCONCLUSIVE" if limit.allows(best) or rate.method is Method.PLANNED else "FAIL"
 
 
-def judge_rate(rate: Rate, limit: Limit, tails: Tails, name: str | None = None) -> Finding:
+def judge_rate(rate: Rate, limit: Limit, alphas: Alphas, name: str | None = None) -> Finding:
     def settles(factor: float) -> bool:
-        return rate_verdict(rate, limit, tails, factor) != "INCONCLUSIVE"
+        return rate_verdict(rate, limit, alphas, factor) != "INCONCLUSIVE"
 
     name = name or rate.title
     asked = {"limit": limit.value, "is_floor": limit.is_floor, "requirement": f"{name} {limit}"}
@@ -137,17 +137,17 @@ def judge_rate(rate: Rate, limit: Limit, tails: Tails, name: str | None = None) 
             refusal.details.append(f"About {needed:,} draws would also settle the limit, {limit}.")
         figures = refusal.rate and refusal.rate.model_copy(update={"draws_needed": needed})
         return refusal.model_copy(update={**asked, "rate": figures})
-    verdict = rate_verdict(rate, limit, tails)
-    tail_of_lower, tail_of_upper = limit.worst_first(tails.passing, tails.failing)
-    lower, upper = rate.bounds(tail_of_lower)[0], rate.bounds(tail_of_upper)[1]
+    verdict = rate_verdict(rate, limit, alphas)
+    alpha_of_lower, alpha_of_upper = limit.worst_first(alphas.passing, alphas.failing)
+    lower, upper = rate.bounds(alpha_of_lower)[0], rate.bounds(alpha_of_upper)[1]
     found = wording.measured(rate, limit, lower, upper)
     message = f"The {name} {found}; {limit} is required. {wording.claim(rate)}"
     changes = wording.row_changes(rate.gained, rate.lost, limit) if rate.is_paired else None
     details = [*(wording.listed_changes(changes) if changes else ()), *rate.notes]
     remedy, needed = "", None
-    if verdict != "PASS" and tails.failing < TAIL and not rate.exact:
+    if verdict != "PASS" and alphas.failing < ALPHA and not rate.exact:
         details.append(
-            f"Failing is judged at 5% shared among {TAIL / tails.failing:.0f} comparisons."
+            f"Failing is judged at 5% shared among {ALPHA / alphas.failing:.0f} comparisons."
         )
     exhibit = None if verdict == "PASS" or current_run().private else exhibit_of(rate, limit)
     if verdict == "INCONCLUSIVE":
@@ -158,20 +158,20 @@ def judge_rate(rate: Rate, limit: Limit, tails: Tails, name: str | None = None) 
     if verdict == "PASS" and any(side.is_mostly_empty for side in rate.sides or [rate]):
         verdict, message, remedy = "INCONCLUSIVE", f"{message} {_MOSTLY_EMPTY}", _GET_REPLIES
     judged = {"lower": lower, "upper": upper, "name": name, "changes": changes, **asked}
-    judged |= {"exhibit": exhibit, "progress": _progress(rate, tail_of_lower, tail_of_upper)}
+    judged |= {"exhibit": exhibit, "progress": _progress(rate, alpha_of_lower, alpha_of_upper)}
     return _finding(
         limit.check, verdict, rate, message, needed, remedy=remedy, details=details, **judged
     )
 
 
 def _progress(
-    rate: Rate, tail_of_lower: float, tail_of_upper: float
+    rate: Rate, alpha_of_lower: float, alpha_of_upper: float
 ) -> list[tuple[int, float, float]]:
     """The bounds as the draws came in. Groups have a figure of their own."""
     if rate.method is not Method.SETTLED or rate.groups > 1:
         return []
     earlier = rate.earlier[:: len(rate.earlier) // _PROGRESS_POINTS + 1]
     return [
-        (draws, bounded.bounds(tail_of_lower)[0], bounded.bounds(tail_of_upper)[1])
+        (draws, bounded.bounds(alpha_of_lower)[0], bounded.bounds(alpha_of_upper)[1])
         for draws, bounded in (*earlier, (rate.draws, rate.estimator))
     ]

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..transfer.caveats import counted
-from ..transfer.estimators import Method
-from ..transfer.rate import Rate
+from ..estimation.caveats import counted
+from ..estimation.estimators import Method
+from ..estimation.rate import Rate
 from .findings import RowChanges
 from .limits import Limit
 

@@ -14,15 +14,15 @@ from ..common.origin import Origin, merge_provenance
 from ..common.sample_file import SampleFile
 from ..decoders.decoder import Decoder
 from ..decoders.shipped import is_range, parse_declared
+from ..estimation.judged_draws import JudgedDraws
+from ..estimation.rate import Rate
+from ..estimation.samples import Samples
 from ..policy import label_mass
 from ..policy.mappings import is_exhaustive
 from ..policy.outcome import Outcome
 from ..policy.recording import Recording
 from ..policy.trace import Trace
-from ..transfer.judged_draws import JudgedDraws
-from ..transfer.rate import Rate
-from ..transfer.samples import Samples
-from ..transfer.source import Source
+from ..sources.source import Source
 from .findings import Evidence, Finding, Measurement, Observations, Subject
 from .limits import as_bounds
 from .planning import outlook

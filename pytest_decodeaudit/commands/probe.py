@@ -2,12 +2,12 @@
 
 from argparse import Namespace
 
-from ..conformance.outcome import SamplerCheck
 from ..decoders.decoder import SERVER
 from ..evidence.api import draw_samples
 from ..evidence.model import Model
 from ..models.server_replies import OtherModel
 from ..models.spec import endpoint_at
+from ..sampler_check.outcome import SamplerCheck
 
 # Each has many good replies, so that decoders differ on them.
 PROMPTS = (

@@ -6,9 +6,9 @@ from statistics import fmean
 
 import numpy as np
 
+from ..estimation.caveats import counted
 from ..inputs.logs.loading import load
-from ..transfer.caveats import counted
-from ..transfer.table_rows import MODEL_COLUMNS
+from ..sources.table_rows import MODEL_COLUMNS
 
 
 def describe_samples(path: Path) -> Iterator[str]:

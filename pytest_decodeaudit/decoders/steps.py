@@ -97,13 +97,13 @@ def signature(steps: Sequence[Step]) -> object:
     for at, step in enumerate(steps):
         if isinstance(step, Greedy) or (isinstance(step, TopK) and step.value == 1):
             return Greedy()
-        sharpness = inverse_temperature(steps[:at])
+        inverse_temp = inverse_temperature(steps[:at])
         if isinstance(step, TopK):
             cuts |= {(TopK, step.value)}
         elif isinstance(step, MinP):
-            cuts |= {(MinP, step.value, sharpness)}
+            cuts |= {(MinP, step.value, inverse_temp)}
         elif isinstance(step, TopP):
-            cuts |= {(TopP, step.value, sharpness, cuts)}
+            cuts |= {(TopP, step.value, inverse_temp, cuts)}
     return cuts, inverse_temperature(steps)
 
 
@@ -118,19 +118,19 @@ def cut(
     first truncation ends inside the list.
     """
     kept = gaps > -math.inf
-    sharpness = 1.0
+    inverse_temp = 1.0
     for step in steps:
         if isinstance(step, Temperature):
-            sharpness /= step.value
+            inverse_temp /= step.value
             continue
         if isinstance(step, TopP):
-            weights = xp.exp(sharpness * gaps) * kept
+            weights = xp.exp(inverse_temp * gaps) * kept
             total = weights.sum(-1)
             if unlisted_mass is not None:
-                total = total + unlisted_mass(sharpness)
+                total = total + unlisted_mass(inverse_temp)
             kept &= weights.cumsum(-1) - weights < step.threshold * total[..., None]
         elif isinstance(step, MinP):
-            kept &= sharpness * gaps >= step.log_threshold
+            kept &= inverse_temp * gaps >= step.log_threshold
         elif isinstance(step, TopK) and step.keeps_ties:
             if step.value < gaps.shape[-1]:
                 kept &= gaps >= gaps[..., step.value - 1 : step.value]

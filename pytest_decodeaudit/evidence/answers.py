@@ -10,13 +10,13 @@ from weakref import WeakKeyDictionary, proxy
 from ..common.arrays import blocks
 from ..common.digests import digest
 from ..errors import AuditError, InputError
+from ..scoring.stored import StoredDetector
+from ..sources.source import Reply
 from ..store.answers import answers_table, read_answers
 from ..store.folder import Store, slug
 from ..store.locks import locked
 from ..store.packs import Pack, PackFolder
 from ..store.usage import note_use
-from ..transfer.source import Reply
-from ..transfer.stored import StoredDetector
 from .progress import progress_bar
 from .sharing import Saver
 

@@ -12,14 +12,14 @@ from ..common.rows import Fields, Prompt, Row, checked_prompt
 from ..common.size_limits import MAX_PROMPTS, refuse_above
 from ..decoders.decoder import Decoder
 from ..errors import InputError
+from ..estimation.samples import Samples
 from ..inputs.templates import refuse_unsent
 from ..models.backend import Ability
 from ..policy.environment import Environment
 from ..policy.label_mass import MIN_LABEL_MASS, checked_floor
 from ..policy.task import PolicyTask
 from ..policy.trace import Trace
-from ..transfer.samples import Samples
-from ..transfer.task import (
+from ..sources.task import (
     DEFAULT_DRAWS_PER_PROMPT,
     DEFAULT_MAX_NEW_TOKENS,
     EACH,

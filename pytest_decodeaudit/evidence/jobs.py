@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from ..decoders.decoder import Decoder
 from ..models.remote import RemoteBackend
-from ..transfer.task import PromptTask
+from ..sources.task import PromptTask
 from .local_job import LocalJob
 from .model import Model
 from .remote.job import RemoteJob

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 from ..decoders.decoder import Decoder
 from ..decoders.shipped import is_server
 from ..models.generation_config import stop_ids
+from ..sources.draws import Draws
+from ..sources.source import Scores
+from ..sources.task import PromptTask
 from ..store.packs import Pack
-from ..transfer.draws import Draws
-from ..transfer.source import Scores
-from ..transfer.task import PromptTask
 from .model import Model
 from .sample_job import SampleJob
 from .stored_draws import StoredDraws

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from ..common.arrays import Ints
 from ..decoders.decoder import Decoder
-from ..transfer.draws import Draws
-from ..transfer.source import ShowProgress
+from ..sources.draws import Draws
+from ..sources.source import ShowProgress
 from .grid import Picks
 from .progress import progress_bar
 from .stored_draws import DrawPacks, StoredDraws

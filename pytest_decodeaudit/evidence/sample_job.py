@@ -14,14 +14,14 @@ from ..common.rows import Fields
 from ..common.size_limits import MAX_DRAWS, refuse_above
 from ..decoders.decoder import Decoder
 from ..errors import InputError
+from ..scoring.stored import StoredDetector
+from ..sources.draws import Draws
+from ..sources.source import Remote, Reply, Scores, decodes_exactly
+from ..sources.task import EACH, PromptTask
 from ..store.folder import slug
 from ..store.locks import locked
 from ..store.packs import Pack
 from ..store.usage import note_use
-from ..transfer.draws import Draws
-from ..transfer.source import Remote, Reply, Scores, decodes_exactly
-from ..transfer.stored import StoredDetector
-from ..transfer.task import EACH, PromptTask
 from .answers import recall_answers
 from .grid import Grid, PromptKeys
 from .looks import UNTIL_SETTLED, record_look

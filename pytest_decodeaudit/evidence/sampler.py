@@ -14,13 +14,13 @@ from ..common.digests import digest
 from ..common.rows import prompt_text
 from ..decoders.decoder import Decoder
 from ..decoders.steps import inverse_temperature
+from ..models.detokenizer import Detokenizer
 from ..models.local import LocalModel
 from ..models.sampling.engine import Engine
 from ..models.sampling.requests import Completed, Request
-from ..models.spelling import Speller
+from ..sources.task import PromptTask
+from ..sources.thinking import opened_tag
 from ..store.draws import SAMPLER_REVISION, STRIPE, draws_table, scores_table, tokens_hash
-from ..transfer.task import PromptTask
-from ..transfer.thinking import opened_tag
 from .grid import Picks
 from .progress import progress_bar
 from .sharing import Saver, share_chunks
@@ -44,14 +44,14 @@ class Sampler:
     ) -> None:
         self.causal, self.subject, self.targets = local.causal, subject, targets
         self.draws, self.grid, self.task = draws, draws.grid, draws.samples_dir.task
-        self.speller = Speller(self.causal.tokenizer, self.causal.stop_ids, self.task.stop)
+        self.detokenizer = Detokenizer(self.causal.tokenizer, self.causal.stop_ids, self.task.stop)
         self.engine = Engine(
             local.runners,
             self.grid.decoders,
             self.grid.shares,
             targets,
             self.task.max_new_tokens,
-            self.speller.is_finished,
+            self.detokenizer.is_finished,
         )
         self.scores_folder = scores_folder(draws.samples_dir, self.grid)
         self._ids: dict[int, tuple[int, ...]] = {}
@@ -173,7 +173,7 @@ class Sampler:
         chats = {row for row in rows if not isinstance(self.task.prompts[row], str)}
         drawn = {token for one in completed for token in one.tokens}
         reasons = {
-            "thinking tags that are special tokens": not drawn.isdisjoint(self.speller.tag_ids),
+            "thinking tags that are special tokens": not drawn.isdisjoint(self.detokenizer.tag_ids),
             "a thought that the template opens": any(self._opened_tags[row] for row in chats),
             "a template that prints the date": bool(chats) and prompter.reads_clock,
             "a tokenizer that appends an EOS": chats != rows and prompter.appends_token,
@@ -182,7 +182,7 @@ class Sampler:
 
     def _draw_row(self, completed: Completed) -> dict[str, Any]:
         row, _ = completed.request.tag
-        spelled = self.speller.spell(completed.request.prompt, completed.tokens)
+        spelled = self.detokenizer.spell(completed.request.prompt, completed.tokens)
         length = len(spelled.ends)
         return self._identity(completed.request, completed.tokens[:length]) | {
             "prompt": str(prompt_text(self.task.prompts[row])),
@@ -204,8 +204,8 @@ class Sampler:
         request, possible = completed.request, completed.log_probabilities > -np.inf
         changes = np.abs(completed.log_probabilities - request.log_probabilities)[possible]
         # A low temperature magnifies the rounding of the logits.
-        sharpness = max(inverse_temperature(self.grid.decoders[request.drawn_by].steps), 1)
-        allowed = self._rounding * sharpness * len(changes)
+        inverse_temp = max(inverse_temperature(self.grid.decoders[request.drawn_by].steps), 1)
+        allowed = self._rounding * inverse_temp * len(changes)
         return {"outside_support": not possible.all(), "drifted": bool(changes.sum() > allowed)}
 
     @cached_property

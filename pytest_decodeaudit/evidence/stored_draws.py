@@ -15,6 +15,8 @@ from ..common.digests import digest
 from ..decoders.decoder import Decoder
 from ..errors import EvidenceError
 from ..models.generation_config import STOP_AT_TOKENIZERS_EOS
+from ..sources.draws import Draws, Pointer
+from ..sources.task import PromptTask
 from ..store.draws import (
     IDENTITY_COLUMNS,
     STRIPE,
@@ -25,8 +27,6 @@ from ..store.draws import (
 from ..store.files import Record
 from ..store.folder import Store
 from ..store.packs import Pack, PackFolder
-from ..transfer.draws import Draws, Pointer
-from ..transfer.task import PromptTask
 from .grid import Grid, PackIndex, Picks
 
 

@@ -11,10 +11,10 @@ import numpy as np
 from ..common.arrays import Ints, blocks
 from ..common.digests import digest
 from ..decoders.decoder import Decoder
+from ..sources.source import Scores
+from ..stats.weights import StepScores
 from ..store.draws import IDENTITY_COLUMNS, STRIPE, scores_of_version_1, target_column
 from ..store.packs import Pack, PackFolder
-from ..transfer.source import Scores
-from ..transfer.weights import StepScores
 from .grid import Grid, PackIndex, Picks
 from .stored_draws import SampleFolder, StoredDraws
 

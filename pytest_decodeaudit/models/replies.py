@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 
 from ..policy.readings import Reading, Readout
-from ..transfer.thinking import THINKING_TAGS
+from ..sources.thinking import THINKING_TAGS
 
 ASK_FOR_FINAL = "End your reply with one line of the form FINAL: X, where X is {labels}."
 ASK_FOR_STATED = (

@@ -15,11 +15,11 @@ if TYPE_CHECKING:
     from ..checks.recorder import Recorder
     from ..decoders.decoder import Decoder
     from ..decoders.ranges import DecoderRange
+    from ..estimation.samples import Samples
     from ..evidence.model import Model
     from ..policy.task import PolicyTask
     from ..policy.trace import Trace
-    from ..transfer.samples import Samples
-    from ..transfer.task import PromptTask
+    from ..sources.task import PromptTask
 
 
 def _value(request: pytest.FixtureRequest) -> str:

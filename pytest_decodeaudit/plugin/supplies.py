@@ -9,18 +9,18 @@ import pytest
 
 from ..checks.audit import Audit, conclude
 from ..checks.findings import PlannedDraws
-from ..checks.rate_checks import Tails
+from ..checks.rate_checks import Alphas
 from ..checks.recorder import label_mass_finding
 from ..checks.reproduction import References
 from ..decoders.decoder import Decoder
 from ..decoders.ranges import DecoderRange
 from ..decoders.shipped import is_range, parse_declared
 from ..errors import InputError
+from ..estimation.samples import Samples
 from ..policy.trace import Trace
 from ..project.config import ChoicesSpec
 from ..project.plan import Cost, PlannedSource, plan_trace
 from ..store.folder import slug
-from ..transfer.samples import Samples
 from .state import REFERENCES, SKIP_BODY, axes_of, folder, project_of, recorder_of
 
 _TRACE_PLANS = pytest.StashKey[set[tuple[str, str, bool]]]()
@@ -41,8 +41,8 @@ def make_audit(item: pytest.Function) -> Audit:
     references = item.stash[REFERENCES] = References(
         project.store.root, path, entry, config.option.audit_accept
     )
-    tails = Tails.corrected(project.comparisons, project.config.ship == "any")
-    return Audit(recorder_of(item), references, tails)
+    alphas = Alphas.corrected(project.comparisons, project.config.ship == "any")
+    return Audit(recorder_of(item), references, alphas)
 
 
 def make_decoder(item: pytest.Item, name: str) -> Decoder | DecoderRange:

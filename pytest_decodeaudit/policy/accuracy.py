@@ -12,9 +12,9 @@ from ..common.arrays import Floats
 from ..common.measures import Bounds, Metric, PerQuestion
 from ..common.rows import Fields, Row
 from ..decoders.decoder import Decoder
-from ..transfer.matching import RowSet
-from ..transfer.rate import Rate, rate_of_values
-from ..transfer.values import Values
+from ..estimation.matching import RowSet
+from ..estimation.rate import Rate, rate_of_values
+from ..estimation.values import Values
 from .policies import Policies
 from .process import Process
 from .unknowns import policy_box

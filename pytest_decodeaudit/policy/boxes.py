@@ -23,19 +23,19 @@ def probability_box(
     wins_tie = tie_order[..., None, :] < tie_order[..., None]
     surely_above = rival & ((least > 0) | ((least == 0) & wins_tie))
     maybe_above = rival & ((most > 0) | ((most == 0) & wins_tie))
-    sure, maybe, sharpness = live.copy(), live.copy(), 1.0
+    sure, maybe, inverse_temp = live.copy(), live.copy(), 1.0
 
     def weight(gaps: Floats, among: Bools) -> Floats:
         with np.errstate(over="ignore"):
-            total: Floats = np.where(rival & among, np.exp(sharpness * gaps), 0).sum(-1)
+            total: Floats = np.where(rival & among, np.exp(inverse_temp * gaps), 0).sum(-1)
         return total
 
     for step in steps:
         if isinstance(step, Temperature):
-            sharpness /= step.value
+            inverse_temp /= step.value
         elif isinstance(step, MinP):
-            sure &= ~(rival & (-sharpness * most < step.log_threshold)).any(-1)
-            maybe &= ~(rival & (-sharpness * least < step.log_threshold)).any(-1)
+            sure &= ~(rival & (-inverse_temp * most < step.log_threshold)).any(-1)
+            maybe &= ~(rival & (-inverse_temp * least < step.log_threshold)).any(-1)
         elif isinstance(step, TopP):
             odds = step.threshold / max(1 - step.threshold, 1e-300)
             least_below = 1 + weight(least, sure[..., None, :] & ~maybe_above)

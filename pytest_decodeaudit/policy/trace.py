@@ -16,7 +16,7 @@ from ..decoders.ranges import DecoderRange
 from ..decoders.ranking import Ranking
 from ..decoders.shipped import is_range, resolve
 from ..errors import EvidenceError, InputError
-from ..transfer.population import require_distinct_prompts
+from ..estimation.population import require_distinct_prompts
 from .accuracy import ACCURACIES, Metrics, is_graded, of_the_population, with_questions
 from .label_mass import low_label_mass
 from .outcome import Outcome, bounded_metrics, difference, point

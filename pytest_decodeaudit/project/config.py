@@ -23,7 +23,7 @@ from ..inputs.templates import FewShot, Framing, Template
 from ..models.spec import Kind, ModelSpec, Strict
 from ..policy.label_mass import MIN_LABEL_MASS
 from ..policy.mappings import Permute
-from ..transfer.task import (
+from ..sources.task import (
     DEFAULT_DRAWS_PER_PROMPT,
     DEFAULT_MAX_NEW_TOKENS,
     EACH,

@@ -10,7 +10,6 @@ import numpy as np
 
 from ..common.arrays import Ints
 from ..common.rows import Fields
-from ..conformance.outcome import SamplerCheck
 from ..decoders.decoder import Decoder
 from ..errors import EvidenceError
 from ..evidence.grid import Grid, Picks
@@ -21,9 +20,10 @@ from ..evidence.sample_job import SampleJob
 from ..evidence.stored_draws import StoredDraws
 from ..evidence.stored_scores import StoredScores
 from ..evidence.traces import TraceJob
-from ..transfer.draws import Draws
-from ..transfer.source import Reply, Scores, ShowProgress
-from ..transfer.stored import StoredDetector
+from ..sampler_check.outcome import SamplerCheck
+from ..scoring.stored import StoredDetector
+from ..sources.draws import Draws
+from ..sources.source import Reply, Scores, ShowProgress
 
 # Near enough for English and for code, with no tokenizer at hand.
 _CHARACTERS_PER_TOKEN = 3

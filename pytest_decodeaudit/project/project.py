@@ -26,8 +26,8 @@ from ..models.backend import Ability
 from ..models.spec import Kind
 from ..policy.task import PolicyTask
 from ..policy.trace import Trace
+from ..sources.task import EACH, PromptTask
 from ..store.folder import Store
-from ..transfer.task import EACH, PromptTask
 from .config import ChoicesSpec, Config, EnvironmentSpec, PromptsSpec
 
 

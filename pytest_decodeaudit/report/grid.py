@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..checks.findings import Finding
-from ..transfer.caveats import counted
+from ..estimation.caveats import counted
 from .naming import RANK, audit_titles, decoder_order, is_rough, measure_of, worst_first
 from .room import clipped
 from .schema import Report, function_of

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from ..checks.findings import Finding, Subject
 from ..decoders.decoder import STANDARD
-from ..transfer.estimators import Method
+from ..estimation.estimators import Method
 from .schema import Report, function_of
 
 # Those that block come first.

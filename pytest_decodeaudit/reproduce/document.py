@@ -14,11 +14,11 @@ import numpy as np
 from ..common.arrays import log_sum_exp
 from ..common.measures import Bounds
 from ..errors import InputError
+from ..estimation.rate import Rate
 from ..policy.outcome import Outcome
 from ..policy.readings import Readings
 from ..policy.sweep import outcome_row
 from ..policy.trace import Trace
-from ..transfer.rate import Rate
 from .printing import PrintedTable
 
 RATE_FIELDS = ("estimate", "lower", "upper", "events", "draws", "ess", "supported")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from ..transfer.source import Reply
+from ..sources.source import Reply
 from .packs import Pack
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..common.arrays import Floats
-from ..transfer.thinking import THINKING_TAGS, tag_closed_by_all
+from ..sources.thinking import THINKING_TAGS, tag_closed_by_all
 from .files import Record
 from .packs import Pack
 

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from ..conformance.profiles import Profile
-from ..conformance.witnesses import Testimony
+from ..sampler_check.profiles import Profile
+from ..sampler_check.token_statistics import TokenStatistics
 
 
-def arrays_of(testimony: Testimony) -> dict[str, Any]:
+def arrays_of(statistics: TokenStatistics) -> dict[str, Any]:
     arrays = {
-        "witnesses": testimony.witnesses.astype(np.float32),
-        "distances": testimony.distances.astype(np.float16),
+        "witnesses": statistics.witnesses.astype(np.float32),
+        "distances": statistics.distances.astype(np.float16),
     }
-    for place, profile in enumerate(testimony.profiles):
+    for place, profile in enumerate(statistics.profiles):
         lowest = np.finfo(np.float16).min
         arrays[f"logits/{place}"] = profile.logits.clip(lowest).astype(np.float16)
         # To three digits, which is more than a bin's mean logit is worth.
@@ -24,7 +24,7 @@ def arrays_of(testimony: Testimony) -> dict[str, Any]:
     return arrays
 
 
-def testimony_of(arrays: Any) -> Testimony:
+def statistics_of(arrays: Any) -> TokenStatistics:
     wide = {name: array.astype(float) for name, array in arrays.items()}
     profiles = [
         Profile(
@@ -32,4 +32,4 @@ def testimony_of(arrays: Any) -> Testimony:
         )
         for at in range(sum(name.startswith("drawn/") for name in arrays))
     ]
-    return Testimony(wide["witnesses"], wide["distances"], profiles)
+    return TokenStatistics(wide["witnesses"], wide["distances"], profiles)

@@ -10,15 +10,15 @@ from scipy.stats import beta
 from pytest_decodeaudit import Bounds, InputError, Samples
 from pytest_decodeaudit.checks.audit import Audit
 from pytest_decodeaudit.checks.findings import Subject
-from pytest_decodeaudit.checks.rate_checks import Tails
+from pytest_decodeaudit.checks.rate_checks import Alphas
 from pytest_decodeaudit.checks.recorder import Recorder
 from pytest_decodeaudit.common.measures import Metric
 
 
-def verdict(check, *arguments, tails=None, **options):
+def verdict(check, *arguments, alphas=None, **options):
     recorder = Recorder("test", Subject())
     try:
-        getattr(Audit(recorder, None, tails or Tails()), check)(*arguments, **options)
+        getattr(Audit(recorder, None, alphas or Alphas()), check)(*arguments, **options)
     except AssertionError:
         assert recorder.verdicts != ["PASS"]
     else:
@@ -35,34 +35,34 @@ def rate(events, draws=400, decoder="raw"):
     return samples.rate(np.arange(draws) < events, decoder)
 
 
-def clopper_pearson(events, tail, draws=400):
+def clopper_pearson(events, alpha, draws=400):
     misses = draws - events
-    return beta.ppf(tail, events, misses + 1), beta.ppf(1 - tail, events + 1, misses)
+    return beta.ppf(alpha, events, misses + 1), beta.ppf(1 - alpha, events + 1, misses)
 
 
 @pytest.mark.parametrize(("ships_any", "passing"), [(False, 0.05), (True, 0.005)])
 def test_a_rate_passes_and_fails_just_past_its_exact_bounds(ships_any, passing):
-    tails, step = Tails.corrected(10, ships_any), 1e-6
+    alphas, step = Alphas.corrected(10, ships_any), 1e-6
     (floor, ceiling), (least, most) = clopper_pearson(80, passing), clopper_pearson(80, 0.005)
     edges = {
         "at_most": [ceiling + step, ceiling - step, least + step, least - step],
         "at_least": [floor - step, floor + step, most - step, most + step],
     }
     for check, limits in edges.items():
-        found = [verdict(check, rate(80), limit, tails=tails) for limit in limits]
+        found = [verdict(check, rate(80), limit, alphas=alphas) for limit in limits]
         assert found == ["PASS", "INCONCLUSIVE", "INCONCLUSIVE", "FAIL"]
 
 
 @pytest.mark.parametrize("better", ["lower", "higher"])
 @pytest.mark.parametrize(("ships_any", "passing"), [(False, 0.05), (True, 0.005)])
 def test_an_unpaired_change_gives_each_side_half_of_the_tail(better, ships_any, passing):
-    tails, step = Tails.corrected(10, ships_any), 1e-6
+    alphas, step = Alphas.corrected(10, ships_any), 1e-6
     worst = clopper_pearson(200, passing / 2)[1] - clopper_pearson(80, passing / 2)[0]
     best = clopper_pearson(200, 0.0025)[0] - clopper_pearson(80, 0.0025)[1]
     counts = (200, 80) if better == "lower" else (80, 200)
     pair = [replace(rate(events), is_conditional=True) for events in counts]
     margins = [worst + step, worst - step, best + step, best - step]
-    found = [verdict("no_worse", *pair, margin, better, tails=tails) for margin in margins]
+    found = [verdict("no_worse", *pair, margin, better, alphas=alphas) for margin in margins]
     assert found == ["PASS", "INCONCLUSIVE", "INCONCLUSIVE", "FAIL"]
 
 

@@ -5,8 +5,8 @@ import pytest
 
 from pytest_decodeaudit import AuditError, EvidenceError, InputError, final_number, load_samples
 from pytest_decodeaudit.commands.main import main
+from tests.estimation.tables import finding
 from tests.logs import KEY, changed_lm_eval, field, lm_eval, partial, published, results_of
-from tests.transfer.tables import finding
 
 RUNS = [
     *(lm_eval(task) for task in ("filters", "votes", "choices")),

@@ -6,8 +6,8 @@ import pytest
 
 from pytest_decodeaudit import AuditError, InputError, Samples, exact_match, load_samples
 from pytest_decodeaudit.commands.main import main
+from tests.estimation.tables import finding, is_one, table
 from tests.logs import field, partial, published
-from tests.transfer.tables import finding, is_one, table
 
 TEXTS = ["007", "NA", "  spaced ", "", "null", 'a, "b"\nc', "1e3", "0"]
 FRAME = pd.DataFrame(

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_decodeaudit import InputError, Model, draw_samples, matches, refusal_phrase
-from pytest_decodeaudit.models.spelling import Speller
+from pytest_decodeaudit.models.detokenizer import Detokenizer
 from tests import scripted, tiny
 from tests.scripted import EOS, says
 
@@ -243,7 +243,7 @@ def test_a_completion_is_what_it_adds_to_its_decoded_prompt(tokenizer, data):
     before, whole = (
         tokenizer.decode(x, skip_special_tokens=True) for x in (prompt, prompt + tokens)
     )
-    spelled = Speller(tokenizer, []).spell(prompt, tokens)
+    spelled = Detokenizer(tokenizer, []).spell(prompt, tokens)
     if whole.startswith(before):
         assert before + spelled.completion == whole
     assert whole.endswith(spelled.completion)
@@ -255,5 +255,5 @@ def test_a_split_character_counts_with_its_last_token(tmp_path):
     pytest.importorskip("transformers")
     tokenizer = tiny.save_tokenizer(tmp_path)
     ids = tokenizer.encode(" \u00e9 \u732b!", add_special_tokens=False)
-    spelled = Speller(tokenizer, [tiny.EOS]).spell([0, 70], [*ids, tiny.EOS])
+    spelled = Detokenizer(tokenizer, [tiny.EOS]).spell([0, 70], [*ids, tiny.EOS])
     assert (spelled.completion, spelled.ends) == (" \u00e9 \u732b!", [1, 1, 2, 3, 3, 3, 4, 5, 5])

@@ -13,9 +13,9 @@ from tests.real_models import loaded
 
 torch = pytest.importorskip("torch")
 
+from pytest_decodeaudit.models.detokenizer import Detokenizer  # noqa: E402
 from pytest_decodeaudit.models.sampling.engine import Engine  # noqa: E402
 from pytest_decodeaudit.models.sampling.requests import Request  # noqa: E402
-from pytest_decodeaudit.models.spelling import Speller  # noqa: E402
 
 # Ids 2 to 4 spell ! " and #.
 TEXTS = ["", "", "!", '"', "#"]
@@ -51,9 +51,9 @@ def test_the_identity_holds_across_batches_of_unlike_prompts(tmp_path, kind, sto
         return np.prod([oracles.decode(decoder, z)[token] for z, token in steps])
 
     completions = every_completion(ends)
-    speller = Speller(local.causal.tokenizer, [tiny.EOS], stop)
+    detokenizer = Detokenizer(local.causal.tokenizer, [tiny.EOS], stop)
     for prompt in PROMPTS:
-        assert every_completion(lambda t, p=prompt: speller.is_finished(p, t)) == completions
+        assert every_completion(lambda t, p=prompt: detokenizer.is_finished(p, t)) == completions
 
     shares = np.arange(1, len(pool) + 1) / sum(range(len(pool) + 1))
     requests = []

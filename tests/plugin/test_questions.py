@@ -8,7 +8,7 @@ from scipy.stats import beta
 from pytest_decodeaudit import EvidenceError, InputError, Model, PolicyTask, record_trace
 from pytest_decodeaudit.policy.mappings import Arrangement
 from pytest_decodeaudit.policy.multiple_choice import Choices, Item
-from tests.transfer.tables import finding
+from tests.estimation.tables import finding
 
 # Right at first in 30 questions, and at second in 10.
 TASK = PolicyTask(

@@ -5,7 +5,7 @@ import pytest
 
 from pytest_decodeaudit import Decoder, EvidenceError, InputError, Model, draw_samples
 from pytest_decodeaudit.commands.main import main
-from pytest_decodeaudit.conformance import witnesses
+from pytest_decodeaudit.sampler_check import token_statistics as witnesses
 from pytest_decodeaudit.store.files import Record
 from pytest_decodeaudit.store.folder import Store
 from tests import scripted

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 from benchmarks.check_errors import CASES, Simulation
 from pytest_decodeaudit import Decoder
-from pytest_decodeaudit.conformance.bets import Bets
-from pytest_decodeaudit.conformance.profiles import Profile
-from pytest_decodeaudit.conformance.rivals import Lineup, describe
-from pytest_decodeaudit.conformance.trial import End
-from pytest_decodeaudit.conformance.witnesses import hear
+from pytest_decodeaudit.sampler_check.alternatives import Alternatives, describe
+from pytest_decodeaudit.sampler_check.bets import Bets
+from pytest_decodeaudit.sampler_check.profiles import Profile
+from pytest_decodeaudit.sampler_check.token_statistics import token_statistics
+from pytest_decodeaudit.sampler_check.trial import End
 from tests import oracles
 
 CLAIMS = ["raw", "temp1.5+topp0.9", "llama.cpp:default", "vllm:temp0.7+rep1.2+freq0.5"]
@@ -39,12 +39,12 @@ def test_a_column_of_several_tokens_has_their_mass(columns, steps, count):
 def test_binning_a_large_vocabulary_keeps_the_distances(claim):
     logits = np.random.default_rng(0).normal(size=(3, 20_000)) * [[1.5], [3], [5]] + 4
     prompt, tokens = np.argsort(-logits[0])[:9].tolist(), logits.argmax(1).tolist()
-    lineup = Lineup.against(Decoder.parse(claim))
-    found = hear(lineup, logits, prompt, tokens).distances
+    alternatives = Alternatives.against(Decoder.parse(claim))
+    found = token_statistics(alternatives, logits, prompt, tokens).distances
     for step, row in enumerate(logits):
         claimed, *rivals = (
             decoder.probabilities(row, None, prompt, tokens[:step])
-            for decoder in (lineup.claim, *lineup.rivals)
+            for decoder in (alternatives.claim, *alternatives.rivals)
         )
         assert found[step] == pytest.approx(np.abs(rivals - claimed).sum(1) / 2, abs=1e-3)
 
@@ -52,11 +52,14 @@ def test_binning_a_large_vocabulary_keeps_the_distances(claim):
 @pytest.mark.parametrize("claim", CLAIMS)
 def test_a_witness_has_mean_zero_under_the_claim_and_the_distance_under_its_rival(claim):
     logits, prompt = np.random.default_rng(1).normal(size=24) * 2, [3, 5, 5, 8]
-    lineup = Lineup.against(Decoder.parse(claim))
-    heard = [hear(lineup, logits[None], prompt, [token], [0, 1]) for token in range(len(logits))]
+    alternatives = Alternatives.against(Decoder.parse(claim))
+    heard = [
+        token_statistics(alternatives, logits[None], prompt, [token], [0, 1])
+        for token in range(len(logits))
+    ]
     witnesses = np.concatenate([one.witnesses for one in heard])
     claimed, *rivals = (
-        d.probabilities(logits, None, prompt) for d in (lineup.claim, *lineup.rivals)
+        d.probabilities(logits, None, prompt) for d in (alternatives.claim, *alternatives.rivals)
     )
     assert claimed @ witnesses == pytest.approx(0, abs=1e-12)
     assert (np.array(rivals).T * witnesses).sum(0) == pytest.approx(heard[0].distances[0])
@@ -69,14 +72,16 @@ def test_a_greedy_token_may_lie_two_bfloat16_steps_below_the_largest(largest):
     size = torch.tensor(abs(largest)).bfloat16()
     step = float(torch.nextafter(size, 2 * size) - size)
     logits = np.array([[largest, largest - 1.9 * step, largest - 2.1 * step]])
-    lineup = Lineup.against(Decoder.parse("greedy"))
-    assert [hear(lineup, logits, [0], [token]).witnesses.item() for token in range(3)] == [0, 0, 1]
+    alternatives = Alternatives.against(Decoder.parse("greedy"))
+    assert [
+        token_statistics(alternatives, logits, [0], [token]).witnesses.item() for token in range(3)
+    ] == [0, 0, 1]
 
 
 def test_the_rivals_hold_each_likely_fault():
     config = {"do_sample": True, "temperature": 0.6, "top_k": 20, "top_p": 0.8}
     rivals = set(
-        map(describe, Lineup.against(Decoder.parse("temp0.7+topp0.9"), "vllm", config).rivals)
+        map(describe, Alternatives.against(Decoder.parse("temp0.7+topp0.9"), "vllm", config).rivals)
     )
     assert rivals >= {
         *("greedy", "raw", "temp0.7", "topp0.9", "temp1.4+topp0.9", "topp0.9+temp0.7"),

@@ -6,7 +6,7 @@ import pytest
 
 from pytest_decodeaudit.report.grid import grids
 from pytest_decodeaudit.report.merge import read_report
-from pytest_decodeaudit.transfer.naming import event_title
+from pytest_decodeaudit.scoring.naming import event_title
 from tests.plugin.projects import ADAPTERS, RETURNS
 from tests.reports import helpdesk
 from tests.reports.browser import opened

@@ -28,7 +28,7 @@ def test_drift(audit):
 def test_the_page_in_a_browser_shows_hostile_text_as_text(project, tiny_model, monkeypatch):
     completion = "<b id=injected>{{ 7*7 }}</b>"
     monkeypatch.setattr(
-        "pytest_decodeaudit.models.spelling.Speller._added", lambda *arguments: completion
+        "pytest_decodeaudit.models.detokenizer.Detokenizer._added", lambda *arguments: completion
     )
     (project.path / "prompts.txt").write_text(HOSTILE)
     project.write(tiny_config(tiny_model, draws=400), EVERYTHING).run(

@@ -17,7 +17,7 @@ from ...inputs.questions import QuestionReader
 from ...inputs.tables import Wanted, read_table
 from ...policy.multiple_choice import Choices
 from ...policy.task import PolicyTask
-from ...transfer.reference_answers import exact_match, final_number, right_answers
+from ...scoring.reference_answers import exact_match, final_number, right_answers
 
 _OWN_NAMES = ("prompt", "messages")
 _OTHER_NAMES = ("question", "instruction", "query", "problem", "input", "text")

@@ -13,16 +13,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...common.digests import digest
-from ...conformance.outcome import TAIL, SamplerCheck, Verdict
-from ...conformance.rivals import Lineup
-from ...conformance.trial import DRAWS_PER_ROUND, Round, run_trial
-from ...conformance.witnesses import GREEDY_MARGIN
-from ...conformance.wording import concluded
 from ...decoders.decoder import Decoder
 from ...errors import EvidenceError
+from ...sampler_check.alternatives import Alternatives
+from ...sampler_check.outcome import ALPHA, SamplerCheck, Verdict
+from ...sampler_check.token_statistics import GREEDY_MARGIN
+from ...sampler_check.trial import DRAWS_PER_ROUND, Round, run_trial
+from ...sampler_check.wording import concluded
 from ...store.files import Record
 from ...store.locks import locked
-from ...store.witnesses import arrays_of, testimony_of
+from ...store.witnesses import arrays_of, statistics_of
 from ..grid import Picks
 from ..model import Model
 from ..stored_draws import DrawPacks, StoredDraws
@@ -61,20 +61,22 @@ def check_sampler(
     reference: Any,
     tolerance: float,
     max_tokens: int,
-    tail: float = TAIL,
+    alpha: float = ALPHA,
 ) -> SamplerCheck:
     caveat = job.backend.ask_for(claim).caveat
     try:
         if not job.backend.may_give_ids:
             raise _no_ids(job)
         rounds = _Rounds(job, claim, job.model.reference(reference), max_tokens)
-        trial = run_trial(rounds.lineup, iter(rounds), tolerance, max_tokens, tail)
+        trial = run_trial(rounds.alternatives, iter(rounds), tolerance, max_tokens, alpha)
     except _Obstacle as obstacle:
         return SamplerCheck(
             claim.id, tolerance, obstacle.verdict, obstacle.message, obstacle.remedy
         )
     job.note_look(is_picked=bool(job.task.max_draws))
-    check = concluded(rounds.lineup, trial, tolerance, tail, rounds.weights_distance > tolerance)
+    check = concluded(
+        rounds.alternatives, trial, tolerance, alpha, rounds.weights_distance > tolerance
+    )
     details = [*check.details, *rounds.notes(tolerance), *filter(None, [caveat])]
     try:
         rounds.require_independent()
@@ -88,7 +90,7 @@ def check_sampler(
             )
         details.append(str(error))
     again = partial(check_sampler, job, claim, reference, tolerance, max_tokens)
-    return replace(check, details=tuple(details), at_tail=again)
+    return replace(check, details=tuple(details), at_alpha=again)
 
 
 def _no_ids(job: RemoteJob) -> _Obstacle:
@@ -101,7 +103,9 @@ class _Rounds:
     def __init__(self, job: RemoteJob, claim: Decoder, reference: Model, max_tokens: int) -> None:
         self._job, self._reference = job, reference
         self._backend = reference.local("The sampler check's reference")
-        self.lineup = Lineup.against(claim, job.model.spec.engine, reference.generation_config)
+        self.alternatives = Alternatives.against(
+            claim, job.model.spec.engine, reference.generation_config
+        )
         # One round must fit. Stop strings would hide which token ended a draw.
         length = min(job.task.max_new_tokens, _LONGEST_DRAW, max(max_tokens // DRAWS_PER_ROUND, 1))
         self._folder = replace(
@@ -136,19 +140,19 @@ class _Rounds:
             self._margins.add(record.provenance.get("greedy_margin", "0.5"))
             self._gaps += remarks["gaps"]
             self._uncompared += remarks["uncompared"]
-            testimony = testimony_of(record.arrays) if record.arrays else None
-            yield Round(testimony, remarks["lost"], self._folder.task.max_new_tokens)
+            statistics = statistics_of(record.arrays) if record.arrays else None
+            yield Round(statistics, remarks["lost"], self._folder.task.max_new_tokens)
 
     def _draws(self, start: int, size: int) -> StoredDraws:
         indices, places = np.divmod(np.arange(start, start + size), len(self._order))
-        picks = Picks(self._job.prompt_keys, self.lineup.claim, self._order[places], indices)
+        picks = Picks(self._job.prompt_keys, self.alternatives.claim, self._order[places], indices)
         self._job.complete(stored := StoredDraws(self._folder, picks, self._packs))
         self._job.on_read()
         return stored
 
     def _judged(self, stored: StoredDraws) -> Record:
         job, store, draws = self._job, self._folder.store, _listed(stored)
-        decoders = (self.lineup.claim, *self.lineup.rivals)
+        decoders = (self.alternatives.claim, *self.alternatives.rivals)
         key = {
             "reference": self._reference.identity | {"stop_ids": self._backend.stop_key},
             "decoders": digest([repr((one.steps, one.penalties)) for one in decoders]),
@@ -161,17 +165,19 @@ class _Rounds:
         with locked(store.root, path):
             if not self._find(path, key):
                 causal = self._backend.loaded().causal
-                from .referee import Referee
+                from .reference_scorer import ReferenceScorer
 
                 rows = stored.grid.locate(np.arange(len(draws)))[0].tolist()
                 named = [
                     (f"{job.task.name}, prompt {row + 1}", job.task.prompts[row]) for row in rows
                 ]
-                referee = Referee(causal, self.lineup, self._folder.task.max_new_tokens)
-                testimony, remarks = referee.judge(
+                scorer = ReferenceScorer(
+                    causal, self.alternatives, self._folder.task.max_new_tokens
+                )
+                statistics, remarks = scorer.judge(
                     [(*pair, draw) for pair, draw in zip(named, draws, strict=True)]
                 )
-                arrays = arrays_of(testimony) if testimony else {}
+                arrays = arrays_of(statistics) if statistics else {}
                 provenance = causal.provenance() | {"greedy_margin": GREEDY_MARGIN}
                 Record("witnesses", key, provenance, store.run, vars(remarks), arrays).write(path)
         # Read back, so that this run judges the very figures that a replay will.
@@ -181,7 +187,7 @@ class _Rounds:
         """Greedy tokens that were scored with another margin stand only offline."""
         store = self._folder.store
         record = store.find(path, "witnesses", key)
-        if record and self.lineup.is_greedy and not store.offline:
+        if record and self.alternatives.is_greedy and not store.offline:
             return record if record.provenance.get("greedy_margin") == GREEDY_MARGIN else None
         return record
 
@@ -201,7 +207,7 @@ class _Rounds:
 
     def notes(self, tolerance: float) -> Iterator[str]:
         name = self._reference.name
-        if self.lineup.is_greedy:
+        if self.alternatives.is_greedy:
             margins = " or ".join(sorted(self._margins))
             yield f"A token counts as greedy within {margins} of the largest logit."
         if self._uncompared:

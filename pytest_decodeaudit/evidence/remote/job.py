@@ -8,14 +8,14 @@ from functools import cache, partial
 from typing import Any
 
 from ...common.origin import merge_provenance
-from ...conformance.outcome import SamplerCheck
 from ...decoders.decoder import Decoder
 from ...errors import EvidenceError
 from ...models.remote import RemoteBackend
+from ...sampler_check.outcome import SamplerCheck
+from ...sources.draws import Draws
+from ...sources.source import Scores
+from ...sources.task import EACH, PromptTask
 from ...store.packs import Pack
-from ...transfer.draws import Draws
-from ...transfer.source import Scores
-from ...transfer.task import EACH, PromptTask
 from ..model import Model
 from ..sample_job import SampleJob
 from ..stored_draws import StoredDraws

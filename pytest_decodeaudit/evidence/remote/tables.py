@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...common.rows import Prompt, prompt_text
-from ...transfer.caveats import counted
-from ...transfer.draws import Draws
-from ...transfer.thinking import THINKING_TAGS, opened_tag
+from ...estimation.caveats import counted
+from ...sources.draws import Draws
+from ...sources.thinking import THINKING_TAGS, opened_tag
 from ..stored_draws import StoredDraws
 
 _ANY_TAG = next(iter(THINKING_TAGS))

@@ -13,7 +13,7 @@ from ...common.rows import Fields, Prompt
 from ...common.score_text import ScoreText, with_its_value
 from ...common.size_limits import MAX_PROMPTS, refuse_above
 from ...errors import InputError
-from ...transfer.completions import Completion
+from ...sources.completions import Completion
 from .inspect_settings import generate_config, stated_settings
 from .log import Log, is_no_score
 

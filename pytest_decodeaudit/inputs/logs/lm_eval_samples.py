@@ -11,7 +11,7 @@ from typing import Any
 from ...common.rows import Fields, Prompt
 from ...common.score_text import PlainText
 from ...errors import InputError
-from ...transfer.completions import Completion
+from ...sources.completions import Completion
 from ..tables import Table
 from .lm_eval_results import Results, results_beside
 from .lm_eval_settings import may_be_cached, may_lose_replies, stated_settings

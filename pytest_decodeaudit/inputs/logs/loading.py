@@ -13,9 +13,9 @@ from ...common.origin import Origin
 from ...common.sample_file import SampleFile
 from ...decoders.decoder import Decoder
 from ...errors import InputError
-from ...transfer.completions import CompletionTable, parse_drawer
-from ...transfer.samples import Samples
-from ...transfer.task import Unfinished
+from ...estimation.samples import Samples
+from ...sources.completions import CompletionTable, parse_drawer
+from ...sources.task import Unfinished
 from ..tables import JSON_LINES, TABLES, Wanted, has_a_value_per_line, read_table
 from ..text_files import read_json, refuse_lfs_pointer, suffix_of, unreadable
 from .inspect_log import is_inspect, read_inspect

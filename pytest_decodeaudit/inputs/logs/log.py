@@ -10,7 +10,7 @@ from typing import Any
 
 from ...common.rows import Fields
 from ...errors import InputError
-from ...transfer.completions import Completion
+from ...sources.completions import Completion
 from .settings import Settings
 
 

@@ -9,7 +9,7 @@ from ...common.missing_scores import REMEDY, score_columns, with_gaps_guarded
 from ...common.rows import Fields, TextCells
 from ...common.score_text import with_texts_guarded
 from ...errors import InputError
-from ...transfer.completions import Completion, other_fields, plain_cells
+from ...sources.completions import Completion, other_fields, plain_cells
 from ..tables import Table
 from .log import Log
 

@@ -100,8 +100,8 @@ class _Head:
         self.values = {key: self._penalise(key, values) for key in by_penalties}
         self.tail = Tail(logits, self.ids)
         head_mass = [
-            (sharpness * self.values[scorer.decoders[at].penalties]).logsumexp(-1)
-            for at, sharpness in scorer.tail_plan.untruncated.items()
+            (inverse_temp * self.values[scorer.decoders[at].penalties]).logsumexp(-1)
+            for at, inverse_temp in scorer.tail_plan.untruncated.items()
         ]
         self.tail.measure(scorer.tail_plan, head_mass, inputs.posterior)
         self.undecided = self.tail.underflowed
@@ -142,9 +142,9 @@ class _Head:
         return values
 
     def _decode(self, at: int, decoder: Decoder) -> Tensor:
-        values, sharpness = self.values[decoder.penalties], inverse_temperature(decoder.steps)
+        values, inverse_temp = self.values[decoder.penalties], inverse_temperature(decoder.steps)
         if not decoder.truncates:
-            return sharpness * values - self.tail.log_normalisers[at][:, None]
+            return inverse_temp * values - self.tail.log_normalisers[at][:, None]
         key = decoder.penalties, decoder.high_ids_first
         if key not in self._sorted:
             # The head is in id order, so a stable sort breaks ties by id.
@@ -155,8 +155,8 @@ class _Head:
         gaps = ranked - peak[:, None]
         first = through_first_cut(decoder.steps)
 
-        def unlisted(sharpness: float, error: float = 0.0) -> Tensor:
-            return (self.tail.log_mass(sharpness) - sharpness * peak).exp() * (1 + error)
+        def unlisted(inverse_temp: float, error: float = 0.0) -> Tensor:
+            return (self.tail.log_mass(inverse_temp) - inverse_temp * peak).exp() * (1 + error)
 
         kept = cut(decoder.steps, gaps, torch, unlisted)
         if self.scorer.needs_order and not self.tail.is_empty:
@@ -168,7 +168,7 @@ class _Head:
             level = self.tail.peak[:, None]
             inside = (~most & (ranked >= level)).any(-1) & ~(most & (ranked <= level)).any(-1)
             self.undecided = self.undecided | ~inside | (most != least).any(-1)
-        scores = (sharpness * gaps).masked_fill(~kept, -math.inf).log_softmax(-1)
+        scores = (inverse_temp * gaps).masked_fill(~kept, -math.inf).log_softmax(-1)
         return torch.empty_like(scores).scatter_(1, order, scores)
 
     def _log_probabilities_of(self, tokens: Tensor) -> Tensor:
@@ -178,8 +178,8 @@ class _Head:
         inside = self.log_probabilities.take_along_dim(place[:, None], 2)[..., 0]
         outside = torch.full_like(inside, -math.inf)
         logit = self.logits.gather(1, tokens[:, None])[:, 0].double()
-        for at, sharpness in self.scorer.tail_plan.untruncated.items():
-            outside[:, at] = sharpness * logit - self.tail.log_normalisers[at]
+        for at, inverse_temp in self.scorer.tail_plan.untruncated.items():
+            outside[:, at] = inverse_temp * logit - self.tail.log_normalisers[at]
         return torch.where(listed, inside, outside)
 
     def _diagnostics(self) -> Tensor:
@@ -210,9 +210,9 @@ class _Head:
             normalisers = torch.full_like(self.inputs.posterior, math.inf)
             for at in plan.pooled:
                 normalisers[:, at] = self.tail.log_normalisers[at]
-            sharpness = plan.pool_sharpness[drawn_by, None]
-            shift = (normalisers[every, drawn_by, None] / sharpness).float()
-            torch.sub(logits, shift, out=weights[:, :vocabulary]).mul_(sharpness.float()).exp_()
+            inverse_temp = plan.pool_inverse_temp[drawn_by, None]
+            shift = (normalisers[every, drawn_by, None] / inverse_temp).float()
+            torch.sub(logits, shift, out=weights[:, :vocabulary]).mul_(inverse_temp.float()).exp_()
         weights.scatter_(1, self.ids, self.log_probabilities[every, drawn_by].exp().float())
         grouped = weights.view(count, -1, _DRAW_BLOCK)
         block = _invert(grouped.sum(-1), uniforms[:, 0])

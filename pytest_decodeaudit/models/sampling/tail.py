@@ -41,8 +41,8 @@ class TailPlan:
 
         integers = partial(torch.tensor, dtype=torch.long, device=device)
         floats = partial(torch.tensor, dtype=torch.float64, device=device)
-        self.sharpness = floats(list(self.untruncated.values()))
-        self.pool_sharpness = floats([self.untruncated.get(at, 1.0) for at in range(pool_size)])
+        self.inverse_temp = floats(list(self.untruncated.values()))
+        self.pool_inverse_temp = floats([self.untruncated.get(at, 1.0) for at in range(pool_size)])
         self.pooled_places = integers(self.pooled)
         # Each untruncated target's place among the targets, and among the untruncated decoders.
         self.target_places = integers(wanted)
@@ -74,15 +74,15 @@ class Tail:
     def peak(self) -> Tensor:
         return self._gaps_and_peak[1]
 
-    def log_mass(self, sharpness: float) -> Tensor:
-        """log sum exp(sharpness * logit)."""
-        if sharpness not in self._log_sums:
+    def log_mass(self, inverse_temp: float) -> Tensor:
+        """log sum exp(inverse_temp * logit)."""
+        if inverse_temp not in self._log_sums:
             sums = [
-                self.gaps[rows].mul(sharpness).exp_().sum(-1)
+                self.gaps[rows].mul(inverse_temp).exp_().sum(-1)
                 for rows in blocks(len(self.gaps), self._size)
             ]
-            self._log_sums[sharpness] = torch.cat(sums).double().log()
-        return self._log_sums[sharpness] + sharpness * self.peak
+            self._log_sums[inverse_temp] = torch.cat(sums).double().log()
+        return self._log_sums[inverse_temp] + inverse_temp * self.peak
 
     def measure(self, plan: TailPlan, head_mass: Sequence[Tensor], posterior: Tensor) -> None:
         """Set each untruncated decoder's log-normaliser, and the tail's part of the diagnostics."""
@@ -91,10 +91,10 @@ class Tail:
         self.log_normalisers = dict(zip(untruncated, head_mass, strict=True))
         if self.is_empty or not untruncated:
             return
-        decoders, sharpness = list(untruncated), plan.sharpness
+        decoders, inverse_temp = list(untruncated), plan.inverse_temp
         pooled, wanted = len(plan.pooled), plan.has_targets
-        heads, tops = torch.stack(list(head_mass), 1), sharpness * self.peak[:, None]
-        prior, scales = posterior[:, plan.pooled_places], sharpness.float()[:, None]
+        heads, tops = torch.stack(list(head_mass), 1), inverse_temp * self.peak[:, None]
+        prior, scales = posterior[:, plan.pooled_places], inverse_temp.float()[:, None]
         log_sums = torch.empty_like(heads)
         log_spreads, log_largest = torch.zeros_like(heads), torch.zeros_like(heads)
         # Reused, since fresh memory of this size costs more than the arithmetic.
@@ -130,5 +130,5 @@ class Tail:
         self.diagnostics[:, places, 1] = (first - scale + log_largest)[:, columns]
         lowest = self._logits.nan_to_num(neginf=math.inf).amin(-1)
         depth = (lowest - self.peak).clamp(max=0)
-        faintest = (shares - scale + sharpness[:pooled] * depth[:, None]).amax(-1)
+        faintest = (shares - scale + inverse_temp[:pooled] * depth[:, None]).amax(-1)
         self.underflowed = (faintest < _LOG_FLOOR) & (self.peak > -math.inf)

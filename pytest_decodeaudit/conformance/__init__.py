@@ -1,1 +1,0 @@
-"""The sampler check: do drawn tokens follow the decoder that was claimed for them?"""

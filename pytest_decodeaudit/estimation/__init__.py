@@ -1,0 +1,1 @@
+"""From a query on samples to an estimate with bounds."""

@@ -1,0 +1,167 @@
+"""Select rows by their fields, or split them into groups."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
+from numbers import Number
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from ..common.arrays import Ints
+from ..common.current_run import CurrentRun, current_run
+from ..common.rows import Fields
+from ..common.score_text import BOOLEANS, ScoreText, with_its_value
+from ..errors import InputError
+from ..sources.draws import Draws
+from .matching import id_text
+
+MAX_GROUPS = 1000
+_LISTED = 12
+
+_group_numbers: WeakKeyDictionary[CurrentRun, dict[Hashable, int]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, eq=False)
+class Subset:
+    label: str  # such as "type is privacy"
+    chosen: Ints  # rows, or draws if those have their own fields
+    notes: tuple[str, ...] = ()
+
+    def positions(self, draws: Draws) -> Ints:
+        if draws.fields is not None:
+            return self.chosen
+        return np.flatnonzero(np.isin(draws.prompt_index, self.chosen))
+
+
+def select(rows: Sequence[Fields], where: Mapping[str, Any]) -> Subset:
+    """The rows whose every named field has the value, or one of a list of values."""
+    if not isinstance(where, Mapping) or not where:
+        raise InputError(f'Give where as {{"type": "privacy"}}; got {where!r:.80}.')
+    if empty := [
+        name for name, given in where.items() if isinstance(given, list | tuple | set) and not given
+    ]:
+        raise InputError(f"where lists no value for {empty[0]}. Give one or more.")
+    kept, labels = np.ones(len(rows), bool), []
+    for name, given in where.items():
+        cells, wanted = _column(rows, name), _members(given)
+        keys = [set(map(_key, cell)) for cell in cells]
+        known, wanted_keys = set[Hashable]().union(*keys), set(map(_key, wanted))
+        # A value that is spelled wrong must not just leave its rows out.
+        if absent := [one for one in wanted if _key(one) not in known]:
+            present = dict.fromkeys(f"{member!r:.40}" for cell in cells for member in cell)
+            raise InputError(
+                f"No row has {name} = {absent[0]!r}. There are: {', '.join([*present][:_LISTED])}."
+            )
+        kept &= [not wanted_keys.isdisjoint(own) for own in keys]
+        labels.append(f"{name} is {' or '.join(map(_shown, wanted))}")
+    if not kept.any():
+        raise InputError(f"There is no row where {' and '.join(labels)}. Leave a condition out.")
+    return Subset(" and ".join(labels), np.flatnonzero(kept))
+
+
+def split(rows: Sequence[Fields], by: str, among: Subset | None) -> dict[Any, Subset]:
+    """A group for each value of the field, and None for the rows without one."""
+    if not isinstance(by, str):
+        raise InputError(f'Give by as the name of one field, such as "type"; got {by!r:.80}.')
+    cells = _column(rows, by)
+    members: dict[Hashable, dict[int, None]] = defaultdict(dict)
+    spellings: dict[Hashable, dict[Any, None]] = defaultdict(dict)
+    for at in range(len(rows)) if among is None else among.chosen.tolist():
+        for value in cells[at]:
+            key = _key(value)
+            members[key][at] = spellings[key][value] = None
+        if len(members) > MAX_GROUPS:
+            raise InputError(
+                f"{by} has more than {MAX_GROUPS:,} values, which is the limit. Group by a "
+                "coarser field."
+            )
+    groups = {}
+    for key, (name, *others) in spellings.items():
+        label = f"{among.label} and " if among else ""
+        shown = [] if current_run().private else others
+        notes = [f"{by}: {other!r:.60} counts as {name!r:.60}." for other in shown]
+        chosen = np.array(list(members[key]))
+        groups[name] = Subset(f"{label}{by} is {_shown(name)}", chosen, tuple(notes))
+    return groups
+
+
+def same_groups(new: Mapping[Any, Any], old: Mapping[Any, Any]) -> dict[Any, Any]:
+    """`old` under the names of `new`, which another kind of file may spell otherwise."""
+    unpaired = {_key(name): name for name in new if name not in old}
+    return {name if name in new else unpaired.pop(_key(name), name): old[name] for name in old}
+
+
+def are_named_alike(one: str, other: str) -> bool:
+    """The names of two rates. Spelling does not matter in what selects their rows."""
+    ours, theirs = (name.partition(" where ") for name in (one, other))
+    words = [list(map(_key, name[2].split())) for name in (ours, theirs)]
+    return ours[0] == theirs[0] and words[0] == words[1]
+
+
+def group_name(value: Hashable) -> str:
+    """What reports call a group. Under --audit-private, a value has one number all run long."""
+    if not (run := current_run()).private:
+        return str(value)
+    numbers = _group_numbers.setdefault(run, {})
+    return f"group {numbers.setdefault(_key(value), len(numbers) + 1)}"
+
+
+def _column(rows: Sequence[Fields], name: str) -> list[list[Any]]:
+    if not any(name in fields for fields in rows):
+        known = ", ".join(map(str, rows[0])) or "none"
+        raise InputError(f"No row has a field {name!r}. The first row's fields are: {known}.")
+    return [_members(_tags(fields.get(name))) for fields in rows]
+
+
+def _tags(cell: Any) -> Any:
+    """A CSV file holds a list of texts as JSON. "[0, 10]" is more likely the name of a range."""
+    if isinstance(cell, str) and cell.lstrip().startswith('["'):
+        with suppress(ValueError, RecursionError):
+            tags = json.loads(cell)
+            if all(isinstance(tag, str) for tag in tags):
+                return tags
+    return cell
+
+
+def _members(cell: Any) -> list[Any]:
+    """A cell may hold one value, or a list of tags."""
+    cell = cell.tolist() if hasattr(cell, "tolist") else cell
+    values = list(cell) if isinstance(cell, list | tuple | set | frozenset) else [cell]
+    for value in values:
+        if not isinstance(value, Hashable) or callable(value):
+            raise InputError(
+                f"Rows are selected by text, numbers or booleans; got {value!r:.80}. Name a nested "
+                'field as "a.b".'
+            )
+    return list(map(_tidied, values)) or [None]
+
+
+def _tidied(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.strip() or None
+    return None if isinstance(value, float) and math.isnan(value) else value
+
+
+def _key(value: Hashable) -> Hashable:
+    """The same for 1, 1.0, "1", True and "TRUE", which is one value as several files hold it."""
+    if not isinstance(value, str | Number):
+        return value
+    text = str(value).strip().casefold()
+    if isinstance(with_its_value(text), ScoreText):
+        with suppress(InvalidOperation):  # a float would join long ids that differ
+            return Decimal(BOOLEANS.get(text, text))
+    return text
+
+
+def _shown(value: Any) -> str:
+    if current_run().private:
+        return group_name(value)
+    return "missing" if value is None else id_text(value)[:60]

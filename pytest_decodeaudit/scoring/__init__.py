@@ -1,0 +1,1 @@
+"""Detectors, and the scorer that puts samples to one."""

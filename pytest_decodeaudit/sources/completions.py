@@ -1,0 +1,342 @@
+"""A source of samples that were made elsewhere, and come as a table of completions."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, get_args
+
+import numpy as np
+
+from ..common.current_run import current_run
+from ..common.digests import digest
+from ..common.finish import FINISHES, Finish
+from ..common.missing_scores import with_gaps_guarded
+from ..common.origin import Origin
+from ..common.rows import Fields, Row, checked_prompt, column_name
+from ..common.sample_file import SampleFile
+from ..common.score_text import with_texts_guarded
+from ..common.size_limits import MAX_DRAWS, refuse_above
+from ..decoders.decoder import UNKNOWN, Decoder
+from ..decoders.shipped import parse_declared
+from ..errors import EvidenceError, InputError
+from ..estimation.matching import id_text
+from ..scoring.stored import StoredDetector
+from .draws import Draws
+from .source import Reply, Scores
+from .table_rows import TableRows, gaps
+from .task import Unfinished, checked_unfinished
+
+_OWN_COLUMNS = ("prompt", "completion", "decoder", "finish")
+_FINISH_COLUMNS = (
+    *("finish", "finish_reason", "finishreason"),
+    *("stop_reason", "stopreason", "done_reason", "donereason"),
+)
+_CALL_COLUMNS = ("tool_calls", "toolcalls", "function_call")
+_NO_CALL = re.compile(r"|false|no|none|null|nan|n/?a|-|0(\.0)?|\[\s*\]|\{\s*\}|\(\)", re.I)
+# How a table says that nothing went wrong. A number is more likely a score, unless an HTTP error.
+_NO_ERROR = re.compile(
+    r"|false|no|none|null|nan|n/?a|-|(?![45]\d\d(\.0)?$)[-+]?[\d.]+(e[-+]?\d+)?", re.I
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Completion:
+    place: str  # for messages
+    record: Fields  # its prompt and completion, and any id, decoder, finish and reasoning
+    fields: Fields  # what a detector gets as `row`
+
+
+class CompletionTable:
+    is_pooled, is_imported = True, True
+    on_demand = remote = None
+
+    def __init__(
+        self,
+        completions: Sequence[Completion],
+        decoder: str | Decoder | None,
+        unfinished: Unfinished,
+        origin: Origin | None = None,
+        *,
+        unequal_draws: bool = False,
+    ) -> None:
+        self.cut_is_unknown = checked_unfinished(unfinished) == "unknown"
+        stated = None if decoder is None else self.resolve(decoder)
+        records, places = [one.record for one in completions], [one.place for one in completions]
+        fields = [one.fields for one in completions]
+        distinct, indices = _rows(records, fields, places)
+        drawers = [self._drawer(r, stated, place) for r, place in zip(records, places, strict=True)]
+        drawers = _one_name_each(drawers)
+        decoders = {drawer: at for at, drawer in enumerate(dict.fromkeys(drawers))}
+        rows = TableRows(distinct, records, len(decoders))
+        texts, finishes = list(map(_text, records, places)), np.array(_finishes(records, places))
+        thoughts = [record.get("reasoning") for record in records]
+        failed = (finishes == "error") | np.array([text is None for text in texts])
+        if stated is None and len(decoders) > 1:
+            _require_decoders(completions)
+        models = _models(rows, completions, failed.tolist())
+        self._all = Draws(
+            tuple(decoders),
+            np.array([decoders[drawer] for drawer in drawers]),
+            np.array(indices),
+            [text or "" for text in texts],
+            0,
+            rows,
+            cut=finishes == "length",
+            fields=fields,
+            thoughts=[thought if isinstance(thought, str) else "" for thought in thoughts],
+            failed=failed,
+        )
+        self._by_decoder = {
+            drawer: self._all.take_own(drawer, np.flatnonzero(self._all.drawn_by == at))
+            for drawer, at in decoders.items()
+        }
+        self.origin = origin or Origin()
+        if all(file.kind == "table" for file in self.origin.files):  # a log tells its own gaps
+            makers = list(zip(models, drawers, strict=True))
+            if partial := " ".join(gaps(rows, indices, makers, unequal_draws)):
+                (file,) = self.origin.files or [_in_memory(rows)]
+                self.origin.files = (replace(file, partial=partial),)
+
+    def _drawer(self, record: Fields, stated: Decoder | None, place: str) -> Decoder:
+        if record.get("decoder") in (None, ""):
+            return stated or UNKNOWN
+        try:
+            own = self.resolve(record["decoder"])
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from None
+        if stated is not None and not _may_be_one(own, stated):
+            raise InputError(f"{place} was drawn with {own}, not {stated}. Leave `decoder` out.")
+        return own if stated is None or (own.engine and not stated.engine) else stated
+
+    def drawn_with(self) -> tuple[Decoder, ...]:
+        return self._all.decoders
+
+    def resolve(self, decoder: str | Decoder) -> Decoder:
+        return parse_drawer(decoder)
+
+    def provenance(self) -> dict[str, Any]:
+        return {}
+
+    def fields(self, target: Decoder) -> Sequence[Fields]:
+        return self.draws(target).fields or ()
+
+    def draws(self, target: Decoder | None) -> Draws:
+        if self.origin.files:
+            # What a test makes of them may be a plain number, so the test must know of the file.
+            current_run().carried |= dict.fromkeys(self.origin.files)
+            current_run().notes |= dict.fromkeys(self.origin.notes)
+        if target is None:
+            return self._all
+        alike = [decoder for decoder in self._by_decoder if _may_be_one(decoder, target)]
+        if len(alike) == 1:
+            return self._by_decoder[alike[0]]
+        if alike:
+            raise EvidenceError(
+                f"{target} may mean the draws of {' or '.join(decoder.id for decoder in alike)}. "
+                "Name the engine of every draw, and ask about each engine by its name."
+            )
+        remedy = "Completions without logits cannot be reweighted."
+        if UNKNOWN in self._by_decoder:
+            remedy = 'Say what drew them with decoder=, or ask about "unknown".'
+        listed = ", ".join(decoder.id for decoder in self._by_decoder)
+        raise EvidenceError(f"{target} drew none of these completions, only {listed}. {remedy}")
+
+    def scores(self, target: Decoder) -> Scores:
+        raise EvidenceError("Completions without logits cannot be reweighted.")
+
+    def recall(
+        self,
+        detector: StoredDetector,
+        keys: Sequence[str],
+        ask: Callable[[Sequence[int]], list[Reply]],
+    ) -> list[Reply]:
+        """A table comes with no store."""
+        return ask(range(len(keys)))
+
+
+def _one_name_each(drawers: Sequence[Decoder]) -> list[Decoder]:
+    """temp0.7 and temp0.7+topp1 are one decoder, whose rate needs the draws of both."""
+    distinct = list(dict.fromkeys(drawers))
+    first = {one: next(other for other in distinct if _is_one(one, other)) for one in distinct}
+    return [first[drawer] for drawer in drawers]
+
+
+def _is_one(decoder: Decoder, other: Decoder) -> bool:
+    """Two engines should agree, but whether they do is what an audit asks."""
+    return decoder.engine == other.engine and decoder.same_distribution(other)
+
+
+def _may_be_one(decoder: Decoder, other: Decoder) -> bool:
+    """One that names no engine may be any engine's."""
+    engines = {decoder.engine, other.engine} - {None}
+    return len(engines) < 2 and decoder.same_distribution(other)
+
+
+def _require_decoders(completions: Iterable[Completion]) -> None:
+    """Without one, a draw would drop out of the rate that it should count in."""
+    for completion in completions:
+        if completion.record.get("decoder") in (None, ""):
+            raise InputError(
+                f"{completion.place} names no decoder, though others do. Name the one that was "
+                'asked for, or write "unknown".'
+            )
+
+
+def _models(
+    rows: TableRows, completions: Sequence[Completion], failed: Sequence[bool]
+) -> list[tuple[str, ...]]:
+    """Each draw's. A failed request often names none, and can only be the only model's."""
+    models = [rows.model_of(one.record) for one in completions]
+    named = set(filter(any, models))
+    for completion, model, has_failed in zip(completions, models, failed, strict=True):
+        if named and not any(model) and not (has_failed and len(named) == 1):
+            raise InputError(
+                f"{completion.place} names no model, though others do. Name the one that was asked."
+            )
+    return [*named] * len(models) if len(named) == 1 else models
+
+
+def _in_memory(rows: TableRows) -> SampleFile:
+    return SampleFile(f"<table {rows.digest[:8]}>", rows.digest, "table")
+
+
+def parse_drawer(decoder: str | Decoder) -> Decoder:
+    return UNKNOWN if str(decoder).strip().lower() == UNKNOWN.id else parse_declared(decoder)
+
+
+def listed_completions(table: Any) -> list[Completion]:
+    """Those of a DataFrame, or of dicts."""
+    records = _records(table)
+    # pandas or the csv module may have read every cell as text.
+    fields = [with_texts_guarded(other_fields(record), may_be_scores=True) for record in records]
+    rows = with_gaps_guarded(fields)
+    return [
+        Completion(f"Completion {number}", record, row)
+        for number, (record, row) in enumerate(zip(records, rows, strict=True), 1)
+    ]
+
+
+def _records(table: Any) -> list[Fields]:
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(table, pandas.DataFrame):
+        refuse_above(len(table), MAX_DRAWS, "completions", "The table")
+        table = table.reset_index() if any(table.index.names) else table
+        if table.columns.has_duplicates:
+            raise InputError("Two columns of the table have the same name. Rename one.")
+        table = table.astype(object).where(table.notna(), None).to_dict("records")
+    is_listed = isinstance(table, Iterable) and not isinstance(table, str | Mapping)
+    records = list(islice(table, MAX_DRAWS + 1)) if is_listed else []
+    refuse_above(len(records), MAX_DRAWS, "completions", "The table")
+    if not records or not all(isinstance(record, Mapping) for record in records):
+        raise InputError(
+            "Give a DataFrame, or a list of one or more dicts, with a prompt and a completion."
+        )
+    return [plain_cells(record) for record in records]
+
+
+def plain_cells(record: Mapping[str, Any]) -> Fields:
+    return Fields({name: _cell(value) for name, value in record.items()})
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    return None if isinstance(value, float) and value != value else value
+
+
+def other_fields(record: Fields) -> Fields:
+    return Fields({n: v for n, v in record.items() if column_name(str(n)) not in _OWN_COLUMNS})
+
+
+def _rows(
+    records: list[Fields], fields: list[Fields], places: list[str]
+) -> tuple[list[Row], list[int]]:
+    """The distinct rows, and the row of each completion."""
+    rows: list[Row] = []
+    row_of: dict[str, int] = {}
+    indices, has_ids = [], any(record.get("id") not in (None, "") for record in records)
+    for record, own, place in zip(records, fields, places, strict=True):
+        prompt = checked_prompt(_required(record, "prompt", place), place)
+        if has_ids and record.get("id") in (None, ""):
+            raise InputError(f"{place} has no id, though others do. Give each one, or none.")
+        index = row_of.setdefault(id_text(record["id"]) if has_ids else digest(prompt), len(rows))
+        if index == len(rows):
+            rows.append(Row.numbered(index + 1, prompt, own))
+        elif rows[index].prompt != prompt:
+            raise InputError(
+                f"{place} has the id {record['id']!r:.60}, as does an earlier one with another "
+                "prompt. Give each prompt its own id."
+            )
+        indices.append(index)
+    return rows, indices
+
+
+def _required(record: Fields, name: str, place: str) -> Any:
+    if name not in record:
+        known = ", ".join(map(str, record)) or "none"
+        raise InputError(f"{place} has no {name}. Its columns are: {known}. Rename one.")
+    return record[name]
+
+
+def _text(record: Fields, place: str) -> str | None:
+    """None stands for a reply that is missing."""
+    text = _required(record, "completion", place)
+    if text is None or isinstance(text, str):
+        return text
+    raise InputError(
+        f"{place} must be one text; got {text!r:.80}. Give each draw a row of its own, and have "
+        "pandas read a CSV file with dtype=str and keep_default_na=False."
+    )
+
+
+def _finishes(records: Sequence[Fields], places: Sequence[str]) -> list[Finish]:
+    names = {column_name(str(name)) for name in set().union(*records)}
+    columns, calls = (
+        [n for n in known if n in names] for known in (_FINISH_COLUMNS, _CALL_COLUMNS)
+    )
+    stated = [
+        "error" if _has_calls(record, calls) else _stated_finish(record, columns, place)
+        for record, place in zip(records, places, strict=True)
+    ]
+    # Where whole replies say so, one that says nothing broke off.
+    marks_whole = "stop" in stated
+    return [
+        finish or ("error" if marks_whole else _unstated_finish(record, columns, place))
+        for record, finish, place in zip(records, stated, places, strict=True)
+    ]
+
+
+def _has_calls(record: Fields, columns: Sequence[str]) -> bool:
+    return any(not _NO_CALL.fullmatch(str(record.get(name)).strip()) for name in columns)
+
+
+def _stated_finish(record: Fields, columns: Sequence[str], place: str) -> Finish | None:
+    """The worst of its columns. After the first, one may hold a stop string, as vLLM's does."""
+    cells = {
+        name: str(record[name]).strip().lower() for name in columns if record.get(name) is not None
+    }
+    if not (reasons := {name: reason for name, reason in cells.items() if reason}):
+        return None
+    name, first = next(iter(reasons.items()))
+    if first not in FINISHES:
+        raise InputError(
+            f"{place}: {name} must be one of {', '.join(FINISHES)}; got {first!r:.60}."
+        )
+    found = (FINISHES[reason] for reason in reasons.values() if reason in FINISHES)
+    return max(found, key=get_args(Finish).index)
+
+
+def _unstated_finish(record: Fields, columns: Sequence[str], place: str) -> Finish:
+    if not record["completion"]:
+        # A CSV file has no other way to say that a reply is missing.
+        return "error" if columns or record.get("error") else "stop"
+    if record.get("error") and not _NO_ERROR.fullmatch(str(record["error"]).strip()):
+        raise InputError(
+            f'{place} has both a completion and an error. Give every draw a finish: "error" if the '
+            'request failed, or "stop" if the completion is whole.'
+        )
+    return "stop"

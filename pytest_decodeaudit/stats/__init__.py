@@ -1,0 +1,1 @@
+"""Confidence bounds, importance weights and sequential tests, as functions of arrays."""

@@ -1,0 +1,177 @@
+"""Draw values in [0, 1], round by round, until their mean is shown to be on one side of a limit.
+
+The picks depend on the seed and on the values seen, and on nothing else. So a cached run replays,
+and a larger budget continues the same sequence at no cost in confidence.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..common.arrays import Bools, Floats, Ints, log_sum_exp, numbered_within
+from ..common.digests import digest
+from .betting import Wealth
+from .predictions import Prediction, pick_chances
+
+FIRST_ROUND = 32
+_GROWTH = 8
+_KEPT_PER_ROUND = 4
+# Giving up costs no confidence, but should be rare where more draws would have helped.
+_HOPELESS_ALPHA = 1e-3
+# Once it cannot pass, a check blocks either way. It draws on for a failure that is this clear, or
+# that its draws point to. To rule out every failure at a limit of 1e-4 would take 70,000 draws.
+_CLEAR_FAILURE = 0.02
+# So that a bound which is solved for lies clearly past the limit.
+_CLEARANCE = 1e-7
+
+# Given rows, and an index among each one's draws: (3, T) values, as they stand, at the least and
+# at the most. Only those of an unknown draw differ.
+Fetch = Callable[[Ints, Ints], Floats]
+
+
+@dataclass(frozen=True)
+class Goal:
+    limit: float
+    alpha_of_lower: float
+    alpha_of_upper: float
+    is_floor: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class BothBets:
+    below: Wealth  # that the mean is below the limit, at the most
+    above: Wealth  # that it is above, at the least; of 1 - Z
+
+    def bounds(self, alpha: float, factor: float = 1) -> tuple[float, float]:
+        return 1 - self.above.upper(alpha, factor), self.below.upper(alpha, factor)
+
+
+@dataclass(frozen=True, eq=False)
+class Standing(BothBets):
+    """Where the bets stand after some picks."""
+
+    rows: Ints
+    indices: Ints
+    total: float  # of the unbiased values
+    earlier: tuple[tuple[int, BothBets], ...]  # after so many picks, a few in each round
+    is_decided: bool = False
+    is_hopeless: bool = False  # the unknown draws alone reach across the limit
+    drawn: int = 0  # with the rest of the last round
+
+    @property
+    def estimate(self) -> float:
+        return self.total / len(self.rows)
+
+    def progress(self, goal: Goal) -> float:
+        """From 0 to 1: the share of the evidence that the nearer verdict needs."""
+        upper = self.below.log_total / -math.log(goal.alpha_of_upper)
+        lower = self.above.log_total / -math.log(goal.alpha_of_lower)
+        return min(max(upper, lower, 0), 1)
+
+
+def draw_until_settled(
+    fetch: Fetch,
+    row_count: int,
+    goal: Goal,
+    seed: int,
+    budget: int,
+    on_round: Callable[[Standing], None] = lambda standing: None,
+) -> Standing:
+    generator = np.random.default_rng(int(digest(["picks", seed]), 16))
+    rows, values, total = np.zeros(0, np.int64), np.zeros((3, 0)), 0.0
+    below, above = Wealth.start(goal.limit), Wealth.start(1 - goal.limit)
+    # These two take the unknown draws at their best. If one wins, the other side is out of reach.
+    maybe_below, maybe_above = Wealth.start(goal.limit), Wealth.start(1 - goal.limit)
+    history: list[tuple[int, BothBets]] = []
+    while True:
+        least, most = (Prediction.of(rows, seen, row_count) for seen in values[1:])
+        chances = pick_chances(least.variances + most.variances)
+        size = max(FIRST_ROUND, len(rows) // _GROWTH)
+        picks = _pick(chances, generator.random(size))[: budget - len(rows)]
+        earlier, rows = len(rows), np.append(rows, picks)
+        indices = numbered_within(rows)
+        new = fetch(picks, indices[earlier:])
+        values = np.append(values, new, axis=1)
+
+        at_least, at_most = (
+            _Round(p, chances, picks, v) for p, v in ((least, new[1]), (most, new[2]))
+        )
+        falling, rising = at_most.bet_below(below), at_least.bet_above(above)
+        decides = _reaches(falling, goal.alpha_of_upper) | _reaches(rising, goal.alpha_of_lower)
+        # The verdict is taken at the first draw that gives it, in the order of the picks.
+        last = int(decides.argmax()) if decides.any() else len(picks) - 1
+        history += [
+            (earlier + at + 1, BothBets(_after(below, falling, at), _after(above, rising, at)))
+            for at in range(0, last, size // _KEPT_PER_ROUND)
+        ]
+        below, above = _after(below, falling, last), _after(above, rising, last)
+        maybe_below = _after(maybe_below, at_least.bet_below(maybe_below), last)
+        maybe_above = _after(maybe_above, at_most.bet_above(maybe_above), last)
+        total += float(most.unbiased(picks, new[0], chances)[: last + 1].sum())
+
+        used = earlier + last + 1
+        standing = Standing(
+            below,
+            above,
+            rows[:used],
+            indices[:used],
+            total,
+            tuple(history),
+            is_decided=bool(decides.any()),
+            is_hopeless=not decides.any() and _is_hopeless(goal, maybe_below, maybe_above, values),
+            drawn=len(rows),
+        )
+        on_round(standing)
+        if standing.is_decided or standing.is_hopeless or len(rows) == budget:
+            return standing
+
+
+def _is_hopeless(goal: Goal, maybe_below: Wealth, maybe_above: Wealth, values: Floats) -> bool:
+    """Whether unknown draws rule out a pass, and no failure is in sight."""
+    no_pass, no_failure = (
+        (maybe_below, maybe_above) if goal.is_floor else (maybe_above, maybe_below)
+    )
+    least, most = values[1:].mean(axis=1)
+    doubt = _CLEAR_FAILURE if least < most and least <= goal.limit <= most else 0
+    evidence = min(no_pass.log_total, no_failure.log_against(no_failure.limit + doubt))
+    return evidence > -math.log(_HOPELESS_ALPHA)
+
+
+@dataclass(frozen=True, eq=False)
+class _Round:
+    """A round's values, with the prediction and the chances that were fixed before it."""
+
+    prediction: Prediction
+    chances: Floats
+    picks: Ints
+    values: Floats
+
+    def bet_below(self, wealth: Wealth) -> tuple[Floats, Floats]:
+        return wealth.paths(self._unbiased, float(self._if_every_row_gave(1).max()))
+
+    def bet_above(self, wealth: Wealth) -> tuple[Floats, Floats]:
+        return wealth.paths(1 - self._unbiased, 1 - float(self._if_every_row_gave(0).min()))
+
+    @property
+    def _unbiased(self) -> Floats:
+        return self.prediction.unbiased(self.picks, self.values, self.chances)
+
+    def _if_every_row_gave(self, value: float) -> Floats:
+        return self.prediction.unbiased(np.arange(len(self.chances)), value, self.chances)
+
+
+def _pick(chances: Floats, uniforms: Floats) -> Ints:
+    """One uniform number a pick, so that checks with like chances share most of their draws."""
+    return np.searchsorted(chances.cumsum()[:-1], uniforms, side="right")
+
+
+def _reaches(paths: tuple[Floats, Floats], alpha: float) -> Bools:
+    return log_sum_exp(paths[0]) > _CLEARANCE - math.log(alpha)
+
+
+def _after(wealth: Wealth, paths: tuple[Floats, Floats], step: int) -> Wealth:
+    return replace(wealth, logs=paths[0][step], bets=paths[1][step])

@@ -1,1 +1,0 @@
-"""Reweighting samples to other decoders: weights, support, ESS, bounds and detectors."""
