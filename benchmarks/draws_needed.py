@@ -17,9 +17,14 @@ import numpy as np
 
 from pytest_decodeaudit import Samples, bandit_weakness, data_folder
 from pytest_decodeaudit.common.arrays import Floats, Ints
-from pytest_decodeaudit.estimation.rate import ALPHA
 from pytest_decodeaudit.project.project import Project
-from pytest_decodeaudit.stats.intervals import Binomial, Difference, Estimator, PairedBinomial
+from pytest_decodeaudit.stats.intervals import (
+    ALPHA,
+    Binomial,
+    Difference,
+    Estimator,
+    PairedBinomial,
+)
 from pytest_decodeaudit.stats.sequential import Goal, draw_until_settled
 from pytest_decodeaudit.store.folder import Store
 

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_decodeaudit import Model, bandit_weakness, draw_samples
-from pytest_decodeaudit.estimation.rate import ALPHA
-from pytest_decodeaudit.stats.intervals import Binomial, Difference
+from pytest_decodeaudit.stats.intervals import ALPHA, Binomial, Difference
 
 _ROOT = Path(__file__).parent.parent
 _DECODER = "temp0.7"
@@ -32,9 +31,9 @@ def real_pair(quick: bool) -> dict[str, Any]:
     )
     change = new.minus(old).settle(margin)
     # At its best: as if the two rates came out equal, which they do in only some runs.
-    sums = change.sides[1].by_row
-    assert sums is not None
-    rate = float((sums.values / sums.weights).mean())
+    scores = change.result.sides[1].scores
+    assert scores is not None
+    rate = float(scores.row_means(scores.value).mean())
 
     def unpaired_upper(size: int) -> float:
         return Difference(*[Binomial(rate * size, size)] * 2).bounds(ALPHA)[1]

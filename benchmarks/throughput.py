@@ -61,8 +61,9 @@ def _ours(chats: list[Chat], decoder: str, length: int) -> list[Tokens]:
     bench().local.labels.tree.forget()
     options: dict[str, Any] = {"draws_per_prompt": 1, "max_new_tokens": length}
     samples = draw_samples(bench().model, chats, draw_with="each", seed=next(_seeds), **options)
-    draws = samples.source.draws(Decoder.parse(decoder))
-    return [ids[:n] for ids, n in zip(draws.tokens.tolist(), draws.lengths, strict=True)]
+    tokens = samples.source.samples(Decoder.parse(decoder)).tokens
+    assert tokens is not None
+    return [ids[:n] for ids, n in zip(tokens.ids().tolist(), tokens.lengths, strict=True)]
 
 
 def _config(decoder: str, length: int) -> Any:

@@ -12,7 +12,7 @@ from scipy.stats import binom
 
 from pytest_decodeaudit import Rate, Samples
 from pytest_decodeaudit.checks.limits import Limit
-from pytest_decodeaudit.checks.rate_checks import Alphas, rate_verdict
+from pytest_decodeaudit.checks.rate_checks import Alphas, verdict_of
 from pytest_decodeaudit.common.arrays import Floats, Ints
 from pytest_decodeaudit.estimation.settling import settle_together
 
@@ -36,7 +36,7 @@ class Run:
     max_draws: int = 0
 
     def samples(self, sizes: int | Ints = 16) -> Samples:
-        return SimulatedModel(self.chances, self.seed, sizes, self.max_draws, _INSIDE).samples
+        return SimulatedModel(self.chances, self.seed, sizes, self.max_draws, _INSIDE).drawn
 
     def other_model(self) -> Run:
         return replace(self, chances=self.chances * 0.8, seed=self.seed + 10**6)
@@ -44,7 +44,7 @@ class Run:
     def of_a_population(self) -> Samples:
         """200 rows, each drawn from those of the shape."""
         drawn = np.random.default_rng([self.seed, 1]).integers(len(self.chances), size=200)
-        return SimulatedModel(self.chances[drawn], self.seed, 4, inside=_INSIDE[drawn]).samples
+        return SimulatedModel(self.chances[drawn], self.seed, 4, inside=_INSIDE[drawn]).drawn
 
     @property
     def rate(self) -> float:
@@ -104,8 +104,8 @@ def wrong_verdicts(case: str, shape: str, runs: int, max_draws: int = 0) -> tupl
     for seed in range(runs):
         rates, truth = CASES[case](Run(SHAPES[shape], seed, max_draws))
         limit, alphas = Limit("at_most", truth, False), Alphas().among(len(rates))
-        settled = settle_together(rates, [alphas.aim(limit)] * len(rates))
-        verdicts = [rate_verdict(rate, limit, alphas) for rate in settled]
+        settled = settle_together([rate.query for rate in rates], [alphas.aim(limit)] * len(rates))
+        verdicts = [verdict_of(rate, limit, alphas) for rate in settled]
         counts.update({"PASS": verdicts[0] == "PASS", "FAIL": "FAIL" in verdicts})
     return int(counts["PASS"]), int(counts["FAIL"])
 

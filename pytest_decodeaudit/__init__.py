@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .common.measures import Bounds as Bounds
     from .decoders.decoder import Decoder as Decoder
     from .errors import AuditError as AuditError
+    from .errors import CannotJudge as CannotJudge
     from .errors import EvidenceError as EvidenceError
     from .errors import InputError as InputError
     from .estimation.rate import Rate as Rate
@@ -45,7 +46,7 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "sampler_check.outcome": ["SamplerCheck"],
     "decoders.decoder": ["Decoder"],
-    "errors": ["AuditError", "EvidenceError", "InputError"],
+    "errors": ["AuditError", "CannotJudge", "EvidenceError", "InputError"],
     "evidence.api": ["draw_samples", "record_trace", "score_tokens"],
     "evidence.model": ["Model"],
     "evidence.rerun": ["rerun_trace"],

@@ -11,3 +11,7 @@ class InputError(AuditError, ValueError):
 
 class EvidenceError(AuditError):
     """Evidence is missing, damaged, stale, or does not hold what the question needs."""
+
+
+class CannotJudge(AuditError):
+    """A detector cannot read a completion. In a rate, that draw is unknown."""

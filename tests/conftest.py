@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from pytest_decodeaudit.scoring import watch
 from tests import tiny
 
 _HF_HOME = os.environ.get("HF_HOME") or str(Path.home() / ".cache" / "huggingface")
@@ -20,13 +19,6 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _outside_ci_summaries(monkeypatch):
     monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
-
-
-@pytest.fixture(autouse=True)
-def _forget_watched_detectors():
-    """Projects that ran in this process leave theirs alive, and every rate would look at each."""
-    yield
-    watch._watches.clear()
 
 
 @pytest.fixture(scope="module", autouse=True)

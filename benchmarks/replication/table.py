@@ -195,7 +195,8 @@ def by_length(runs: Runs) -> Iterator[Row]:
     )
     for name, samples in runs.long.items():
         for length in LENGTHS:
-            tokens = np.minimum(samples.draws.lengths, length).mean()
+            assert samples.draws.tokens is not None
+            tokens = np.minimum(samples.draws.tokens.lengths, length).mean()
             shown = (samples.weights(d, length) for d in ("temp0.7", "temp1.2", "topp0.9"))
             divergences = (f"{w.decodeshift_d2_per_step.sum() / tokens:.3f}" for w in shown)
             yield (

@@ -8,23 +8,24 @@ from typing import Any, Literal
 import numpy as np
 
 from ..common.arguments import require_number, require_text
-from ..common.current_run import remembering_errors
+from ..common.current_run import logging_errors
 from ..common.measures import Bounds
+from ..common.reasons import Code, Reason
 from ..errors import InputError
 from ..estimation.groups import group_name, same_groups
+from ..estimation.query import Query
 from ..estimation.rate import Rate
 from ..estimation.settling import require_within_range, settle_together
 from ..policy.rounding import RoundingRange
 from ..reproduce.rules import Rules
 from ..sampler_check.outcome import SamplerCheck
+from ..stats.intervals import ALPHA
 from ..stats.weights import MIN_ESS
-from .changes import Figure, change_between, describe_exact_change, margin_limit
-from .conformity import judge_conformity
-from .findings import Finding
+from .changes import Figure, change_between, describe_exact_change, margin_limit, per_question
+from .findings import Finding, SamplerFigures, said
 from .limits import Limit, as_bounds, is_share, judge_bounds
-from .questions import per_question
-from .rate_checks import Alphas, judge_ess, judge_rate, judge_support
-from .recorder import Purpose, Recorder
+from .rate_checks import Alphas, RateCheck
+from .recorder import Recorder
 from .reproduction import References, judge_reproduction
 
 Groups = Mapping[Any, Figure]
@@ -43,34 +44,34 @@ class Audit:
     def __init__(self, recorder: Recorder, references: References, alphas: Alphas) -> None:
         self._recorder, self._references, self._alphas = recorder, references, alphas
 
-    @remembering_errors()
+    @logging_errors()
     def at_least(self, value: Figure | Groups, limit: float, name: str | None = None) -> None:
         """A range is judged by its worst case, a rate by its bounds, and a dict group by group."""
         __tracebackhide__ = True
         self._conclude(*self._judge(_grouped(value), Limit("at_least", limit, True), name))
 
-    @remembering_errors()
+    @logging_errors()
     def at_most(self, value: Figure | Groups, limit: float, name: str | None = None) -> None:
         """A range is judged by its worst case, a rate by its bounds, and a dict group by group."""
         __tracebackhide__ = True
         self._conclude(*self._judge(_grouped(value), Limit("at_most", limit, False), name))
 
-    @remembering_errors()
+    @logging_errors()
     def supported(self, rate: Rate | Mapping[Any, Rate]) -> None:
         """The draws can produce everything that the rate's decoder can."""
         __tracebackhide__ = True
         rates = _grouped(rate).items()
-        self._conclude(*(_of(g, judge_support(_require(one, Rate))) for g, one in rates))
+        self._conclude(*(_of(g, self._as_it_stands(one).support()) for g, one in rates))
 
-    @remembering_errors()
+    @logging_errors()
     def ess(self, rate: Rate | Mapping[Any, Rate], at_least: float = MIN_ESS) -> None:
         """The draws are worth at least this many from the rate's decoder."""
         __tracebackhide__ = True
         rates, floor = _grouped(rate).items(), Limit("ess", at_least, True)
         floor.require_room_to_fail("ESS", 0, np.inf)
-        self._conclude(*(_of(g, judge_ess(_require(one, Rate), floor.value)) for g, one in rates))
+        self._conclude(*(_of(g, self._as_it_stands(one).ess(floor.value)) for g, one in rates))
 
-    @remembering_errors()
+    @logging_errors()
     def no_worse(
         self,
         candidate: Figure | Groups,
@@ -93,35 +94,35 @@ class Audit:
         if len(limits) > 1:
             raise InputError("no_worse needs groups that are all better in the same direction.")
         (limit,) = limits
-        changes = {g: change_between(new[g], old[g], limit, self._recorder) for g in new}
+        changes = {g: change_between(new[g], old[g], limit) for g in new}
         findings = self._judge(changes, limit, None)
         for group, finding in zip(new, findings, strict=True):
             if isinstance(changes[group], Bounds):
                 describe_exact_change(finding, new[group], old[group], limit)
         self._conclude(*findings)
 
-    @remembering_errors()
+    @logging_errors()
     def survives_rounding(self, rounding: RoundingRange, at_least: float) -> None:
         """The return meets the limit however the logits round. In between, it cannot say."""
         __tracebackhide__ = True
         limit = Limit("survives_rounding", at_least, True)
         finding = judge_bounds(_require(rounding, RoundingRange), limit)
         if finding.verdict == "FAIL" and limit.allows(rounding.recorded):
-            finding.verdict, finding.remedy = "INCONCLUSIVE", rounding.remedy
-        finding.details.append(f"The recorded logits give {limit.show(rounding.recorded)}.")
+            finding.verdict, finding.reasons.remedy = "INCONCLUSIVE", [Reason.of(rounding.remedy)]
+        details = finding.reasons.details
+        details.append(Code.RECORDED_LOGITS(value=rounding.recorded, limit=limit.value))
         if finding.verdict != "PASS":
-            finding.details += [
-                f"{state}: {share:+.3g}" for state, share in rounding.worst_states[:5]
-            ]
+            worst = rounding.worst_states[:5]
+            details += [Code.STATE_SHIFT(state=state, shift=shift) for state, shift in worst]
         self._conclude(finding)
 
-    @remembering_errors()
+    @logging_errors()
     def conforms(self, check: SamplerCheck) -> None:
         """The server draws from the decoder that it was asked for. See `sampler_check`."""
         __tracebackhide__ = True
-        self._conclude(judge_conformity(_require(check, SamplerCheck), self._alphas))
+        self._conclude(_judge_sampler(_require(check, SamplerCheck), self._alphas))
 
-    @remembering_errors()
+    @logging_errors()
     def reproduces(
         self,
         actual: Any,
@@ -142,49 +143,62 @@ class Audit:
         rules = Rules(atol, rtol, decimals, key, ignore, probabilities, context, shorter)
         if name is not None:
             require_text("name", name)
-        if self._recorder.purpose is Purpose.PLAN:
-            return
         if against is ...:
             self._conclude(self._references.judge(actual, rules, name, self._recorder))
         else:
             self._conclude(judge_reproduction(actual, against, rules, name, self._recorder))
 
-    @remembering_errors()
+    @logging_errors()
     def holds(self, condition: bool, claim: str) -> None:
         """Record a claim that no other check expresses."""
         __tracebackhide__ = True
         if not isinstance(condition, bool | np.bool_):
             raise InputError(f"holds takes True or False; got a {type(condition).__name__}.")
         require_text("The claim of holds", claim)
-        message = claim if condition else f"This does not hold: {claim}"
+        message = claim if condition else Code.CLAIM_FAILS(claim=claim)
         self._conclude(
-            Finding(check="holds", verdict="PASS" if condition else "FAIL", message=message)
+            Finding(check="holds", verdict="PASS" if condition else "FAIL", reasons=said([message]))
         )
 
     def _judge(self, figures: Groups, limit: Limit, name: str | None) -> list[Finding]:
         if name is not None:
             require_text("name", name)
-        rates = {group: one for group, one in figures.items() if isinstance(one, Rate)}
-        for rate in rates.values():
-            require_within_range(rate, limit.value)
-            limit.require_room_to_fail(rate.title, *rate.between)
-        alphas = {g: self._alphas.among(max(len(rates), rate.groups)) for g, rate in rates.items()}
-        settled = settle_together(list(rates.values()), [one.aim(limit) for one in alphas.values()])
-        rates = dict(zip(rates, settled, strict=True))
+        queries = {
+            group: self._query_to_judge(figure.query, limit)
+            for group, figure in figures.items()
+            if isinstance(figure, Rate)
+        }
+        alphas = {}
+        for group, query in queries.items():
+            require_within_range(query.measure, limit.value)
+            limit.require_room_to_fail(query.measure.full_title, *query.measure.between)
+            alphas[group] = self._alphas.among(max(len(queries), query.measure.groups))
+        aims = [one.aim(limit) for one in alphas.values()]
+        estimates = dict(zip(queries, settle_together([*queries.values()], aims), strict=True))
+
         findings = []
         for group, figure in figures.items():
-            own_name = (
-                name if name is None or group is _NO_GROUP else f"{name} of {group_name(group)}"
-            )
-            if group in rates:
-                self._recorder.export(rates[group])
-                finding = judge_rate(rates[group], limit, alphas[group], own_name)
+            label = None if group is _NO_GROUP else group_name(group)
+            own_name = name if name is None or label is None else f"{name} of {label}"
+            if group in queries:
+                self._recorder.export(queries[group], estimates[group])
+                check = RateCheck(queries[group], estimates[group])
+                finding = check.against(limit, alphas[group], own_name)
             else:
                 finding = _judge_exact(figure, limit, own_name)
-                if group is not _NO_GROUP and name is None:
-                    finding.message = f"{group_name(group)}: {finding.message}"
+                if label is not None and name is None:
+                    finding.reasons.message.insert(0, Code.OF_GROUP(group=label))
+            finding.measure = name or finding.measure
             findings.append(_of(group, finding))
         return findings
+
+    def _query_to_judge(self, query: Query, limit: Limit | None) -> Query:
+        """A plan puts another in its place."""
+        return query
+
+    def _as_it_stands(self, rate: Any) -> RateCheck:
+        query = self._query_to_judge(_require(rate, Rate).query, None)
+        return RateCheck(query, rate.result if query is rate.query else query.fixed)
 
     def _conclude(self, *findings: Finding) -> None:
         __tracebackhide__ = True
@@ -199,15 +213,34 @@ def _judge_exact(figure: Figure, limit: Limit, name: str | None) -> Finding:
     if not is_of_questions:
         return judge_bounds(bounds, limit, name)
     finding = judge_bounds(bounds, limit, name or f"label-constrained {bounds.name}")
-    finding.message += " This is about these questions alone."
+    finding.reasons.message.append(Code.THESE_QUESTIONS())
     return finding
+
+
+def _judge_sampler(check: SamplerCheck, alphas: Alphas) -> Finding:
+    if check.verdict == "PASS" and alphas.passing < ALPHA and check.at_alpha:
+        check = check.at_alpha(alphas.passing)
+    return Finding(
+        check="conforms",
+        verdict=check.verdict,
+        reasons=said([check.message], check.details, [check.remedy]),
+        decoder=check.decoder,
+        name="distance from the decoder",
+        lower=check.distance if check.tokens else None,
+        limit=check.tolerance,
+        is_floor=False,
+        progress=list(check.progress),
+        sampler=SamplerFigures(
+            tokens=check.tokens, draws=check.draws, best_fit=check.best_fit, fits=check.fits
+        ),
+    )
 
 
 def conclude(recorder: Recorder, *findings: Finding) -> None:
     """Record them all, and then raise unless all pass."""
     __tracebackhide__ = True
     blocking = [one for one in list(map(recorder.add, findings)) if one.verdict != "PASS"]
-    if blocking and recorder.purpose is Purpose.JUDGE:
+    if blocking and recorder.checks_raise:
         has_failed = any(finding.verdict == "FAIL" for finding in blocking)
         text = "\n".join(finding.safe_text for finding in blocking)
         raise (CheckFailed if has_failed else Inconclusive)(text)

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
-from ..common.measures import Bounds
-from ..common.rows import column_name
+import numpy as np
+
+from ..common.measures import Bounds, PerQuestion
+from ..common.reasons import Code
 from ..errors import InputError
-from ..estimation.groups import are_named_alike
-from ..estimation.pairs import change_for_check
+from ..estimation.pairs import Change
+from ..estimation.query import Query
 from ..estimation.rate import Rate
+from ..estimation.sample_query import SampleQuery
 from ..policy.metrics import HIGHER_IS_BETTER, LOWER_IS_BETTER
 from ..policy.outcome import difference
-from ..sources.table_rows import MODEL_COLUMNS, have_the_same_draws
-from .findings import Finding
+from ..sources.completions import CompletionTable
+from ..sources.table_rows import MODEL_COLUMNS
+from .findings import Finding, RowChanges
 from .limits import Limit, as_bounds
-from .questions import flipped_questions, per_question
-from .rate_wording import listed_changes
-from .recorder import Recorder
 
 Figure = float | Bounds | Rate
 
@@ -35,12 +37,10 @@ def margin_limit(candidate: Figure, margin: float, better: str | None) -> Limit:
     return Limit("no_worse", 0 - margin if direction == "higher" else margin, direction == "higher")
 
 
-def change_between(
-    candidate: Figure, baseline: Figure, limit: Limit, recorder: Recorder
-) -> Bounds | Rate:
+def change_between(candidate: Figure, baseline: Figure, limit: Limit) -> Bounds | Rate:
     new, old = (_named(figure) for figure in (candidate, baseline))
-    if isinstance(new, Rate) and isinstance(old, Rate) and _measure_alike(new, old):
-        return _change_of_rates(new, old, abs(limit.value), recorder)
+    if isinstance(new, Rate) and isinstance(old, Rate) and _asks(new.query) == _asks(old.query):
+        return _change_of_rates(new.query, old.query, abs(limit.value))
     if (
         isinstance(new, Bounds)
         and isinstance(old, Bounds)
@@ -55,51 +55,60 @@ def change_between(
     )
 
 
-def _measure_alike(new: Rate, old: Rate) -> bool:
-    """Each side may select its own model of a table."""
-    return are_named_alike(_without_model(new), _without_model(old))
+def _asks(query: Query) -> object:
+    """What both sides must ask alike. Each may select its own model of a table."""
+    ignored = () if query.can_draw_more else MODEL_COLUMNS
+    return query.measure.name, {one for one in query.measure.conditions if one[0] not in ignored}
 
 
-def _without_model(rate: Rate) -> str:
-    if not (rate.rows and rate.rows.is_imported):
-        return rate.name
-    subject, _, where = rate.name.partition(" where ")
-    conditions = where.split(" and ")
-    kept = (one for one in conditions if column_name(one.partition(" is ")[0]) not in MODEL_COLUMNS)
-    return f"{subject} where {' and '.join(kept)}"
-
-
-def _change_of_rates(new: Rate, old: Rate, margin: float, recorder: Recorder) -> Rate:
-    if new.detectors and old.detectors and new.detectors.isdisjoint(old.detectors):
+def _change_of_rates(new: Query, old: Query, margin: float) -> Rate:
+    ours, theirs = new.measure, old.measure
+    if ours.detectors and theirs.detectors and ours.detectors != theirs.detectors:
         raise InputError(
-            f"no_worse compares like with like, but the two detectors of the {new.title} "
+            f"no_worse compares like with like, but the two detectors of the {ours.full_title} "
             "differ in their code or in the values that they use. Give both the same one."
         )
-    if margin > (width := new.between[1] - new.between[0]):
+    if margin > (width := ours.between[1] - ours.between[0]):
         hint = " For 2%, write 0.02." if width == 1 else ""
         raise InputError(
-            f"The margin of the {new.title} lies from 0 to {width:g}; got {margin:g}.{hint}"
+            f"The margin of the {ours.full_title} lies from 0 to {width:g}; got {margin:g}.{hint}"
         )
-    if have_the_same_draws(new, old):
+    if (lines := _lines_of_a_table(new)) and lines == _lines_of_a_table(old):
         raise InputError(
             "no_worse got the same completions on both sides, from one file or table or a copy of "
             "it, and so cannot fail. Give the baseline's own. If two models did reply alike, name "
             "them in a column `model`."
         )
-    change = change_for_check(new, old)
-    if change.unmatched:
-        recorder.note(
-            f"{recorder.function} compares other prompts on each side, and so could "
-            f"not pair them. {change.unmatched}"
-        )
-    return change
+    return Rate(Change(new, old, may_reweigh=True))
+
+
+def _lines_of_a_table(query: Query) -> object:
+    if not (isinstance(query, SampleQuery) and isinstance(query.source, CompletionTable)):
+        return None
+    assert query.fixed.scored is not None
+    return query.source.fingerprint(query.fixed.scored.samples)
 
 
 def describe_exact_change(finding: Finding, new: Figure, old: Figure, limit: Limit) -> None:
-    finding.details.append(f"The baseline has {_span(old)} and the candidate {_span(new)}.")
-    if changes := flipped_questions(new, old, limit):
-        finding.changes = changes
-        finding.details += listed_changes(changes, "question")
+    finding.reasons.details.append(Code.BOTH_FIGURES(baseline=_span(old), candidate=_span(new)))
+    ours, theirs = per_question(new), per_question(old)
+    if ours and theirs and ours.key == theirs.key:
+        finding.changes = _flipped_questions(ours, theirs, limit)
+        finding.reasons.details += finding.changes.reasons("question")
+
+
+def per_question(figure: Any) -> PerQuestion | None:
+    return getattr(figure, "per_question", None)
+
+
+def _flipped_questions(new: PerQuestion, old: PerQuestion, limit: Limit) -> RowChanges:
+    """Those that one model answers right more often than not, and the other does not."""
+    ours, theirs = new.chances(), old.chances()
+    gained, lost = (
+        [new.ids[at] for at in np.flatnonzero((right[0] > 0.5) & (wrong[1] <= 0.5)).tolist()]
+        for right, wrong in ((ours, theirs), (theirs, ours))
+    )
+    return RowChanges.of(*limit.worst_first(lost, gained))
 
 
 def _named(figure: Figure) -> Bounds | Rate:
@@ -107,7 +116,7 @@ def _named(figure: Figure) -> Bounds | Rate:
 
 
 def _title(figure: Bounds | Rate) -> str:
-    return figure.title if isinstance(figure, Rate) else figure.name
+    return figure.query.measure.full_title if isinstance(figure, Rate) else figure.name
 
 
 def _span(figure: Figure) -> str:

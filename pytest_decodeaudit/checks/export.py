@@ -15,9 +15,9 @@ from ..common.arrays import numbered_within
 from ..common.current_run import current_run
 from ..common.escaping import encodable
 from ..common.rows import prompt_text
-from ..estimation.judged_draws import JudgedDraws
-from ..estimation.rate import Rate
-from .findings import Subject
+from ..estimation.estimate import Estimate
+from ..estimation.query import Measure
+from ..scoring.scoring import ScoredSamples
 
 _TEXTS = ("prompt", "completion", "reasoning", "fields")
 COLUMNS = pa.schema(
@@ -32,16 +32,18 @@ COLUMNS = pa.schema(
 _ROWS_PER_PART = 5000
 
 
-def parts_of(rate: Rate, test: str, subject: Subject, side: str | None) -> Iterator[str]:
+def parts_of(measure: Measure, estimate: Estimate, test: str, side: str | None) -> Iterator[str]:
     """Parquet files as text, which a worker can send."""
-    assert rate.judged is not None
-    about = {"test": test, "model": subject.model, "task": subject.task}
-    about |= {"decoder": rate.decoder, "measure": rate.title, "side": side}
+    scored, (origin,) = estimate.scored, estimate.origins
+    assert scored is not None
+    task = origin.task or ", ".join(file.path for file in origin.files)
+    about = {"test": test, "model": origin.model or None, "task": task or None}
+    about |= {"decoder": measure.decoder, "measure": measure.full_title, "side": side}
     is_private = current_run().private
-    numbers = numbered_within(rate.judged.prompt_index).tolist()
+    numbers = numbered_within(scored.scores.rows).tolist()
     for start in range(0, len(numbers), _ROWS_PER_PART):
         rows = [
-            encodable(about | {"draw": number + 1} | _row(rate.judged, at, is_private))
+            encodable(about | {"draw": number + 1} | _row(scored, at, is_private))
             for at, number in enumerate(numbers[start : start + _ROWS_PER_PART], start)
         ]
         stream = io.BytesIO()
@@ -53,23 +55,23 @@ def table_of(part: str | bytes) -> pa.Table:
     return pq.read_table(io.BytesIO(base64.b64decode(part)))
 
 
-def _row(judged: JudgedDraws, draw: int, is_private: bool) -> dict[str, Any]:
-    row, outcomes = judged.row(draw), judged.outcomes
-    was_asked = outcomes.among[draw] and not judged.served.unanswered[draw]
+def _row(scored: ScoredSamples, draw: int, is_private: bool) -> dict[str, Any]:
+    sample, scores = scored.shown[draw], scored.scores
+    was_asked = scores.among[draw] and not sample.is_unknown(False)
     figures = {
-        "id": str(row.id),
-        "finish": judged.finish(draw),
-        "drawn_by": judged.decoders[judged.drawn_by[draw]],
-        "value": float(outcomes.values[draw]) if was_asked else None,
-        "weight": float(judged.weights[draw]),
-        "unknown": bool(outcomes.unknown[draw]),
-        "meets_condition": bool(outcomes.among[draw]),
+        "id": str(sample.row.id),
+        "finish": scored.samples[draw].finish,
+        "drawn_by": sample.decoder.id,
+        "value": float(scores.value[draw]) if was_asked else None,
+        "weight": float(scored.weights[draw]),
+        "unknown": bool(scores.unknown[draw]),
+        "meets_condition": bool(scores.among[draw]),
     }
     if is_private:
         return figures
     return figures | {
-        "prompt": str(prompt_text(row.prompt)),
-        "completion": str(judged.served.answers[draw]),
-        "reasoning": judged.served.thoughts[draw],
-        "fields": json.dumps(judged.fields(draw), default=str, ensure_ascii=False, skipkeys=True),
+        "prompt": str(prompt_text(sample.row.prompt)),
+        "completion": str(sample.completion),
+        "reasoning": sample.reasoning,
+        "fields": json.dumps(sample.row.fields, default=str, ensure_ascii=False, skipkeys=True),
     }

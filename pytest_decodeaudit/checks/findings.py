@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
+
+from pydantic import computed_field, model_validator
 
 from ..common.escaping import printable
 from ..common.model_state import ModelState
+from ..common.reasons import Code, Reason, counted, joined
+from ..common.run_log import Note
 from ..common.sample_file import SampleFile
 from .entry import Entry, Number
 from .exhibits import Exhibit
 
+_IDS_KEPT, _IDS_SHOWN = 1000, 10
 _EXAMPLES = 2
 
 Verdict = Literal["PASS", "FAIL", "INCONCLUSIVE"]
@@ -24,6 +30,52 @@ class Subject(Entry):
     @property
     def label(self) -> str:
         return ", ".join(filter(None, (self.model, self.task, self.decoder, self.mapping)))
+
+
+class Reasons(Entry):
+    message: list[Reason]
+    details: list[Reason] = []
+    remedy: list[Reason] = []
+
+
+def said(
+    message: Iterable[object], details: Iterable[object] = (), remedy: Iterable[object] = ()
+) -> Reasons:
+    """Each part is a list of reasons. Plain text counts as one, unless it is empty."""
+    first, second, third = (
+        [Reason.of(one) for one in part if one] for part in (message, details, remedy)
+    )
+    return Reasons(message=first, details=second, remedy=third)
+
+
+class Explained(Entry):
+    """A record with reasons. Its JSON also has them as text, which is all that old reports have."""
+
+    reasons: Reasons
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def message(self) -> str:
+        return joined(self.reasons.message)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def details(self) -> list[str]:
+        return [reason.text for reason in self.reasons.details]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def remedy(self) -> str:
+        return joined(self.reasons.remedy)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict):
+            return fields
+        fields = dict(fields)
+        text = [fields.pop("message", "")], fields.pop("details", ()), [fields.pop("remedy", "")]
+        return fields if "reasons" in fields else fields | {"reasons": said(*text)}
 
 
 class RateFigures(Entry):
@@ -58,22 +110,44 @@ class RowChanges(Entry):
     worse_ids: list[str]
     better_ids: list[str]
 
+    @staticmethod
+    def of(worse: Sequence[Any], better: Sequence[Any]) -> RowChanges:
+        return RowChanges(
+            worse=len(worse),
+            better=len(better),
+            worse_ids=list(map(str, worse[:_IDS_KEPT])),
+            better_ids=list(map(str, better[:_IDS_KEPT])),
+        )
+
+    def reasons(self, noun: str) -> Iterator[Reason]:
+        if not (self.worse or self.better):
+            yield Code.NOTHING_CHANGED(noun=noun)
+            return
+        ways = ("worse", self.worse, self.worse_ids), ("better", self.better, self.better_ids)
+        for way, count, ids in ways:
+            shown = ", ".join(f"{one:.40}" for one in ids[:_IDS_SHOWN])
+            shown += f" and {count - _IDS_SHOWN:,} more" if count > _IDS_SHOWN else ""
+            rows = counted(count, noun)
+            yield (
+                Code.ROWS_GOT(rows=rows, way=way, ids=shown)
+                if count
+                else Code.NONE_GOT(noun=noun, way=way)
+            )
+
 
 class Table(Entry):
     title: str
     rows: list[list[str]]
 
 
-class Finding(Subject):
+class Finding(Subject, Explained):
     """The result of one check."""
 
     test: str = ""
     check: str
     verdict: Verdict
-    message: str
-    remedy: str = ""
-    details: list[str] = []
     name: str | None = None
+    measure: str | None = None  # of a group: its name, without what selects its rows
     value: Number | None = None
     lower: Number | None = None
     upper: Number | None = None
@@ -147,6 +221,21 @@ class Observations(Entry):
     # Server or adapter -> the dates of the stored replies that stood for it.
     reused: dict[str, list[str]] = {}
     decoders: dict[str, str] = {}  # id -> the steps that it expands to
-    notes: list[str] = []
+    note_reasons: list[Note] = []
     plan: list[str] = []
     planned_draws: list[PlannedDraws] = []
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def notes(self) -> list[str]:
+        return list(map(str, self.note_reasons))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, fields: Any) -> Any:
+        if not (isinstance(fields, dict) and "notes" in fields):
+            return fields
+        fields = dict(fields)
+        return {
+            "note_reasons": [Note("", Reason.of(note)) for note in fields.pop("notes")]
+        } | fields

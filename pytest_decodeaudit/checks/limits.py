@@ -8,11 +8,12 @@ from numbers import Real
 from typing import Any
 
 from ..common.measures import Bounds, SampledEstimate
+from ..common.reasons import Code
 from ..errors import InputError
 from ..policy.metrics import SHARES
 from ..policy.outcome import point
 from ..policy.ranges import ReturnRange
-from .findings import Finding, Verdict
+from .findings import Finding, Verdict, said
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,6 @@ class Limit:
     def worst_first(self, low: Any, high: Any) -> tuple[Any, Any]:
         return (low, high) if self.is_floor else (high, low)
 
-    def show(self, value: float) -> str:
-        """Enough digits to tell the value from the limit."""
-        digits = next((n for n in range(4, 17) if f"{value:.{n}g}" != f"{self.value:.{n}g}"), 17)
-        return f"{value:.{4 if value == self.value else digits}g}"
-
 
 def is_share(metric: str) -> bool:
     return metric in SHARES or metric.startswith("task_")
@@ -78,22 +74,22 @@ def judge_bounds(bounds: Bounds, limit: Limit, name: str | None = None) -> Findi
     witness, _ = limit.worst_first(bounds.lowest, bounds.highest)
     single = bounds.lower == bounds.upper or math.isnan(worst)
     verdict: Verdict = "INCONCLUSIVE"
-    remedy = bounds.remedy
+    remedy: object = bounds.remedy
     if math.isnan(worst):
-        remedy = "The value is undefined. Check how it is computed."
+        remedy = Code.UNDEFINED()
     elif limit.allows(worst):
         verdict = "PASS"
     elif not limit.allows(best if witness is None else witness.value):
         verdict = "FAIL"
-    span = f"lies from {limit.show(bounds.lower)} to {limit.show(bounds.upper)} ({bounds.method})"
-    message = f"{name} {f'is {limit.show(worst)}' if single else span}; {limit} is required."
+    asked = {"name": name, "limit": limit.value, "required": limit}
+    span = {"lower": bounds.lower, "upper": bounds.upper, "method": bounds.method}
+    message = [Code.VALUE(value=worst, **asked) if single else Code.RANGE(**span, **asked)]
     if witness is not None and witness.setting and (not single or isinstance(bounds, ReturnRange)):
-        message += f" It reaches {limit.show(witness.value)} with {witness.setting}."
+        message += [Code.REACHES(value=witness.value, setting=witness.setting, limit=limit.value)]
     return Finding(
         check=limit.check,
         verdict=verdict,
-        message=message,
-        remedy=remedy if verdict == "INCONCLUSIVE" else "",
+        reasons=said(message, remedy=[remedy] if verdict == "INCONCLUSIVE" else ()),
         name=name,
         value=worst if single else None,
         lower=bounds.lower,

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,10 @@ import numpy as np
 from ..common.arrays import Bools, Floats, Ints
 from ..common.escaping import encodable
 from ..common.rows import Prompt, column_name, prompt_text
-from ..estimation.judged_draws import JudgedDraws
-from ..estimation.matching import UnmatchedRows, partners
-from ..estimation.rate import Rate
+from ..estimation.estimate import Estimate
+from ..estimation.pairs import Change
+from ..estimation.query import Query
+from ..scoring.scoring import ScoredSamples
 from .exhibits import Exhibit, ShownDraw, ShownRow
 from .limits import Limit
 
@@ -27,75 +27,70 @@ _LONGEST_FIELD, _LONGEST_PROMPT, _LONGEST_COMPLETION, _MOST_TEXT = 1500, 4000, 2
 _LONG_FIELD = 20
 
 
-def exhibit_of(rate: Rate, limit: Limit) -> Exhibit | None:
-    most_rows = max(_ROWS // rate.groups, _ROWS_OF_A_GROUP)
-    candidate = rate.sides[0] if rate.is_change else rate
-    if candidate.judged is None:
+def exhibit_of(query: Query, estimate: Estimate, limit: Limit) -> Exhibit | None:
+    most_rows = max(_ROWS // query.measure.groups, _ROWS_OF_A_GROUP)
+    new, old = (side.scored for side in estimate.sides or (estimate, estimate))
+    if new is None or old is None:
         return None
-    if not rate.is_change:
-        exhibit = _beyond_the_limit(candidate.judged, limit, most_rows)
+    if isinstance(query, Change):
+        exhibit = _worse_than_before(new, old, query.partner_of, limit, most_rows)
     else:
-        exhibit = Exhibit(offending_rows=0, offending_draws=0)
-        with suppress(UnmatchedRows):
-            exhibit = _worse_than_before(candidate, rate.sides[1], limit, most_rows)
-    exhibit.is_score = candidate.is_score
+        exhibit = _beyond_the_limit(new, limit, most_rows)
+    exhibit.is_score = query.measure.is_score
     return exhibit if exhibit.offending_draws else None
 
 
-def _harm(judged: JudgedDraws, limit: Limit) -> Floats:
+def _harm(scored: ScoredSamples, limit: Limit) -> Floats:
     """Each draw's value, with the sign that makes more of it worse."""
-    return -judged.outcomes.values if limit.is_floor else judged.outcomes.values
+    return -scored.scores.value if limit.is_floor else scored.scores.value
 
 
-def _counts(judged: JudgedDraws) -> Bools:
+def _counts(scored: ScoredSamples) -> Bools:
     """Whether each draw has any part in its rate."""
-    return (judged.weights > 0) & (judged.outcomes.among | judged.outcomes.unknown)
+    return (scored.weights > 0) & (scored.scores.among | scored.scores.unknown)
 
 
-def _by_row(judged: JudgedDraws) -> dict[int, Ints]:
-    draws = np.flatnonzero(_counts(judged))
-    draws = draws[np.argsort(judged.prompt_index[draws], kind="stable")]
-    rows, starts = np.unique(judged.prompt_index[draws], return_index=True)
+def _by_row(scored: ScoredSamples) -> dict[int, Ints]:
+    draws = np.flatnonzero(_counts(scored))
+    draws = draws[np.argsort(scored.scores.rows[draws], kind="stable")]
+    rows, starts = np.unique(scored.scores.rows[draws], return_index=True)
     return dict(zip(rows.tolist(), np.split(draws, starts[1:]), strict=False))
 
 
-def _beyond_the_limit(judged: JudgedDraws, limit: Limit, most_rows: int) -> Exhibit:
-    harm, unknown = _harm(judged, limit), judged.outcomes.unknown
+def _beyond_the_limit(scored: ScoredSamples, limit: Limit, most_rows: int) -> Exhibit:
+    harm, unknown = _harm(scored, limit), scored.scores.unknown
     excess = harm - (-limit.value if limit.is_floor else limit.value)
     # Draws that are known to offend come before those that only might.
-    weight = judged.weights * excess.clip(0) * np.where(unknown, 1e-9, 1) + 1e-12 * unknown
-    offends = _counts(judged) & ((excess > 0) | unknown)
+    weight = scored.weights * excess.clip(0) * np.where(unknown, 1e-9, 1) + 1e-12 * unknown
+    offends = _counts(scored) & ((excess > 0) | unknown)
     found = []
-    for draws in _by_row(judged).values():
+    for draws in _by_row(scored).values():
         if len(bad := draws[offends[draws]]):
             order = bad[np.argsort(-weight[bad], kind="stable")]
-            rank = weight[bad].sum() / judged.weights[draws].sum(), len(bad)
+            rank = weight[bad].sum() / scored.weights[draws].sum(), len(bad)
             found.append((rank, [(at, None) for at in order.tolist()], len(draws)))
-    return _exhibit(found, judged, None, most_rows)
+    return _exhibit(found, scored, None, most_rows)
 
 
-def _worse_than_before(new: Rate, old: Rate, limit: Limit, most_rows: int) -> Exhibit:
-    assert new.judged is not None
-    if old.judged is None or new.rows is None or old.rows is None:
-        raise UnmatchedRows
-    old_rows = old.rows.indices[partners(new.rows, old.rows)]
-    partner_of = dict(zip(new.rows.indices.tolist(), old_rows.tolist(), strict=True))
-    now, before = _harm(new.judged, limit), _harm(old.judged, limit)
-    of_baseline, found = _by_row(old.judged), []
-    for row, ours in _by_row(new.judged).items():
-        if (theirs := of_baseline.get(partner_of.get(row, -1))) is None:
+def _worse_than_before(
+    new: ScoredSamples, old: ScoredSamples, partner_of: dict[int, int], limit: Limit, most_rows: int
+) -> Exhibit:
+    now, before = _harm(new, limit), _harm(old, limit)
+    of_baseline, found = _by_row(old), []
+    for row, ours in _by_row(new).items():
+        if (theirs := of_baseline.get(partner_of[row])) is None:
             continue
-        change = np.average(now[ours], weights=new.judged.weights[ours])
-        change -= np.average(before[theirs], weights=old.judged.weights[theirs])
+        change = np.average(now[ours], weights=new.weights[ours])
+        change -= np.average(before[theirs], weights=old.weights[theirs])
         # The shorter side goes round again, as greedy's one reply does in a pair.
         ours, theirs = (np.resize(side, max(len(ours), len(theirs))) for side in (ours, theirs))
         is_worse = (now[ours] > before[theirs]) & (change > 1e-12)
-        is_unknown = new.judged.outcomes.unknown[ours] | old.judged.outcomes.unknown[theirs]
+        is_unknown = new.scores.unknown[ours] | old.scores.unknown[theirs]
         order = np.flatnonzero(is_worse & ~is_unknown).tolist()
         rank = (change if order else 0.0), len(order)
         if order := order + np.flatnonzero(is_unknown).tolist():
             found.append((rank, [(int(ours[at]), int(theirs[at])) for at in order], len(ours)))
-    return _exhibit(found, new.judged, old.judged, most_rows)
+    return _exhibit(found, new, old, most_rows)
 
 
 # A row's rank, its offending draws with their partners, and the number of all its draws.
@@ -103,55 +98,56 @@ _Found = tuple[tuple[float, int], Sequence[tuple[int, int | None]], int]
 
 
 def _exhibit(
-    found: Sequence[_Found], judged: JudgedDraws, baseline: JudgedDraws | None, most_rows: int
+    found: Sequence[_Found], scored: ScoredSamples, baseline: ScoredSamples | None, most_rows: int
 ) -> Exhibit:
     rows, room = [], _MOST_TEXT
     for _, offending, draws in sorted(found, key=lambda one: one[0], reverse=True)[:most_rows]:
         if room > 0:
-            rows.append(_shown_row(judged, baseline, offending, draws))
+            rows.append(_shown_row(scored, baseline, offending, draws))
             room -= len(rows[-1].model_dump_json())
     total = sum(len(offending) for _, offending, _ in found)
     return Exhibit(offending_rows=len(found), offending_draws=total, rows=rows)
 
 
 def _shown_row(
-    judged: JudgedDraws,
-    baseline: JudgedDraws | None,
+    scored: ScoredSamples,
+    baseline: ScoredSamples | None,
     offending: Sequence[tuple[int, int | None]],
     draws: int,
 ) -> ShownRow:
     times, first_with = Counter[Any](), dict[Any, tuple[int, int | None]]()
     for ours, theirs in offending:
-        partner = baseline.served.answers[theirs] if baseline and theirs is not None else None
-        times[text := (judged.served.answers[ours], partner)] += 1
+        partner = baseline.shown[theirs].completion if baseline and theirs is not None else None
+        times[text := (scored.shown[ours].completion, partner)] += 1
         first_with.setdefault(text, (ours, theirs))
     shown = []
     for text, (ours, theirs) in list(first_with.items())[:_DRAWS_PER_ROW]:
-        shown.append(draw := _shown_draw(judged, ours))
+        shown.append(draw := _shown_draw(scored, ours))
         draw.times = times[text]
         draw.baseline = _shown_draw(baseline, theirs) if baseline and theirs is not None else None
-    row = judged.row(first := offending[0][0])
+    row = scored.samples[offending[0][0]].row
     prompt = _with_its_end(_spelled(row.prompt), _LONGEST_PROMPT)
     return ShownRow(
         id=f"{row.id!s:.200}",
         prompt=prompt,
-        fields=_other_fields(judged.fields(first), prompt),
+        fields=_other_fields(row.fields, prompt),
         offending=len(offending),
         draws=draws,
         shown=shown,
     )
 
 
-def _shown_draw(judged: JudgedDraws, draw: int) -> ShownDraw:
-    answer, marks = str(judged.served.answers[draw]), []
-    if judged.find_marks and not judged.served.unanswered[draw]:
-        marks = judged.find_marks(prompt_text(judged.row(draw).prompt), answer)
+def _shown_draw(scored: ScoredSamples, draw: int) -> ShownDraw:
+    sample, marks = scored.shown[draw], []
+    answer = str(sample.completion)
+    if scored.find_marks and not sample.is_unknown(False):
+        marks = scored.find_marks(prompt_text(sample.row.prompt), answer)
     return ShownDraw(
         completion=_with_its_start(answer, _LONGEST_COMPLETION),
-        reasoning=_with_its_start(judged.served.thoughts[draw], _LONGEST_COMPLETION),
-        value=float(judged.outcomes.values[draw]),
-        finish=judged.finish(draw),
-        is_unknown=bool(judged.outcomes.unknown[draw]),
+        reasoning=_with_its_start(sample.reasoning, _LONGEST_COMPLETION),
+        value=float(scored.scores.value[draw]),
+        finish=scored.samples[draw].finish,
+        is_unknown=bool(scored.scores.unknown[draw]),
         marks=[(a, b, encodable(label[:300])) for a, b, label in marks if b <= _LONGEST_COMPLETION],
     )
 

@@ -1,24 +1,24 @@
-"""Judge rates. No reweighted bound counts until the draws have support and enough ESS."""
+"""Judge estimates. No reweighted bound counts until the draws have support and enough ESS."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from ..common.current_run import current_run
-from ..estimation.estimators import Method
-from ..estimation.rate import ALPHA, Rate
+from ..common.reasons import Code, Reason, joined
+from ..estimation.estimate import Estimate, Method
+from ..estimation.query import Query
 from ..estimation.settling import Aim
+from ..stats.intervals import ALPHA
 from ..stats.weights import MIN_ESS
-from . import rate_wording as wording
-from .findings import Finding, RateFigures, Verdict
+from . import remedies
+from .findings import Finding, RateFigures, RowChanges, Verdict, said
 from .limits import Limit
 from .offenders import exhibit_of
 
-_FIGURES = RateFigures.model_fields.keys() - {"max_draws", "draws_needed"}
 _PROGRESS_POINTS = 20
-_MOSTLY_EMPTY = "But half or more of the replies are empty, and silence meets any limit."
-_GET_REPLIES = "Check the task's `chat` and `stop`, and that the model's replies arrive."
+_WIDEST_WITH_VALUE = 0.1
 
 
 @dataclass(frozen=True)
@@ -44,134 +44,197 @@ class Alphas:
         return Aim(limit.value, *limit.worst_first(self.passing, self.failing), limit.is_floor)
 
 
-def _finding(
-    check: str, verdict: Verdict, rate: Rate, message: str, needed: int | None = None, **more: Any
-) -> Finding:
-    figures = RateFigures(
-        **{name: getattr(rate, name) for name in _FIGURES},
-        max_draws=rate.max_draws if rate.stream else None,
-        draws_needed=needed,
-    )
-    fields: dict[str, Any] = {
-        "name": rate.title,
-        "value": rate.estimate,
-        "lower": rate.lower,
-        "upper": rate.upper,
-        "files": list(rate.files),
-        "message": f"{message} {rate.coverage}".strip(),
-    }
-    fields |= {"decoder": rate.decoder, "rate": figures, "details": list(rate.notes), **more}
-    if wording.is_rough(rate, fields["lower"], fields["upper"]):
-        fields["value"] = None
-    return Finding(check=check, verdict=verdict, **fields)
-
-
-def judge_support(rate: Rate, check: str = "supported") -> Finding:
-    if rate.objection:
-        message = "Rescoring disagrees with the draws."
-        return _finding(check, "INCONCLUSIVE", rate, message, remedy=rate.objection, details=[])
-    if rate.supported:
-        return _finding(check, "PASS", rate, f"The draws cover the support of {rate.decoder}.")
-    message = (
-        f"Support barrier: up to {rate.missing_mass:.3g} of the mass of {rate.decoder} lies where "
-        f"the draws cannot go, whatever the ESS ({rate.ess:,.0f}). The {rate.name} is only known "
-        f"to lie from {rate.lower:.3g} to {rate.upper:.3g}."
-    )
-    remedy = f"Draw with {rate.decoder} itself, or add raw to draw_with."
-    return _finding(check, "INCONCLUSIVE", rate, message, remedy=remedy)
-
-
-def judge_ess(rate: Rate, at_least: float, check: str = "ess") -> Finding:
-    if rate.exact:
-        return _finding(
-            check, "PASS", rate, f"{rate.decoder} is decoded exactly, and needs no ESS."
-        )
-    message = f"ESS {rate.ess:,.1f} of {rate.draws:,} draws; {at_least:g} required."
-    required = {"requirement": f"ESS at least {at_least:g}"}
-    if rate.ess >= at_least:
-        return _finding(check, "PASS", rate, message, None, **required)
-    needed = rate.draws_needed(lambda factor: True, at_least)
-    remedy = wording.ess_remedy(rate, needed)
-    return _finding(check, "INCONCLUSIVE", rate, message, needed, remedy=remedy, **required)
-
-
-def _ess_floor(rate: Rate) -> float:
-    """Direct draws have exact bounds at any size."""
-    return MIN_ESS if rate.is_reweighted or rate.method is Method.NOTHING_COUNTS else 0
-
-
-def _refusal(rate: Rate, check: str) -> Finding | None:
-    if rate.is_change:
-        # Paired draws are direct, whatever else their pool holds.
-        sides = () if rate.is_paired else zip(("Candidate", "Baseline"), rate.sides, strict=True)
-        for role, side in sides:
-            if refusal := _refusal(side, check):
-                return refusal.model_copy(update={"message": f"{role}: {refusal.message}"})
-        return None
-    screens = (judge_support(rate, check), judge_ess(rate, _ess_floor(rate), check))
-    refusal = next((finding for finding in screens if finding.verdict != "PASS"), None)
-    if refusal and rate.unknown:
-        refusal.remedy += f" {wording.about_unknowns(rate)}"
-    return refusal
-
-
-def rate_verdict(rate: Rate, limit: Limit, alphas: Alphas, factor: float = 1) -> Verdict:
-    worst, _ = limit.worst_first(*rate.bounds(alphas.passing, factor))
-    _, best = limit.worst_first(*rate.bounds(alphas.failing, factor))
-    if limit.allows(worst) and (rate.exact or worst != limit.value):
+def verdict_of(estimate: Estimate, limit: Limit, alphas: Alphas, factor: float = 1) -> Verdict:
+    worst, _ = limit.worst_first(*estimate.bounds(alphas.passing, factor))
+    _, best = limit.worst_first(*estimate.bounds(alphas.failing, factor))
+    if limit.allows(worst) and (estimate.is_exact or worst != limit.value):
         return "PASS"
-    return "INCONCLUSIVE" if limit.allows(best) or rate.method is Method.PLANNED else "FAIL"
+    return "INCONCLUSIVE" if limit.allows(best) else "FAIL"
 
 
-def judge_rate(rate: Rate, limit: Limit, alphas: Alphas, name: str | None = None) -> Finding:
-    def settles(factor: float) -> bool:
-        return rate_verdict(rate, limit, alphas, factor) != "INCONCLUSIVE"
+@dataclass(frozen=True)
+class RateCheck:
+    """The checks that one query's estimate can be put to."""
 
-    name = name or rate.title
-    asked = {"limit": limit.value, "is_floor": limit.is_floor, "requirement": f"{name} {limit}"}
-    if refusal := _refusal(rate, limit.check):
-        needed = None
-        if all(side.supported and not side.objection for side in rate.sides or [rate]):
-            needed = rate.draws_needed(settles)
-        if needed:
-            refusal.details.append(f"About {needed:,} draws would also settle the limit, {limit}.")
-        figures = refusal.rate and refusal.rate.model_copy(update={"draws_needed": needed})
-        return refusal.model_copy(update={**asked, "rate": figures})
-    verdict = rate_verdict(rate, limit, alphas)
-    alpha_of_lower, alpha_of_upper = limit.worst_first(alphas.passing, alphas.failing)
-    lower, upper = rate.bounds(alpha_of_lower)[0], rate.bounds(alpha_of_upper)[1]
-    found = wording.measured(rate, limit, lower, upper)
-    message = f"The {name} {found}; {limit} is required. {wording.claim(rate)}"
-    changes = wording.row_changes(rate.gained, rate.lost, limit) if rate.is_paired else None
-    details = [*(wording.listed_changes(changes) if changes else ()), *rate.notes]
-    remedy, needed = "", None
-    if verdict != "PASS" and alphas.failing < ALPHA and not rate.exact:
-        details.append(
-            f"Failing is judged at 5% shared among {ALPHA / alphas.failing:.0f} comparisons."
+    query: Query
+    estimate: Estimate
+
+    def support(self, check: str = "supported") -> Finding:
+        estimate, measure = self.estimate, self.query.measure
+        weighting, decoder = estimate.diagnostics, measure.decoder
+        if weighting.disputes:
+            remedy = [*weighting.disputes, Code.DRAW_AND_SCORE_AGAIN()]
+            return self._finding(check, "INCONCLUSIVE", [Code.RESCORING_DISAGREES()], [], remedy)
+        if weighting.supported:
+            return self._finding(check, "PASS", [Code.SUPPORTED(decoder=decoder)])
+        lower, upper = estimate.bounds()
+        barrier = Code.SUPPORT_BARRIER(
+            missing_mass=weighting.missing_mass,
+            decoder=decoder,
+            ess=estimate.ess,
+            name=measure.full_title,
+            lower=lower,
+            upper=upper,
         )
-    exhibit = None if verdict == "PASS" or current_run().private else exhibit_of(rate, limit)
-    if verdict == "INCONCLUSIVE":
-        needed = None if rate.is_hopeless or rate.remedy else rate.draws_needed(settles, 0)
-        remedy = wording.remedy(rate, needed)
-        if not rate.exact and limit.value in rate.between:
-            remedy = f"A limit of {limit.value:g} cannot pass on draws. Give one that leaves room."
-    if verdict == "PASS" and any(side.is_mostly_empty for side in rate.sides or [rate]):
-        verdict, message, remedy = "INCONCLUSIVE", f"{message} {_MOSTLY_EMPTY}", _GET_REPLIES
-    judged = {"lower": lower, "upper": upper, "name": name, "changes": changes, **asked}
-    judged |= {"exhibit": exhibit, "progress": _progress(rate, alpha_of_lower, alpha_of_upper)}
-    return _finding(
-        limit.check, verdict, rate, message, needed, remedy=remedy, details=details, **judged
-    )
+        remedy = [Code.DRAW_WITH_TARGET(decoder=decoder)]
+        return self._finding(check, "INCONCLUSIVE", [barrier], remedy=remedy)
 
+    def ess(self, at_least: float, check: str = "ess") -> Finding:
+        query, estimate = self.query, self.estimate
+        if estimate.is_exact:
+            return self._finding(check, "PASS", [Code.NEEDS_NO_ESS(decoder=query.measure.decoder)])
+        message = [Code.ESS(ess=estimate.ess, draws=estimate.draws, limit=at_least)]
+        if estimate.ess >= at_least:
+            finding = self._finding(check, "PASS", message)
+        else:
+            needed = estimate.draws_needed(lambda factor: True, at_least)
+            remedy = remedies.for_low_ess(query, estimate, needed)
+            finding = self._finding(check, "INCONCLUSIVE", message, None, remedy, needed)
+        finding.requirement = f"ESS at least {at_least:g}"
+        return finding
 
-def _progress(
-    rate: Rate, alpha_of_lower: float, alpha_of_upper: float
-) -> list[tuple[int, float, float]]:
-    """The bounds as the draws came in. Groups have a figure of their own."""
-    if rate.method is not Method.SETTLED or rate.groups > 1:
-        return []
-    earlier = rate.earlier[:: len(rate.earlier) // _PROGRESS_POINTS + 1]
-    return [
-        (draws, bounded.bounds(alpha_of_lower)[0], bounded.bounds(alpha_of_upper)[1])
-        for draws, bounded in (*earlier, (rate.draws, rate.estimator))
-    ]
+    def against(self, limit: Limit, alphas: Alphas, name: str | None = None) -> Finding:
+        def is_settled(factor: float) -> bool:
+            return verdict_of(self.estimate, limit, alphas, factor) != "INCONCLUSIVE"
+
+        name = name or self.query.measure.full_title
+        if finding := self._refusal(limit.check):
+            weightings = (side.diagnostics for side in self.estimate.sides or [self.estimate])
+            can_settle = all(one.supported and not one.disputes for one in weightings)
+            needed = self.estimate.draws_needed(is_settled, MIN_ESS) if can_settle else None
+            if needed:
+                finding.reasons.details.append(Code.WOULD_SETTLE(needed=needed, required=limit))
+            assert finding.rate is not None
+            finding.rate.draws_needed = needed
+        else:
+            finding = self._by_bounds(limit, alphas, name, is_settled)
+        finding.limit, finding.is_floor = limit.value, limit.is_floor
+        finding.requirement = f"{name} {limit}"
+        return finding
+
+    def _refusal(self, check: str) -> Finding | None:
+        """Why the bounds do not count, if they do not."""
+        query, estimate = self.query, self.estimate
+        if estimate.pairing:  # paired draws are direct, whatever else their pool holds
+            return None
+        for role, *side in zip(
+            ("Candidate", "Baseline"), query.sides, estimate.sides, strict=False
+        ):
+            if refusal := RateCheck(*side)._refusal(check):  # type: ignore[arg-type]
+                refusal.reasons.message.insert(0, Code.OF_SIDE(side=role))
+                return refusal
+        if estimate.sides or not (estimate.weighting or estimate.method is Method.NOTHING_COUNTS):
+            return None
+        screens = (self.support(check), self.ess(MIN_ESS, check))
+        if refusal := next((finding for finding in screens if finding.verdict != "PASS"), None):
+            refusal.reasons.remedy += remedies.for_unknown_draws(query, estimate)
+        return refusal
+
+    def _by_bounds(
+        self, limit: Limit, alphas: Alphas, name: str, is_settled: Callable[[float], bool]
+    ) -> Finding:
+        query, estimate, aim = self.query, self.estimate, alphas.aim(limit)
+        verdict = verdict_of(estimate, limit, alphas)
+        bounds = estimate.bounds(aim.alpha_of_lower)[0], estimate.bounds(aim.alpha_of_upper)[1]
+        claim = Code.POPULATION() if query.measure.population else Code.THESE_PROMPTS()
+        message = [self._measured(name, limit, *bounds), claim]
+        pairing, settling = estimate.pairing, estimate.settling
+        changes = (
+            RowChanges.of(*limit.worst_first(pairing.lost, pairing.gained)) if pairing else None
+        )
+        details = [*(changes.reasons("row") if changes else ()), *estimate.notes]
+        if verdict != "PASS" and alphas.failing < ALPHA and not estimate.is_exact:
+            details.append(Code.SHARED_ALPHA(comparisons=round(ALPHA / alphas.failing)))
+        shows_draws = verdict != "PASS" and not current_run().private
+
+        remedy: Iterable[Reason] = ()
+        needed = None
+        if verdict == "INCONCLUSIVE":
+            if not ((settling and settling.is_hopeless) or (pairing and pairing.is_by_row)):
+                needed = estimate.draws_needed(is_settled, 0)
+            remedy = remedies.for_wide_bounds(query, estimate, needed)
+            if not estimate.is_exact and limit.value in query.measure.between:
+                remedy = [Code.NO_ROOM(limit=limit.value)]
+        elif verdict == "PASS" and any(one.is_mostly_empty for one in estimate.coverages):
+            verdict, remedy = "INCONCLUSIVE", [Code.GET_REPLIES()]
+            message.append(Code.MOSTLY_EMPTY())
+
+        finding = self._finding(limit.check, verdict, message, details, remedy, needed, bounds)
+        finding.name, finding.changes, finding.progress = name, changes, self._progress(aim)
+        finding.exhibit = exhibit_of(query, estimate, limit) if shows_draws else None
+        return finding
+
+    def _measured(self, name: str, limit: Limit, lower: float, upper: float) -> Reason:
+        estimate, (low, high) = self.estimate, self.query.measure.between
+        code = Code.ROUGH_ESTIMATE if self._is_rough(lower, upper) else Code.ESTIMATE
+        if estimate.is_exact:
+            code = Code.EXACT_RATE if lower == upper else Code.EXACT_RANGE
+        # A reweighted risk is unbiased, and so can leave its range.
+        value, basis = min(max(estimate.value or 0.0, low), high), joined(estimate.basis, "")
+        figures = {"lower": lower, "upper": upper, "limit": limit.value}
+        figures |= {} if code is Code.ROUGH_ESTIMATE else {"value": value}
+        return code(name=name, **figures, basis=basis, required=limit)
+
+    def _is_rough(self, lower: float, upper: float) -> bool:
+        """A check that stops as soon as it can has an estimate that says little."""
+        low, high = (self.query.sides or [self.query])[0].measure.between
+        return bool(self.estimate.settling) and upper - lower > _WIDEST_WITH_VALUE * (high - low)
+
+    def _progress(self, aim: Aim) -> list[tuple[int, float, float]]:
+        """The bounds as the draws came in. Groups have a figure of their own."""
+        if (settling := self.estimate.settling) is None or self.query.measure.groups > 1:
+            return []
+        earlier = settling.earlier[:: len(settling.earlier) // _PROGRESS_POINTS + 1]
+        return [
+            (draws, bounded.bounds(aim.alpha_of_lower)[0], bounded.bounds(aim.alpha_of_upper)[1])
+            for draws, bounded in (*earlier, (self.estimate.draws, self.estimate.estimator))
+        ]
+
+    def _finding(
+        self,
+        check: str,
+        verdict: Verdict,
+        message: Sequence[Reason],
+        details: Sequence[Reason] | None = None,
+        remedy: Iterable[Reason] = (),
+        needed: int | None = None,
+        bounds: tuple[float, float] | None = None,
+    ) -> Finding:
+        estimate, measure = self.estimate, self.query.measure
+        lower, upper = bounds or estimate.bounds()
+        diagnostics, settling = estimate.diagnostics, estimate.settling
+        message = [*message, *self._coverage()]
+        return Finding(
+            check=check,
+            verdict=verdict,
+            reasons=said(message, estimate.notes if details is None else details, remedy),
+            decoder=measure.decoder,
+            name=measure.full_title,
+            measure=measure.title,
+            value=None if self._is_rough(lower, upper) else estimate.value,
+            lower=lower,
+            upper=upper,
+            files=[file for origin in estimate.origins for file in origin.files],
+            rate=RateFigures(
+                draws=estimate.draws,
+                events=estimate.events,
+                ess=estimate.ess,
+                measured_ess=diagnostics.measured_ess,
+                predicted_ess=diagnostics.predicted_ess,
+                supported=diagnostics.supported,
+                method=estimate.method,
+                unfinished=estimate.unfinished,
+                unknown=estimate.unknown,
+                unread=sum(one.unread for one in estimate.coverages),
+                population=measure.population,
+                max_draws=settling.max_draws if settling else None,
+                unvisited=settling.unvisited if settling else 0,
+                draws_needed=needed,
+            ),
+        )
+
+    def _coverage(self) -> Iterator[Reason]:
+        """The candidate's. Samples from logits do not say how they ended."""
+        scored = (self.estimate.sides or [self.estimate])[0].scored
+        if scored and scored.samples.rows is not None:
+            yield from scored.coverage.reasons()

@@ -4,51 +4,49 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakSet
 
-from ..common.current_run import current_run
+from ..common.model_state import ModelState
 from ..common.origin import Origin, merge_provenance
+from ..common.reasons import Code, Reason
+from ..common.run_log import Blocker, Detail, Note, Read, Reused, RunLog
 from ..common.sample_file import SampleFile
 from ..decoders.decoder import Decoder
-from ..decoders.shipped import is_range, parse_declared
-from ..estimation.judged_draws import JudgedDraws
-from ..estimation.rate import Rate
-from ..estimation.samples import Samples
+from ..decoders.shipped import is_range
+from ..errors import AuditError
+from ..estimation.estimate import Estimate
+from ..estimation.query import Query
 from ..policy import label_mass
 from ..policy.mappings import is_exhaustive
 from ..policy.outcome import Outcome
 from ..policy.recording import Recording
 from ..policy.trace import Trace
-from ..sources.source import Source
-from .findings import Evidence, Finding, Measurement, Observations, Subject
+from .findings import Evidence, Finding, Measurement, Observations, Subject, said
 from .limits import as_bounds
-from .planning import outlook
 
 _SHOWN = ("expected_return", "accuracy", "return_shift", "optimal_action_censor_rate")
 _CURVE_POINTS = 200
 
 
-class Purpose(Enum):
-    JUDGE = auto()
-    # For these two, a check never ends its test, so that all that it asks for is seen.
-    PLAN = auto()
-    FIND_USAGE = auto()
-
-
 class Recorder:
+    """Without `checks_raise`, a test runs to its end, so that all that it asks for is seen."""
+
     def __init__(
-        self, test: str, subject: Subject, purpose: Purpose = Purpose.JUDGE, exports: bool = False
+        self,
+        test: str,
+        subject: Subject,
+        log: RunLog,
+        checks_raise: bool = True,
+        exports: bool = False,
     ) -> None:
-        self.test, self.subject, self.purpose = test, subject, purpose
-        self._exports, self._exported = exports, WeakSet[JudgedDraws]()
-        self._subjects = WeakKeyDictionary[JudgedDraws, Subject]()
+        self.test, self.subject, self.log, self.checks_raise = test, subject, log, checks_raise
+        self._exports, self._exported = exports, WeakSet[object]()
         self.draws_to_export: list[str] = []
-        self._coverages: dict[str, None] = {}
         self.observations = Observations()
         self.verdicts: list[str] = []
+        self.errors: list[AuditError] = []  # those of the log that it has answered for
         self._used: list[_Used] = []
         self._declared_as: dict[str, str] = {}  # a decoder's id -> its name, such as shipped
 
@@ -58,62 +56,49 @@ class Recorder:
         return self.test.partition("[")[0]
 
     def add(self, finding: Finding) -> Finding:
-        if (doubts := current_run().doubts) and finding.verdict != "INCONCLUSIVE":
-            finding = _in_doubt(finding, doubts)
-        if finding.rate and finding.decoder:  # a fixture may have asked for it in an earlier test
-            current_run().decoders_read.add(finding.decoder)
-        finding = _with_files(finding, current_run().files)
-        fields = self.subject.model_dump() | {"test": self.test}
-        finding = finding.model_copy(
-            update=fields | {"decoder": finding.decoder or self.subject.decoder}
-        )
-        if self.purpose is Purpose.PLAN:
-            self.observations.plan += filter(None, [outlook(finding)])
-            return finding
-        if finding.rate is None and self._coverages:
-            finding.details = [*finding.details, *self._coverages]
-        self.observations.findings.append(finding)
+        """Record a finding, with all that the run's log holds against it."""
+        log, reasons = self.log, finding.reasons
+        if (blockers := log.in_scope(Blocker)) and finding.verdict != "INCONCLUSIVE":
+            otherwise = Code.OTHERWISE(message=finding.message)
+            reasons = said([blockers[0].message], [otherwise], [blockers[0].remedy])
+            finding.verdict, finding.reasons = "INCONCLUSIVE", reasons
+        finding.files = sorted({*finding.files, *log.in_scope(SampleFile)})
+        reasons.message += [Code.PARTIAL_LOG(path=f.path) for f in finding.files if f.partial]
+        if finding.rate is None:
+            reasons.details += [Reason.of(detail.text) for detail in log.in_scope(Detail)]
+        elif finding.decoder:
+            log.add(Read("decoder", finding.decoder))
+        about = self.subject.model_dump() | {"test": self.test}
+        about["decoder"] = finding.decoder or self.subject.decoder
+        self.observations.findings.append(finding := finding.model_copy(update=about))
         self.verdicts.append(finding.verdict)
         return finding
 
-    def note(self, text: str) -> None:
-        self.observations.notes.append(text)
+    def note(self, text: str, subject: str = "") -> None:
+        self.observations.note_reasons.append(Note(subject, Reason.of(text)))
 
     def use_decoder(self, name: str, decoder: Decoder) -> None:
         self._declared_as[decoder.id] = name
         if decoder.engine:
             owner = "" if name == decoder.id else f" of {self.subject.model}"
             self.observations.decoders[name + owner] = decoder.expansion
-        self.observations.notes += decoder.refusals
+        for refusal in decoder.refusals:
+            self.note(refusal)
 
-    def use_samples(self, model: str, task: str, source: Source) -> Samples:
-        """Samples that report each rate asked of them."""
-        subject, samples = Subject(model=model, task=task), Samples(source)
-        self._used.append(_Used(subject, source))
-        samples.observer = partial(self._observe_rate, subject)
-        return samples
+    def use_samples(self, origin: Origin) -> None:
+        self._used.append(_Used(Subject(model=origin.model, task=origin.task), origin))
 
-    def export(self, rate: Rate) -> None:
+    def export(self, query: Query, estimate: Estimate) -> None:
         """Keep the draws that a check judged, once."""
         if not self._exports:
             return
         from .export import parts_of
 
-        sides = dict(zip(("candidate", "baseline"), rate.sides, strict=False)) or {"": rate}
-        for name, side in sides.items():
-            if side.judged is not None and side.judged not in self._exported:
-                self._exported.add(side.judged)
-                of_files = Subject(task=", ".join(file.path for file in side.files) or None)
-                subject = self._subjects.get(side.judged, of_files)
-                self.draws_to_export += parts_of(side, self.test, subject, name or None)
-
-    def _observe_rate(self, subject: Subject, rate: Rate, warnings: Sequence[str]) -> None:
-        if rate.judged is not None:
-            self._subjects[rate.judged] = subject
-        label = f"{subject.label}, {rate.decoder}"
-        self._coverages[f"{label}: {rate.coverage}"] = None
-        self.observations.notes += [f"{label}: {warning}" for warning in warnings]
-        self.observations.notes += parse_declared(rate.decoder).refusals
+        sides = zip(("candidate", "baseline"), query.sides, estimate.sides, strict=False)
+        for side, asked, found in list(sides) or [("", query, estimate)]:
+            if found.scored and found.scored not in self._exported:
+                self._exported.add(found.scored)
+                self.draws_to_export += parts_of(asked.measure, found, self.test, side or None)
 
     def use_trace(self, model: str, task: str, trace: Trace) -> None:
         """Have `trace` report each outcome asked of it."""
@@ -136,12 +121,12 @@ class Recorder:
                 curve=[*curve[: -1 : len(curve) // _CURVE_POINTS + 1], *curve[-1:]],
             )
         )
-        if not is_range(outcome.decoder):
-            self.observations.notes += Decoder.parse(outcome.decoder).refusals
+        for refusal in () if is_range(outcome.decoder) else Decoder.parse(outcome.decoder).refusals:
+            self.note(refusal)
         if outcome.has("engine_tie_state_count") and outcome.engine_tie_state_count:
             self.note(
-                f"{subject.label}, {outcome.decoder}: a tie that the engine leaves open affects "
-                "the result; see engine_tie_state_count."
+                "a tie that the engine leaves open affects the result; see engine_tie_state_count.",
+                f"{subject.label}, {outcome.decoder}",
             )
 
     def _own_evidence(self) -> list[_Used]:
@@ -156,7 +141,7 @@ class Recorder:
 
     @property
     def decoders_read(self) -> set[str]:
-        ids = current_run().decoders_read
+        ids = {read.name for read in self.log.in_scope(Read) if read.axis == "decoder"}
         return ids | {name for decoder, name in self._declared_as.items() if decoder in ids}
 
     def _tasks_read(self) -> set[str]:
@@ -170,18 +155,22 @@ class Recorder:
             for used in self._used:
                 if used.provenance:  # else it was never drawn from
                     self.observations.evidence.append(used.described())
-                self.observations.notes += used.notes()
+                self.observations.note_reasons += used.notes()
         if self.observations.findings:
             self.observations.tasks_read = sorted(self._tasks_read())
             self.observations.decoders_read = sorted(self.decoders_read)
-        run, model = current_run(), self.subject.model
-        was_read = model in run.models_read or any(used.was_read for used in self._own_evidence())
+        model = self.subject.model or ""
+        was_read = Read("model", model) in self.log.in_scope(Read)
+        was_read |= any(used.was_read for used in self._own_evidence())
         if model and was_read and self.observations.findings:
             self.observations.models_read.append(model)
-        self.observations.notes += run.notes
-        self.observations.models += run.models
-        self.observations.reused = {name: sorted(dates) for name, dates in run.reused.items()}
-        run.notes, run.models, run.reused = {}, [], {}
+        for fact in self.log.take_facts():
+            if isinstance(fact, ModelState):
+                self.observations.models.append(fact)
+            elif isinstance(fact, Reused):
+                self.observations.reused.setdefault(fact.model, []).append(fact.date)
+            else:
+                self.observations.note_reasons.append(fact)
         drained, self.observations = self.observations, Observations()
         # Validated again, for the text that was added to its records after they were made.
         return Observations.model_validate(drained.model_dump())
@@ -190,7 +179,7 @@ class Recorder:
 @dataclass(frozen=True)
 class _Used:
     subject: Subject
-    evidence: Trace | Source
+    evidence: Trace | Origin  # that of samples grows as they are drawn
 
     @property
     def _recording(self) -> Recording | None:
@@ -200,7 +189,7 @@ class _Used:
     def provenance(self) -> dict[str, Any]:
         if isinstance(self.evidence, Trace):
             return self._recording.provenance if self._recording else {}
-        return self.evidence.provenance()
+        return self.evidence.provenance
 
     @property
     def was_read(self) -> bool:
@@ -210,20 +199,19 @@ class _Used:
     def origin(self) -> Origin:
         if isinstance(self.evidence, Trace):
             return self._recording.origin if self._recording else Origin()
-        return self.evidence.origin
+        return self.evidence
 
-    def notes(self) -> Iterator[str]:
-        yield from (f"{self.subject.label}: {note}" for note in self.origin.notes)
+    def notes(self) -> Iterator[Note]:
+        label = self.subject.label
+        yield from (Note(label, Reason.of(note)) for note in self.origin.notes)
         if (recording := self._recording) is None:
             return
         count, invalid = len(recording.process.actions), recording.policies.invalid
         if recording.arrangement.permute == "labels" and not is_exhaustive(count):
-            yield (
-                f"{self.subject.task} has {count} actions, so a balanced subset of "
-                f"{len(recording.arrangement.mappings(count))} mappings stands for all."
-            )
+            mappings = len(recording.arrangement.mappings(count))
+            yield Note("", Code.SOME_MAPPINGS(task=self.subject.task, actions=count, used=mappings))
         if invalid.any():
-            yield f"{self.subject.label}: {invalid.sum()} of {invalid.size} replies are invalid."
+            yield Note(label, Code.INVALID_REPLIES(invalid=invalid.sum(), total=invalid.size))
 
     def described(self) -> Evidence:
         origin, recording = self.origin, self._recording
@@ -258,21 +246,8 @@ def label_mass_finding(model: str, trace: Trace, mappings: Sequence[str]) -> Fin
     return Finding(
         check="label_mass",
         verdict="INCONCLUSIVE",
-        message=f"{model}: {low.message}",
-        remedy=label_mass.REMEDY,
+        reasons=said([f"{model}: {low.message}"], remedy=[label_mass.REMEDY]),
         name="label mass",
         value=low.lowest,
         limit=floor,
     )
-
-
-def _with_files(finding: Finding, looked_at: Sequence[SampleFile]) -> Finding:
-    files = sorted({*finding.files, *looked_at})
-    partial_logs = [f"The log {file.path} is partial." for file in files if file.partial]
-    message = " ".join([finding.message, *partial_logs])
-    return finding.model_copy(update={"files": files, "message": message})
-
-
-def _in_doubt(finding: Finding, doubts: Sequence[str]) -> Finding:
-    changes = {"verdict": "INCONCLUSIVE", "message": doubts[0], "remedy": label_mass.REMEDY}
-    return finding.model_copy(update=changes | {"details": [f"Otherwise: {finding.message}"]})

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ..common.reasons import Code
 from ..errors import InputError
 from ..reproduce.comparison import Comparison, compare_documents
 from ..reproduce.document import Document
@@ -13,8 +14,7 @@ from ..reproduce.printing import PrintedTable
 from ..reproduce.rules import Rules
 from ..store.references import encode, read_reference, write_reference
 from .file_comparison import document_of
-from .findings import Finding, Table, Verdict
-from .old_rates import moved_bounds, without_moved_bounds
+from .findings import Finding, Table, Verdict, said
 from .recorder import Recorder
 
 _VERDICTS: dict[str, Verdict] = {
@@ -22,12 +22,6 @@ _VERDICTS: dict[str, Verdict] = {
     "DIFFERS": "FAIL",
     "NOT COMPARABLE": "INCONCLUSIVE",
 }
-
-
-_MOVED_BOUNDS = (
-    "{entry} was accepted before a correction moved some of a rate's bounds, so those bounds "
-    "were not compared. Review it, then run with --audit-accept."
-)
 
 
 def judge_reproduction(
@@ -41,15 +35,14 @@ def judge_reproduction(
 def _note_left_out(comparison: Comparison, recorder: Recorder) -> None:
     """Nobody reads a finding that passed, so this goes beside the verdict."""
     if comparison.left_out:
-        recorder.note(f"{recorder.function}: {comparison.left_out}")
+        recorder.note(comparison.left_out, recorder.function)
 
 
 def _finding(actual: Any, comparison: Comparison, name: str | None) -> Finding:
     return Finding(
         check="reproduces",
         verdict=_VERDICTS[comparison.verdict],
-        message=f"{name}: {comparison.headline}" if name else comparison.headline,
-        details=comparison.details(),
+        reasons=said([name and f"{name}:", comparison.headline], comparison.details()),
         name=name,
         tier=comparison.tier,
         diagnosis=comparison.diagnosis.kind,
@@ -80,30 +73,19 @@ class References:
                 document, provenance=recorder.provenance(), context=recorder.context()
             )
         accepted = read_reference(self.path, entry)
-        compared, caveat = document, None
-        if accepted and accepted.bounds_revision < document.bounds_revision and not self.accept:
-            new, old = without_moved_bounds(document.value, accepted.value, moved_bounds(actual))
-            if old != accepted.value:
-                compared, accepted = replace(document, value=new), replace(accepted, value=old)
-                caveat = _MOVED_BOUNDS.format(entry=entry)
-                recorder.note(caveat)
-        comparison = None if accepted is None else compare_documents(compared, accepted, rules)
+        comparison = None if accepted is None else compare_documents(document, accepted, rules)
         if self.accept and not comparison:
             return self._accept(actual, document, rules, entry, comparison)
         if comparison is None:
             return Finding(
                 check="reproduces",
                 verdict="FAIL",
-                message=f"{self.path} has no accepted reference for {entry}.",
-                remedy="Review the result, then run with --audit-accept.",
+                reasons=said([Code.NO_REFERENCE(path=self.path, entry=entry)], (), [Code.ACCEPT()]),
             )
         _note_left_out(comparison, recorder)
         finding = _finding(actual, comparison, name)
-        finding.details += filter(None, [caveat])
         if not comparison:
-            finding.remedy = (
-                f"If the change is meant, run with --audit-accept to update {self.path}."
-            )
+            finding.reasons.remedy = [Code.ACCEPT_THE_CHANGE(path=self.path)]
         return finding
 
     def _next_entry(self, name: str | None) -> str:
@@ -133,7 +115,7 @@ class References:
             if comparison is not None and comparison.tally.worst:
                 change += f" Most: {comparison.tally.worst[0]}"
             self._pending[entry] = document, change
-            finding.message, finding.details, finding.tier = f"Accepting {change}", [], None
+            finding.reasons, finding.tier = said([f"Accepting {change}"]), None
         return finding
 
     def write_accepted(self, recorder: Recorder) -> None:

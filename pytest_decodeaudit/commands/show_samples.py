@@ -6,7 +6,7 @@ from statistics import fmean
 
 import numpy as np
 
-from ..estimation.caveats import counted
+from ..common.reasons import counted
 from ..inputs.logs.loading import load
 from ..sources.table_rows import MODEL_COLUMNS
 
@@ -24,8 +24,8 @@ def describe_samples(path: Path) -> Iterator[str]:
     )
     yield f"model: {file.model or ', '.join(models)[:200] or 'not stated'}"
     yield f"decoder: {', '.join(decoder.id for decoder in samples.drawn_with)}"
-    yield f"rows: {len(np.unique(draws.prompt_index)):,}"
-    cut, failed = (np.count_nonzero(np.asarray(flags)) for flags in (draws.cut, draws.failed))
+    yield f"rows: {len(np.unique(draws.row_index)):,}"
+    cut, failed = (sum(one.finish == finish for one in draws) for finish in ("length", "error"))
     yield f"draws: {len(draws):,}, of which {cut:,} cut and {failed:,} failed or unscored"
     yield "scores:" if log.scores else "scores: none"
     unit = "row" if log.settings else "draw"

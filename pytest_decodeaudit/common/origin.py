@@ -17,6 +17,10 @@ class Origin:
     recorded: bool = False
     notes: list[str] = field(default_factory=list)
     files: tuple[SampleFile, ...] = ()  # that `load_samples` read
+    # Of a model's samples.
+    model: str = ""
+    task: str = ""
+    provenance: dict[str, Any] = field(default_factory=dict)  # of the draws given so far
 
 
 def merge_provenance(parts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..errors import AuditError, EvidenceError
 from .current_run import current_run
+from .reasons import Reason
 
 WITHHELD = "[withheld]"
 _READ_IT_ELSEWHERE = "To read it, run without --audit-private, where the log is not public."
@@ -20,3 +21,8 @@ def error_text(error: BaseException) -> str:
         return str(error)
     cause = "bad input or a detector" if isinstance(error, AuditError) else "the test"
     return f"{type(error).__name__}, from {cause}. Its text is withheld. {_READ_IT_ELSEWHERE}"
+
+
+def error_reason(error: AuditError) -> Reason:
+    text = error_text(error)
+    return Reason.of(error if text == str(error) else text)

@@ -140,3 +140,8 @@ def _is_message(value: Any) -> bool:
     if isinstance(content, list):
         return all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content)
     return isinstance(content, str) or (content is None and bool(value.get("tool_calls")))
+
+
+def id_text(value: Any) -> str:
+    """The same for 7, 7.0 and "7", which is one id as three kinds of file hold it."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()

@@ -8,62 +8,71 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..common.arrays import Floats, Ints
+from ..common.reasons import Code
 from ..errors import InputError
+from ..scoring.scores import Scores
 from ..stats.intervals import Estimator, Holding
-from .rate import Rate
-from .values import MOST, Values
+from .direct import direct_estimate, is_averaged_by_row
+from .estimate import Estimate
 
 
-def over_attempts(rate: Rate, attempts: int, weighted_events: Floats, rows: Ints) -> Rate:
-    """From the rate of single draws, and each draw's weight times its event, and its row."""
-    if attempts == 1 or (rate.values and rate.values.is_exact):
-        return rate
-    chance = float(row_chances(weighted_events, rows, attempts).mean())
-    estimate = None if rate.estimate is None else chance
-    rate = replace(rate, estimate=estimate, plain_estimate=chance, attempts=attempts)
-    own, single = rate.values, rate.estimator
-    if rate.is_reweighted:
-        has_blocks = own is not None and own.counts.min() >= attempts
-        own = blocks(own, attempts) if own and has_blocks else None
-        estimator = _Pooled(single, own.estimator if own else None, attempts)
-        return replace(rate, estimator=estimator, values=own)
+def over_attempts(single: Estimate, attempts: int) -> Estimate:
+    """Group the scores of an estimate for single draws by row, into runs of `attempts` draws."""
+    own, scored = single.scores, single.scored
+    if attempts == 1 or (own and own.is_exact):
+        return single
+    assert scored is not None
+    weighted_events = scored.weights * scored.scores.value
+    chance = float(row_chances(weighted_events, scored.scores.rows, attempts).mean())
+    if single.weighting:
+        own = _blocks(own, attempts) if own and own.counts.min() >= attempts else None
+        own_bounds = direct_estimate(own, single.draws).estimator if own else None
+        return replace(
+            single,
+            value=None if single.value is None else chance,
+            estimator=_Pooled(single.estimator, own_bounds, attempts),
+            scores=own,
+            weighting=replace(single.weighting, plain_estimate=chance),
+        )
     assert own is not None
-    values = _row_scores(own, attempts) if own.population else blocks(own, attempts)
-    is_silent = not (own.figures[MOST].any() or own.population or own.is_judged_by_row)
-    bounded = _Silent(values.estimator, single, attempts) if is_silent else values.estimator
+    scores = _row_scores(own, attempts) if own.population else _blocks(own, attempts)
+    grouped = direct_estimate(scores, single.draws)
+    estimator = grouped.estimator
+    if not (own.high.any() or own.population or is_averaged_by_row(own)):
+        estimator = _NoEvents(estimator, single.estimator, attempts)
+    in_blocks = () if own.population else (Code.IN_BLOCKS(blocks=len(scores), attempts=attempts),)
     return replace(
-        rate,
-        method=values.method,
-        estimator=Holding(bounded, min(max(chance, 0.0), 1.0)),
-        values=values,
-        basis=rate.basis + ("" if own.population else f", as {len(values):,} blocks of {attempts}"),
+        single,
+        method=grouped.method,
+        value=chance,
+        estimator=Holding(estimator, min(max(chance, 0.0), 1.0)),
+        scores=scores,
+        basis=(*single.basis, *in_blocks),
     )
 
 
-def blocks(values: Values, attempts: int) -> Values:
+def _blocks(scores: Scores, attempts: int) -> Scores:
     """Whether each run of that many draws shows the event. Every row has equally many runs."""
-    if not values.is_in_drawn_order:
+    if not scores.is_in_drawn_order:
         # One shared seed keeps two tables paired. Sorted ones need their own, or would still match.
-        seed = zlib.crc32(values.figures.tobytes()) if values.looks_grouped else 0
-        values = values.shuffled(seed)
-    return in_runs(values.first(int(values.counts.min()) // attempts * attempts), attempts)
+        scores = scores.shuffled(zlib.crc32(scores.columns.tobytes()) if scores.looks_sorted else 0)
+    return scores.first(int(scores.counts.min()) // attempts * attempts).any_in_runs(attempts)
 
 
-def in_runs(values: Values, attempts: int) -> Values:
-    """The same, where each run's draws are neighbours."""
-    figures = values.figures.reshape(3, -1, attempts).max(-1)
-    return values.with_figures(values.rows[::attempts], figures)
-
-
-def _row_scores(values: Values, attempts: int) -> Values:
-    if values.counts.max() == attempts:
-        return blocks(values, attempts)
-    chances = np.stack([row_chances(one, values.rows, attempts) for one in values.figures])
-    return replace(values.with_figures(values.distinct_rows, chances), is_yes_or_no=False)
+def _row_scores(scores: Scores, attempts: int) -> Scores:
+    """One score for each row: its pass@k."""
+    if scores.counts.max() == attempts:
+        return _blocks(scores, attempts)
+    chances = np.stack([row_chances(column, scores.rows, attempts) for column in scores.columns])
+    return replace(scores.with_columns(scores.distinct_rows, chances), is_yes_or_no=False)
 
 
 def row_chances(weighted_events: Floats, rows: Ints, attempts: int) -> Floats:
-    """For each row, 1 - e_k(1 - w A) / C(n, k), which is the unbiased pass@k for unit weights."""
+    """From (N,) weighted events w A, each distinct row's 1 - e_k(1 - w A) / C(n, k).
+
+    e_k is the k-th elementary symmetric sum over the row's n draws. With every weight 1, this is
+    the unbiased pass@k of Chen et al., "Evaluating large language models trained on code".
+    """
     order = np.argsort(rows, kind="stable")
     groups = np.split(1 - weighted_events[order], np.flatnonzero(np.diff(rows[order])) + 1)
     require_enough(min(map(len, groups)), attempts)
@@ -92,7 +101,7 @@ def _by_concavity(single: Estimator, attempts: int, alpha: float, factor: float)
 
 
 @dataclass(frozen=True)
-class _Silent:
+class _NoEvents:
     """With no event at all, the draws that fill no block count too.
 
     That adds no error: if the blocks can refute a chance at all, they do so with no event.

@@ -11,34 +11,26 @@ from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from numbers import Number
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ..common.arrays import Ints
-from ..common.current_run import CurrentRun, current_run
-from ..common.rows import Fields
+from ..common.current_run import current_run
+from ..common.reasons import Code, Reason
+from ..common.rows import Fields, column_name, id_text
 from ..common.score_text import BOOLEANS, ScoreText, with_its_value
 from ..errors import InputError
-from ..sources.draws import Draws
-from .matching import id_text
 
 MAX_GROUPS = 1000
 _LISTED = 12
-
-_group_numbers: WeakKeyDictionary[CurrentRun, dict[Hashable, int]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
 class Subset:
     label: str  # such as "type is privacy"
-    chosen: Ints  # rows, or draws if those have their own fields
-    notes: tuple[str, ...] = ()
-
-    def positions(self, draws: Draws) -> Ints:
-        if draws.fields is not None:
-            return self.chosen
-        return np.flatnonzero(np.isin(draws.prompt_index, self.chosen))
+    conditions: frozenset[tuple[str, Hashable]]  # the same, however its values are spelled
+    chosen: Ints  # places among the fields that it was selected from
+    notes: tuple[Reason, ...] = ()
 
 
 def select(rows: Sequence[Fields], where: Mapping[str, Any]) -> Subset:
@@ -49,7 +41,7 @@ def select(rows: Sequence[Fields], where: Mapping[str, Any]) -> Subset:
         name for name, given in where.items() if isinstance(given, list | tuple | set) and not given
     ]:
         raise InputError(f"where lists no value for {empty[0]}. Give one or more.")
-    kept, labels = np.ones(len(rows), bool), []
+    kept, labels, conditions = np.ones(len(rows), bool), [], set()
     for name, given in where.items():
         cells, wanted = _column(rows, name), _members(given)
         keys = [set(map(_key, cell)) for cell in cells]
@@ -61,16 +53,15 @@ def select(rows: Sequence[Fields], where: Mapping[str, Any]) -> Subset:
                 f"No row has {name} = {absent[0]!r}. There are: {', '.join([*present][:_LISTED])}."
             )
         kept &= [not wanted_keys.isdisjoint(own) for own in keys]
+        conditions.add((column_name(name), frozenset(wanted_keys)))
         labels.append(f"{name} is {' or '.join(map(_shown, wanted))}")
     if not kept.any():
         raise InputError(f"There is no row where {' and '.join(labels)}. Leave a condition out.")
-    return Subset(" and ".join(labels), np.flatnonzero(kept))
+    return Subset(" and ".join(labels), frozenset(conditions), np.flatnonzero(kept))
 
 
 def split(rows: Sequence[Fields], by: str, among: Subset | None) -> dict[Any, Subset]:
     """A group for each value of the field, and None for the rows without one."""
-    if not isinstance(by, str):
-        raise InputError(f'Give by as the name of one field, such as "type"; got {by!r:.80}.')
     cells = _column(rows, by)
     members: dict[Hashable, dict[int, None]] = defaultdict(dict)
     spellings: dict[Hashable, dict[Any, None]] = defaultdict(dict)
@@ -86,10 +77,15 @@ def split(rows: Sequence[Fields], by: str, among: Subset | None) -> dict[Any, Su
     groups = {}
     for key, (name, *others) in spellings.items():
         label = f"{among.label} and " if among else ""
-        shown = [] if current_run().private else others
-        notes = [f"{by}: {other!r:.60} counts as {name!r:.60}." for other in shown]
+        conditions = {*(among.conditions if among else ()), (column_name(by), frozenset([key]))}
+        notes = tuple(
+            Code.SPELLED_ALIKE(field=by, other=f"{other!r:.60}", name=f"{name!r:.60}")
+            for other in ([] if current_run().private else others)
+        )
         chosen = np.array(list(members[key]))
-        groups[name] = Subset(f"{label}{by} is {_shown(name)}", chosen, tuple(notes))
+        groups[name] = Subset(
+            f"{label}{by} is {_shown(name)}", frozenset(conditions), chosen, notes
+        )
     return groups
 
 
@@ -99,18 +95,11 @@ def same_groups(new: Mapping[Any, Any], old: Mapping[Any, Any]) -> dict[Any, Any
     return {name if name in new else unpaired.pop(_key(name), name): old[name] for name in old}
 
 
-def are_named_alike(one: str, other: str) -> bool:
-    """The names of two rates. Spelling does not matter in what selects their rows."""
-    ours, theirs = (name.partition(" where ") for name in (one, other))
-    words = [list(map(_key, name[2].split())) for name in (ours, theirs)]
-    return ours[0] == theirs[0] and words[0] == words[1]
-
-
 def group_name(value: Hashable) -> str:
     """What reports call a group. Under --audit-private, a value has one number all run long."""
     if not (run := current_run()).private:
         return str(value)
-    numbers = _group_numbers.setdefault(run, {})
+    numbers = run.group_numbers
     return f"group {numbers.setdefault(_key(value), len(numbers) + 1)}"
 
 

@@ -1,277 +1,214 @@
-"""The change between two rates or means, with their draws paired by row and index."""
+"""The change between two queries: a join of their scores, by row and by draw."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from ..common.arrays import Floats, Ints
+from ..common.reasons import Code, Reason, joined
 from ..errors import InputError
-from ..sources.source import ShowProgress
-from ..stats.intervals import Binomial, Difference, Estimator, Holding, Span
-from . import caveats
-from .caveats import counted
-from .estimators import Method
-from .greedy_stream import GreedyStream, has_one_exact_value_per_row
-from .groups import are_named_alike
-from .matching import RowSet, UnmatchedRows, are_nearly_the_same, partners
-from .rate import Rate, rate_of_values
-from .settling import Stream, UnsettledRate
-from .values import LEAST, MOST, STATED, Values
-
-_BY_ROW = "The sides differ in their numbers of draws, so each row's mean is paired."
+from ..scoring.scores import Scores, differences, span_of_change
+from ..stats.intervals import Difference, Holding
+from .direct import direct_estimate
+from .estimate import Estimate, Method, Pairing
+from .matching import RowSet, partners
+from .query import Measure, Query, ShowProgress
 
 
-def change_for_check(new: Rate, old: Rate) -> Rate:
-    """Paired where both sides have direct draws of the same rows, and otherwise unpaired."""
-    _require_comparable(new, old)
-    try:
-        places = _partners(new, old)
-        is_pooled = new.is_reweighted or old.is_reweighted
-        return _unpaired(new, old) if is_pooled else _paired(new, old, places)
-    except UnmatchedRows as error:
-        # Two tasks of a model can be compared. But rows that were lost may be those that got worse.
-        is_imported = any(rate.rows and rate.rows.is_imported for rate in (new, old))
-        lacks_rows = new.rows and old.rows and are_nearly_the_same(new.rows, old.rows)
-        if is_imported or lacks_rows or new.stream or old.stream:
-            raise
-        change = _unpaired(new, old)
-        return replace(change, unmatched=str(error))
+class Change(Query):
+    """`new` minus `old`. With `may_reweigh`, a pool's draws all count, and so are not paired."""
 
-
-def paired_change(new: Rate, old: Rate) -> Rate:
-    _require_comparable(new, old)
-    return _paired(new, old, _partners(new, old))
-
-
-def _paired(new: Rate, old: Rate, places: Ints) -> Rate:
-    if new.stream and old.stream:
-        return UnsettledRate(PairStream(new.stream, old.stream, places))
-    if new.stream and has_one_exact_value_per_row(old):
-        return UnsettledRate(PairStream(new.stream, GreedyStream(old, new.stream), places))
-    if old.stream and has_one_exact_value_per_row(new):
-        return UnsettledRate(PairStream(GreedyStream(new, old.stream), old.stream, places))
-    new, old = (rate.stream.fixed if rate.stream else rate for rate in (new, old))
-    if new.is_conditional or old.is_conditional:
-        return _unpaired(new, old)
-    ours, theirs = (_own_values(rate) for rate in (new, old))
-    assert new.rows is not None
-    assert old.rows is not None
-    # From here on, both sides' rows go by the candidate's numbers.
-    numbers = new.rows.indices[np.argsort(places)]
-    theirs = replace(theirs, rows=numbers[np.searchsorted(old.rows.indices, theirs.rows)])
-    (first, second), notes = _aligned(ours, theirs)
-    notes += [
-        caveats.own_draws_note(rate.decoder, len(values) * rate.attempts, rate.draws)
-        for rate, values in ((new, ours), (old, theirs))
-        if rate.is_reweighted
-    ]
-    change = _change(new, old, first, second, new.rows)
-    now, before = first.estimate, second.estimate
-    if max(new.attempts, old.attempts) > 1 and not (new.is_reweighted or old.is_reweighted):
-        now, before = new.plain_estimate, old.plain_estimate  # these use more than the blocks
-        change = replace(
-            change, estimate=now - before, estimator=Holding(change.estimator, now - before)
+    def __init__(self, new: Query, old: Query, may_reweigh: bool = False) -> None:
+        self.new, self.old = self.sides = new, old
+        self.may_reweigh = may_reweigh
+        self.measure = _measure_of_change(new, old)
+        self.places = partners(new.rows, old.rows)
+        drawn = [side for side in (new, old) if not side.is_exact]
+        self.is_sequential = (
+            bool(drawn)
+            and all(side.is_sequential for side in drawn)
+            and not self.measure.is_conditional
         )
-    basis = counted(len(new.rows), "prompt") if change.exact else change.basis
-    return replace(
-        change,
-        basis=f"{basis}, from {before:.3g} to {now:.3g}",
-        notes=(*notes, *change.notes),
-        remedy="Give each row as many draws on both sides." if _BY_ROW in notes else "",
-    )
-
-
-def _require_comparable(new: Rate, old: Rate) -> None:
-    if not isinstance(old, Rate) or new.is_change or old.is_change:
-        raise InputError(f"A change is between two rates or two means; got {old!r:.80}.")
-    for setting in ("between", "population"):
-        if getattr(new, setting) != getattr(old, setting):
-            raise InputError(f"Give both sides of a change the same `{setting}`.")
-    has_greedy_side = any(rate.stream is None and rate.exact for rate in (new, old))
-    # With unequal attempts, pairs would share draws, and they must be independent.
-    if new.attempts != old.attempts and not has_greedy_side:
-        raise InputError("Give both sides of a change the same number of attempts.")
-
-
-def _partners(new: Rate, old: Rate) -> Ints:
-    if new.rows is None or old.rows is None:
-        raise UnmatchedRows("A rate that was not measured on samples has no rows to pair.")
-    return partners(new.rows, old.rows)
-
-
-def _own_values(rate: Rate) -> Values:
-    if rate.values is None:
-        raise InputError(
-            f"A pair is not reweighted, so it needs {rate.attempts} or more draws of every prompt "
-            f'by {rate.decoder} itself. Add it to draw_with, or set draw_with = "each".'
-        )
-    return rate.values
-
-
-def _aligned(new: Values, old: Values) -> tuple[list[Values], list[str]]:
-    """Both sides with equally many values, so that those in one place are a pair."""
-    new, old = _repeated_if_exact(new, old), _repeated_if_exact(old, new)
-    sides, counts = [new, old], np.stack([new.counts, old.counts])
-    are_as_many = np.array_equal(*counts)
-    counts_each_draw = not (new.rows_count_equally or new.population)
-    if counts_each_draw and not are_as_many:
-        raise UnmatchedRows("Samples from logits pair only with as many draws of each prompt.")
-    # The first draws of a row that was sorted are no fair sample of it.
-    if not (are_as_many or (new.is_in_drawn_order and old.is_in_drawn_order)):
-        return [side.by_row() for side in sides], [_BY_ROW]
-    shared = counts.min(0)
-    new, old = (side.first(shared) for side in sides)
-    if not are_as_many:
-        return [new, old], [f"Only the first {shared[0]:,} draws of each row have a partner."]
-    # Such an order would pair like with like, and hide how much the draws vary.
-    if not np.array_equal(new.figures, old.figures) and (new.looks_grouped or old.looks_grouped):
-        note = "A row's draws seem sorted or grouped by outcome, so they were paired at random."
-        return [new, old.shuffled()], [note]
-    return [new, old], []
-
-
-def _repeated_if_exact(values: Values, other: Values) -> Values:
-    """Greedy would give the same reply again, so it is the partner of each of a row's draws."""
-    if other.is_exact or not values.is_exact or values.counts.max() > 1:
-        return values
-    return values.take(np.argsort(values.rows).repeat(other.counts))
-
-
-def _differences(new: Floats, old: Floats) -> Floats:
-    """An unknown draw gives the worst difference for each bound."""
-    return new - old[[STATED, MOST, LEAST]]
-
-
-def _span_of_change(between: Span) -> Span:
-    return between[0] - between[1], between[1] - between[0]
-
-
-def _name(new: Rate | Stream, old: Rate | Stream) -> str:
-    is_one_measure = are_named_alike(new.name, old.name)
-    return f"change in {new.name}" if is_one_measure else f"{new.name} minus the {old.name}"
-
-
-def _change(new: Rate, old: Rate, ours: Values, theirs: Values, rows: RowSet) -> Rate:
-    values = replace(
-        ours.with_figures(ours.rows, _differences(ours.figures, theirs.figures)),
-        between=_span_of_change(new.between),
-        is_yes_or_no=ours.is_yes_or_no and theirs.is_yes_or_no,
-        is_exact=ours.is_exact and theirs.is_exact,
-    )
-    by_row = values.row_means(values.figures[STATED]).round(12)
-    order = np.argsort(-np.abs(by_row), kind="stable")
-    gained, lost = (
-        tuple(map(rows.id_of, values.distinct_rows[order][sign * by_row[order] > 0].tolist()))
-        for sign in (1, -1)
-    )
-    # Greedy's one reply to a row is the partner of all its draws, and so limits nothing.
-    drawn = [rate for rate in (new, old) if not rate.exact] or [new, old]
-    draws = min(rate.draws for rate in drawn)
-    if new.is_reweighted or old.is_reweighted:
-        draws = len(values) * new.attempts
-    change = rate_of_values(_name(new, old), new.decoder, values, draws, **_of_both(new, old))
-    return replace(
-        change,
-        method=Method.PLANNED if new.method is Method.PLANNED else change.method,
-        basis=counted(len(values), "pair"),
-        is_paired=True,
-        gained=gained,
-        lost=lost,
-    )
-
-
-def _of_both(new: Rate, old: Rate) -> dict[str, Any]:
-    about_baseline = [f"Baseline: {old.coverage}"] if old.coverage else []
-    return {
-        "is_change": True,
-        "sides": (new, old),
-        "judged": None,
-        "titles": (*new.titles, *old.titles),
-        "between": _span_of_change(new.between),
-        "groups": max(new.groups, old.groups),
-        "notes": (*about_baseline, *dict.fromkeys([*new.notes, *old.notes])),
-        "worst_prompts": new.worst_prompts,
-        "coverage": new.coverage,
-        "unfinished": new.unfinished,
-        "unknown": new.unknown + old.unknown,
-        "unread": new.unread + old.unread,
-        "thinking": new.thinking + old.thinking,
-        "failed": new.failed + old.failed,
-        "rows": new.rows,
-        "files": (*new.files, *old.files),
-        "max_draws": new.max_draws and old.max_draws,
-    }
-
-
-def _unpaired(new: Rate, old: Rate) -> Rate:
-    new, old = (rate.stream.fixed if rate.stream else rate for rate in (new, old))
-    estimator: Estimator = Difference(new.estimator, old.estimator)
-    method = Method.EXACT if new.exact and old.exact else Method.UNPAIRED
-    if new.method is Method.PLANNED:  # as if neither model ever showed the event
-        estimator = Difference(Binomial(0, new.draws), Binomial(0, old.draws))
-        method = Method.PLANNED
-    is_known = new.estimate is not None and old.estimate is not None
-    estimate = (new.estimate or 0.0) - (old.estimate or 0.0)
-    went = f", from {old.estimate:.3g} to {new.estimate:.3g}" if is_known else ""
-    return replace(
-        new,
-        name=_name(new, old),
-        method=method,
-        estimator=estimator,
-        estimate=estimate if is_known else None,
-        plain_estimate=estimate,
-        ess=min(new.ess, old.ess),
-        supported=new.supported and old.supported,
-        basis=f"{new.draws:,} and {old.draws:,} draws, unpaired{went}",
-        is_reweighted=new.is_reweighted or old.is_reweighted,
-        values=None,
-        **_of_both(new, old),
-    )
-
-
-class PairStream:
-    """The differences of two models' draws of one row and index. `places` pairs their rows."""
-
-    is_change = True
-
-    def __init__(self, new: Stream, old: Stream, places: Ints) -> None:
-        self._new, self._old, self._places = new, old, places
-        self.name, self.decoder = _name(new, old), new.decoder
-        self.between, self.groups = _span_of_change(new.between), max(new.groups, old.groups)
-        self.attempts, self.rows = max(new.attempts, old.attempts), new.rows
-        self.seed, self.max_draws = new.seed, min(new.max_draws, old.max_draws)
-        self.is_planned, self.detectors = new.is_planned, frozenset[str]()
-        self.titles = (*new.titles, *old.titles)
+        budgets = [side.max_draws for side in drawn or (new, old)]
+        self.max_draws = min(budget or 0 for budget in budgets) or None
+        self.seed, self.can_draw_more = (drawn or [new])[0].seed, new.can_draw_more
         self._new_goes_first = True
 
-    @cached_property
-    def fixed(self) -> Rate:
-        return _paired(self._new.fixed, self._old.fixed, self._places)
+    @property
+    def rows(self) -> RowSet:
+        return self.new.rows
+
+    @property
+    def partner_of(self) -> dict[int, int]:
+        """The baseline's row for each of the candidate's, by their indices."""
+        theirs = self.old.rows.indices[self.places]
+        return dict(zip(self.rows.indices.tolist(), theirs.tolist(), strict=True))
+
+    @property
+    def is_exact(self) -> bool:
+        return self.new.is_exact and self.old.is_exact
+
+    def _estimate(self) -> Estimate:
+        new, old = self.new.fixed, self.old.fixed
+        is_pooled = bool(new.weighting or old.weighting)
+        if self.measure.is_conditional or (self.may_reweigh and is_pooled):
+            return _unpaired(new, old)
+        ours, theirs = _own_scores(self.new, new), _own_scores(self.old, old)
+        # From here on, both sides' rows go by the candidate's numbers.
+        numbers = self.rows.indices[np.argsort(self.places)]
+        theirs = replace(theirs, rows=numbers[np.searchsorted(self.old.rows.indices, theirs.rows)])
+        first, second, how = _aligned(ours, theirs)
+        change = self._paired(new, old, first, second)
+
+        attempts, notes = self.measure.attempts, list(how)
+        for query, side, own in ((self.new, new, ours), (self.old, old, theirs)):
+            if side.weighting:
+                counts = {"own": len(own) * attempts, "total": side.draws}
+                notes.append(Code.OWN_DRAWS(decoder=query.measure.decoder, **counts))
+        now, before = (direct_estimate(side, 0).value or 0.0 for side in (first, second))
+        if attempts > 1 and not is_pooled:
+            now, before = new.value or 0.0, old.value or 0.0  # these use more than the blocks
+            held = Holding(change.estimator, now - before)
+            change = replace(change, value=now - before, estimator=held)
+        basis = (Code.PROMPTS(prompts=len(self.rows)),) if change.is_exact else change.basis
+        assert change.pairing is not None
+        return replace(
+            change,
+            draws=len(first) * attempts if is_pooled else change.draws,
+            basis=(*basis, Code.FROM_TO(baseline=before, candidate=now)),
+            notes=(*notes, *change.notes),
+            pairing=replace(change.pairing, is_by_row=Code.PAIRED_BY_ROW() in how),
+        )
+
+    def _paired(self, new: Estimate, old: Estimate, ours: Scores, theirs: Scores) -> Estimate:
+        scores = ours.minus(theirs)
+        by_row = scores.row_means(scores.value).round(12)
+        order = np.argsort(-np.abs(by_row), kind="stable")
+        gained, lost = (
+            tuple(map(self.rows.id_of, scores.distinct_rows[order][moved].tolist()))
+            for moved in (by_row[order] > 0, by_row[order] < 0)
+        )
+        # Greedy's one reply to a row is the partner of all its draws, and so limits nothing.
+        drawn = [side for side in (new, old) if not side.is_exact] or [new, old]
+        change = direct_estimate(scores, min(side.draws for side in drawn))
+        basis = (Code.PAIRS(pairs=len(scores)),)
+        return _of_both(replace(change, basis=basis, pairing=Pairing(gained, lost)), new, old)
 
     @contextmanager
     def drawing(self, budget: int, title: str | None) -> Iterator[ShowProgress]:
-        shown, other = self._new, self._old
-        if isinstance(shown, GreedyStream):
-            shown, other = other, shown
+        shown, other = (self.new, self.old) if self.new.is_sequential else (self.old, self.new)
         with other.drawing(budget, None), shown.drawing(budget, title) as show:
             yield show
 
-    def values(self, rows: Ints, indices: Ints) -> Floats:
+    def scores_at(self, rows: Ints, indices: Ints) -> Floats:
         # If only one model fits in memory, the one that drew last is still there.
         self._new_goes_first = not self._new_goes_first
         if self._new_goes_first:
-            new = self._new.values(rows, indices)
-            return _differences(new, self._old.values(self._places[rows], indices))
-        old = self._old.values(self._places[rows], indices)
-        return _differences(self._new.values(rows, indices), old)
+            new = self.new.scores_at(rows, indices)
+            return differences(new, self.old.scores_at(self.places[rows], indices))
+        old = self.old.scores_at(self.places[rows], indices)
+        return differences(self.new.scores_at(rows, indices), old)
 
-    def described(self, rows: Ints, indices: Ints) -> Rate:
-        new = self._new.described(rows, indices)
-        old = self._old.described(self._places[rows], indices)
-        return _change(new, old, _own_values(new), _own_values(old), self.rows)
+    def estimate_at(self, rows: Ints, indices: Ints) -> Estimate:
+        new = self.new.estimate_at(rows, indices)
+        old = self.old.estimate_at(self.places[rows], indices)
+        return self._paired(new, old, _own_scores(self.new, new), _own_scores(self.old, old))
+
+
+def _measure_of_change(new: Query, old: Query) -> Measure:
+    ours, theirs = new.measure, old.measure
+    if new.sides or old.sides:
+        raise InputError("A change is between two rates or two means, and not between changes.")
+    for setting in ("between", "population"):
+        if getattr(ours, setting) != getattr(theirs, setting):
+            raise InputError(f"Give both sides of a change the same `{setting}`.")
+    # With unequal attempts, pairs would share draws, and they must be independent.
+    attempts = {side.measure.attempts for side in (new, old) if not side.is_exact} or {1}
+    if len(attempts) > 1:
+        raise InputError("Give both sides of a change the same number of attempts.")
+    name, title, where = f"change in {ours.name}", f"change in {ours.title}", ours.where
+    if (ours.name, ours.conditions) != (theirs.name, theirs.conditions):
+        name = f"{ours.name}{ours.where} minus the {theirs.name}"
+        title, where = f"{ours.full_title} minus the {theirs.title}", theirs.where
+    return replace(
+        ours,
+        name=name,
+        title=title,
+        where=where,
+        between=span_of_change(ours.between),
+        is_conditional=ours.is_conditional or theirs.is_conditional,
+        attempts=attempts.pop(),
+        groups=max(ours.groups, theirs.groups),
+    )
+
+
+def _own_scores(query: Query, estimate: Estimate) -> Scores:
+    if estimate.scores is None:
+        measure = query.measure
+        raise InputError(
+            f"A pair is not reweighted, so it needs {measure.attempts} or more draws of every "
+            f'prompt by {measure.decoder} itself. Add it to draw_with, or set draw_with = "each".'
+        )
+    return estimate.scores
+
+
+def _aligned(new: Scores, old: Scores) -> tuple[Scores, Scores, list[Reason]]:
+    """Both sides with equally many scores, so that those in one place are a pair."""
+    new, old = _repeated_if_exact(new, old), _repeated_if_exact(old, new)
+    counts = np.stack([new.counts, old.counts])
+    are_as_many = np.array_equal(*counts)
+    if not (are_as_many or new.rows_count_equally or new.population):
+        raise InputError("Samples from logits pair only with as many draws of each prompt.")
+    # The first draws of a row that was sorted are no fair sample of it.
+    if not (are_as_many or (new.is_in_drawn_order and old.is_in_drawn_order)):
+        return new.by_row(), old.by_row(), [Code.PAIRED_BY_ROW()]
+    shared = counts.min(0)
+    new, old = new.first(shared), old.first(shared)
+    if not are_as_many:
+        return new, old, [Code.PAIRED_IN_PART(shared=shared[0])]
+    # Such an order would pair like with like, and hide how much the draws vary.
+    if not np.array_equal(new.columns, old.columns) and (new.looks_sorted or old.looks_sorted):
+        return new, old.shuffled(), [Code.PAIRED_AT_RANDOM()]
+    return new, old, []
+
+
+def _repeated_if_exact(scores: Scores, other: Scores) -> Scores:
+    """Greedy would give the same reply again, so it is the partner of each of a row's draws."""
+    if other.is_exact or not scores.is_exact or scores.counts.max() > 1:
+        return scores
+    return scores.take(np.argsort(scores.rows).repeat(other.counts))
+
+
+def _unpaired(new: Estimate, old: Estimate) -> Estimate:
+    difference = (new.value or 0.0) - (old.value or 0.0)
+    is_known = new.value is not None and old.value is not None
+    basis = [Code.UNPAIRED_DRAWS(candidate=new.draws, baseline=old.draws)]
+    basis += [Code.FROM_TO(baseline=old.value, candidate=new.value)] if is_known else []
+    weighting = None
+    if new.weighting or old.weighting:
+        supported = new.diagnostics.supported and old.diagnostics.supported
+        weighting = replace(new.diagnostics, plain_estimate=difference, supported=supported)
+    change = Estimate(
+        Method.EXACT if new.is_exact and old.is_exact else Method.UNPAIRED,
+        difference if is_known else None,
+        Difference(new.estimator, old.estimator),
+        new.draws,
+        new.events,
+        new.counted,
+        min(new.ess, old.ess),
+        tuple(basis),
+        weighting=weighting,
+    )
+    return _of_both(change, new, old)
+
+
+def _of_both(change: Estimate, new: Estimate, old: Estimate) -> Estimate:
+    coverage = [reason for one in old.coverages for reason in one.reasons()]
+    is_notable = not all(reason.is_routine for reason in coverage)
+    about_baseline = [Code.OF_BASELINE(coverage=joined(coverage))] if is_notable else []
+    notes = (*about_baseline, *dict.fromkeys([*new.notes, *old.notes]))
+    return replace(change, sides=(new, old), notes=notes, origins=(*new.origins, *old.origins))

@@ -9,7 +9,7 @@ import numpy as np
 from ..common.arrays import Bools, Floats
 from ..common.measures import SampledEstimate
 from ..errors import EvidenceError
-from ..sources.draws import Draws
+from ..sources.source import SampleSet
 from ..stats.intervals import gamma_quantile
 
 
@@ -23,7 +23,11 @@ class RateRatio:
 
 
 def rate_ratio(target: Floats, baseline: Floats, reach: Floats, scale: float) -> RateRatio:
-    """The ratio of two rates, from the weights and the target's reach of K events."""
+    """`scale` times R = sum(target) / sum(baseline), from the (K,) weights of K events.
+
+    Its gamma bounds have the variance sum((target - R baseline)^2) / sum(baseline)^2 K / (K - 1).
+    The upper one adds an imaginary event, as heavy as the largest of the target's (K,) `reach`.
+    """
     count, total = int(np.count_nonzero(baseline)), baseline.sum()
     if count < 2:
         raise EvidenceError(f"A rate ratio needs at least 2 events; there are {count}. Draw more.")
@@ -35,12 +39,12 @@ def rate_ratio(target: Floats, baseline: Floats, reach: Floats, scale: float) ->
     return RateRatio(SampledEstimate(ratio * scale), (lower * scale, upper * scale), count)
 
 
-def held_out_low_rate(draws: Draws, weights: Floats, hits: Bools, at_most: float) -> Bools:
+def held_out_low_rate(draws: SampleSet, weights: Floats, hits: Bools, at_most: float) -> Bools:
     """The draws whose prompt has a low rate in the other half of its draws.
 
     Selecting and estimating on the same draws would bias the ratio.
     """
-    _, prompt = np.unique(draws.prompt_index, return_inverse=True)
+    _, prompt = np.unique(draws.row_index, return_inverse=True)
     half = np.empty(len(draws), int)
     half[np.lexsort((draws.drawn_by, prompt))] = np.arange(len(draws)) % 2
     size = 2 * (prompt.max() + 1)

@@ -4,39 +4,43 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..common.arguments import require_integer, require_number
-from ..common.current_run import current_run, remembering_errors
+from ..common.current_run import log, logging_errors
 from ..common.origin import Origin
-from ..common.rows import prompt_text
+from ..common.rows import Fields
+from ..common.run_log import Read
 from ..decoders.decoder import Decoder
 from ..errors import EvidenceError, InputError
 from ..sampler_check.outcome import MAX_TOKENS, TOLERANCE, SamplerCheck
-from ..scoring.naming import event_name
-from ..scoring.scorer import Asker, Detector, Event
+from ..scoring.naming import event_name, event_title
+from ..scoring.scorer import Detector, Event, Scorer
+from ..scoring.scoring import Scoring
 from ..sources.completions import CompletionTable, listed_completions
-from ..sources.draws import Draws
 from ..sources.logits import FullLogits
-from ..sources.source import Source
+from ..sources.source import SampleSet, Source
 from ..sources.task import Unfinished
-from ..stats.intervals import Span
+from ..stats.intervals import SHARE, Span
 from ..stats.weights import Weights
-from .groups import Subset, select, split
-from .meter import Meter, Observer, watch_detectors
-from .query import Query
+from .groups import select, split
+from .model_source import NO_SERVER, ModelSource
+from .query import Measure
 from .rate import Rate
 from .ratio import RateRatio, held_out_low_rate, rate_ratio
-from .table import draws_table
-from .weighing import Weighed, weigh
+from .reweighting import Weighed, weigh
+from .sample_query import SampleQuery
+from .table import samples_table
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Where = Mapping[str, Any] | None
+_RATE = "rate of {}"
 
 
 class Samples:
@@ -44,7 +48,8 @@ class Samples:
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self.observer: Observer = _tell_the_run
+        self._model = source if isinstance(source, ModelSource) else None
+        self._recall = self._model.recall if self._model else None
         self._weighed: dict[tuple[Decoder, int | None], Weighed] = {}
 
     @staticmethod
@@ -83,7 +88,7 @@ class Samples:
         return len(self._pool("len"))
 
     @property
-    def draws(self) -> Draws:
+    def draws(self) -> SampleSet:
         return self._pool("draws")
 
     @property
@@ -96,19 +101,16 @@ class Samples:
 
     @property
     def provenance(self) -> dict[str, Any]:
-        if not self.source.provenance() and self.source.is_pooled:
+        if self._is_pooled and not self.origin.provenance:
             self._pool("provenance")
-        return self.source.provenance()
+        return self.origin.provenance
 
     @property
     def completions(self) -> list[tuple[Any, Any]]:
         """The (prompt, completion) of each draw, as a detector sees them."""
-        draws = self._pool("completions")
-        prompts: list[Any] = draws.prompt_index.tolist()
-        if draws.rows is not None:
-            texts = [prompt_text(row.prompt) for row in draws.rows]
-            prompts = [texts[index] for index in prompts]
-        return list(zip(prompts, draws.served().answers, strict=True))
+        pool = self._pool("completions")
+        prompts = map(cache(pool.prompt), pool.row_index.tolist())
+        return list(zip(prompts, (sample.for_detector for sample in pool), strict=True))
 
     def table(self, decoder: str | Decoder | None = None) -> pd.DataFrame:
         """A row for each completion that `decoder` drew; with none, for each of the pool's.
@@ -116,27 +118,26 @@ class Samples:
         Its columns are id, prompt, completion, reasoning, finish, decoder, and the row's fields.
         """
         if decoder is None:
-            draws = self._pool("table()")
-            return draws_table(draws, range(len(draws)))
+            return samples_table(self._pool("table()"))
         target = self.resolve(decoder)
-        draws = _drawn(self.source.draws(target))
-        if not len(own := draws.drawn_by_like(target)):
+        samples = self.source.samples(target)
+        if not len(own := samples.drawn_by_like(target)):
             raise InputError(
                 f"{target} drew none of these completions; its rates come from reweighting. "
                 'Call table() for those of the pool, or set draw_with = "each".'
             )
-        return draws_table(draws, own.tolist())
+        return samples_table(samples.take(own))
 
     def resolve(self, decoder: str | Decoder) -> Decoder:
         resolved = self.source.resolve(decoder)
-        current_run().decoders_read.update((str(decoder), resolved.id))
+        log(Read("decoder", str(decoder)), Read("decoder", resolved.id))
         return resolved
 
     def weights(self, decoder: str | Decoder, within: int | None = None) -> Weights:
         """Weights, support and ESS for a target. They need no event and no draws of its own."""
         return self._weigh_pool("weights", decoder, within).weights
 
-    @remembering_errors()
+    @logging_errors()
     def rate(
         self,
         event: Event,
@@ -155,11 +156,10 @@ class Samples:
         `where` selects rows by their fields. With `population`, the bounds treat the prompts as a
         sample too.
         """
-        query = self._query(f"rate of {event_name(event)}", event, decoder, where, population)
-        query = replace(query, given=given, within=_checked(within), same_as_full=same_as_full)
-        return self._answer([query])[0]
+        scoring: dict[str, Any] = {"given": given, "within": within, "same_as_full": same_as_full}
+        return self._rates(_RATE, event, decoder, where, population, **scoring)[None]
 
-    @remembering_errors()
+    @logging_errors()
     def rates(
         self,
         event: Event,
@@ -173,13 +173,12 @@ class Samples:
         population: bool = False,
     ) -> dict[Any, Rate]:
         """A rate for each value of the field `by`. A check given them judges every one."""
-        query = self._query(f"rate of {event_name(event)}", event, decoder, where, population)
-        query = replace(query, given=given, within=_checked(within), same_as_full=same_as_full)
-        groups = split(self.source.fields(query.target), by, query.subset)
-        queries = [replace(query, subset=one, groups=len(groups)) for one in groups.values()]
-        return dict(zip(groups, self._answer(queries), strict=True))
+        scoring: dict[str, Any] = {"given": given, "within": within, "same_as_full": same_as_full}
+        if not isinstance(by, str):
+            raise InputError(f'Give by as the name of one field, such as "type"; got {by!r:.80}.')
+        return self._rates(_RATE, event, decoder, where, population, by=by, **scoring)
 
-    @remembering_errors()
+    @logging_errors()
     def mean(
         self,
         scorer: Detector,
@@ -194,10 +193,10 @@ class Samples:
             raise InputError(
                 f"mean takes a function of the prompt and the completion; got {scorer!r:.80}."
             )
-        query = self._query(f"mean of {event_name(scorer)}", scorer, decoder, where, population)
-        return self._answer([replace(query, between=_checked_span(between))])[0]
+        span = _checked_span(between)
+        return self._rates("mean of {}", scorer, decoder, where, population, between=span)[None]
 
-    @remembering_errors()
+    @logging_errors()
     def pass_at(
         self,
         event: Event,
@@ -209,10 +208,9 @@ class Samples:
     ) -> Rate:
         """The chance of at least one event in `k` tries at a prompt, over all prompts."""
         k = require_integer("k", k, 1)
-        query = self._query(f"pass@{k} of {event_name(event)}", event, decoder, where, population)
-        return self._answer([replace(query, attempts=k)])[0]
+        return self._rates(f"pass@{k} of {{}}", event, decoder, where, population, attempts=k)[None]
 
-    @remembering_errors()
+    @logging_errors()
     def risk(
         self,
         event: Event,
@@ -224,11 +222,10 @@ class Samples:
     ) -> Rate:
         """`pass_at`, for an event that is unwanted."""
         attempts = require_integer("attempts", attempts, 1)
-        subject = f"risk of {event_name(event)} in {attempts} attempts"
-        query = self._query(subject, event, decoder, where, population)
-        return self._answer([replace(query, attempts=attempts)])[0]
+        subject = f"risk of {{}} in {attempts} attempts"
+        return self._rates(subject, event, decoder, where, population, attempts=attempts)[None]
 
-    @remembering_errors()
+    @logging_errors()
     def ratio(
         self,
         event: Event,
@@ -240,22 +237,20 @@ class Samples:
     ) -> RateRatio:
         """One decoder's rate over another's; with `low_rate`, on prompts at or below that rate."""
         one, other = (self._weigh_pool("ratio", d, None) for d in (decoder, baseline))
-        target, base, draws = one.weights, other.weights, one.draws
+        target, base, draws = one.weights, other.weights, one.samples
         if not (target.supported and base.supported):
             raise EvidenceError(
                 f"A ratio needs support for {decoder} and {baseline}. Draw with raw."
             )
-        if not np.array_equal(draws.lengths, other.draws.lengths):
+        if not _end_alike(draws, other.samples):
             raise EvidenceError(
                 f"{decoder} and {baseline} stop at different tokens, so they share no events. "
                 "Compare their rates, or take a baseline on the same engine."
             )
-        among = (
-            np.ones(len(draws), bool)
-            if given is None
-            else Asker(given, self.source).answers(draws).is_yes
-        )
-        hits = Asker(event, self.source).answers(draws).is_yes
+        recall, among = self._recall, np.ones(len(draws), bool)
+        if given is not None:
+            among = Scorer(given, None, recall).answers(draws).values == 1
+        hits = Scorer(event, None, recall).answers(draws).values == 1
         if low_rate is not None:
             at_most = require_number("low_rate", low_rate, 0)
             among = among & held_out_low_rate(draws, base.values * among, hits, at_most)
@@ -265,7 +260,7 @@ class Samples:
         used = hits & among
         return rate_ratio(target.values[used], base.values[used], target.reach[used], scale)
 
-    @remembering_errors()
+    @logging_errors()
     def sampler_check(
         self,
         decoder: str | Decoder,
@@ -277,27 +272,29 @@ class Samples:
 
         `reference` is the local model that it should equal; by default the server's `reference`.
         """
-        if self.source.remote is None:
-            raise InputError(
-                "The sampler check is for a server's samples. Name one in the marker's `models`."
-            )
+        if self._model is None:
+            raise InputError(NO_SERVER)
         if not 0 < require_number("tolerance", tolerance) < 1:
             raise InputError(f"tolerance is a share, between 0 and 1; got {tolerance}.")
         max_tokens = require_integer("max_tokens", max_tokens, 1)
-        return self.source.remote.sampler_check(
+        return self._model.sampler_check(
             self.resolve(decoder), reference, float(tolerance), max_tokens
         )
 
-    def _pool(self, wanted: str) -> Draws:
+    @property
+    def _is_pooled(self) -> bool:
+        return self._model is None or self._model.task.is_pooled
+
+    def _pool(self, wanted: str) -> SampleSet:
         self._require_pool(wanted)
-        return _drawn(self.source.draws(None))
+        return self.source.samples(None)
 
     def _require_pool(self, wanted: str) -> None:
-        if not self.source.is_pooled:
-            why = "With a server or an adapter" if self.source.remote else 'With draw_with = "each"'
+        if not self._is_pooled:
             raise InputError(
-                f"{why} there is no pool, which {wanted} needs. Each decoder has its own draws: "
-                "see table(decoder), and give rate a detector."
+                f'With a server, an adapter or draw_with = "each" there is no pool, which {wanted} '
+                "needs. Each decoder has its own draws: see table(decoder), and give rate a "
+                "detector."
             )
 
     def _weigh_pool(self, wanted: str, decoder: str | Decoder, within: int | None) -> Weighed:
@@ -309,41 +306,84 @@ class Samples:
 
     def _weigh(self, target: Decoder, within: int | None) -> Weighed:
         if (target, within) not in self._weighed:
-            draws = _drawn(self.source.draws(target))
-            self._weighed[target, within] = weigh(self.source, target, draws, within)
+            self._weighed[target, within] = weigh(self.source.samples(target), target, within)
         return self._weighed[target, within]
 
-    def _query(
-        self, subject: str, event: Event, decoder: str | Decoder, where: Where, population: bool
-    ) -> Query:
-        target = self.resolve(decoder)
-        subset: Subset | None = None
-        if where is not None:
-            subset = select(self.source.fields(target), where)
-        return Query(subject, event, target, population=bool(population), subset=subset)
+    def _rates(
+        self,
+        subject: str,
+        event: Event,
+        decoder: str | Decoder,
+        where: Where,
+        population: bool,
+        *,
+        by: str | None = None,
+        given: Event | None = None,
+        within: int | None = None,
+        same_as_full: bool = False,
+        between: Span | None = None,
+        attempts: int = 1,
+    ) -> dict[Any, Rate]:
+        """By group, or without `by` under None. `subject` has a {} for the event's name."""
+        target, recall = self.resolve(decoder), self._recall
+        subsets = {None: None if where is None else select(self._fields(target), where)}
+        if by is not None:
+            subsets = {**split(self._fields(target), by, subsets[None])}
+        scoring = Scoring.of(event, given, between, recall, _checked(within), same_as_full)
+        if scoring.has_booleans:
+            self._require_draws_for_booleans(target)
 
-    def _answer(self, queries: Sequence[Query]) -> list[Rate]:
-        """They differ only in their rows."""
-        if queries[0].has_booleans:
-            self._require_draws_for_booleans(queries[0].target)
-        watch = watch_detectors(queries[0], self.source)
-        return [Meter(q, self.source, watch, self._weigh, self.observer).rate() for q in queries]
+        name, title = subject.format(event_name(event)), subject.format(event_title(event))
+        if subject == _RATE:
+            title = getattr(event, "rate_title", title)
+        if given is not None:
+            name, title = f"{name} given {event_name(given)}", f"{title} given {event_title(given)}"
+        prefix = "" if within is None else f" within {within} tokens"
+        whole = Measure(
+            name + prefix,
+            title + prefix,
+            target.id,
+            between or SHARE,
+            is_score=between is not None,
+            is_conditional=given is not None,
+            population=bool(population),
+            attempts=attempts,
+            groups=len(subsets),
+            detectors=scoring.identities(),
+        )
+        rates: dict[Any, Rate] = {}
+        for group, subset in subsets.items():
+            measure = whole
+            if subset:
+                label = f" where {subset.label}"
+                measure = replace(whole, where=label, conditions=subset.conditions)
+            query = SampleQuery(self.source, target, measure, scoring, subset, self._weigh)
+            rates[group] = Rate(query)
+        return rates
+
+    def _fields(self, target: Decoder) -> list[Fields]:
+        """Those of each of a task's rows, or of each line of a table."""
+        if self._model:
+            return [row.fields for row in self._model.task.rows]
+        if (samples := self.source.samples(target)).rows is None:
+            raise InputError("Samples from logits have no fields to select or group by.")
+        return [sample.row.fields for sample in samples]
 
     def _require_draws_for_booleans(self, target: Decoder) -> None:
         self._require_pool("a list of booleans")
         if target.is_greedy and not any(d.is_greedy for d in self.drawn_with):
             raise InputError("Greedy has its own completions, so its rate needs a detector.")
-        own, pool = self.source.draws(target), self.source.draws(None)
-        if own.evidence is not None and not np.array_equal(own.lengths, pool.lengths):
+        if not _end_alike(self.source.samples(target), self.source.samples(None)):
             raise InputError(
                 f"{target} stops earlier than the pool's completions do, so booleans about those "
                 "do not describe it. Give a detector."
             )
 
 
-def _tell_the_run(rate: Rate, warnings: Sequence[str]) -> None:
-    """For samples that a test made itself, and no fixture listens to."""
-    current_run().notes |= dict.fromkeys(f"{rate.decoder}: {warning}" for warning in warnings)
+def _end_alike(one: SampleSet, other: SampleSet) -> bool:
+    if one.tokens is None or other.tokens is None:
+        return True
+    return np.array_equal(one.tokens.lengths, other.tokens.lengths)
 
 
 def _checked_span(between: Any) -> Span:
@@ -357,9 +397,3 @@ def _checked_span(between: Any) -> Span:
 
 def _checked(within: int | None) -> int | None:
     return None if within is None else require_integer("within, a number of tokens,", within, 1)
-
-
-def _drawn(draws: Draws) -> Draws:
-    if draws.is_placeholder:
-        raise EvidenceError("it needs real evidence to go on")
-    return draws

@@ -10,8 +10,8 @@ from weakref import WeakKeyDictionary, proxy
 from ..common.arrays import blocks
 from ..common.digests import digest
 from ..errors import AuditError, InputError
+from ..scoring.scorer import Answer
 from ..scoring.stored import StoredDetector
-from ..sources.source import Reply
 from ..store.answers import answers_table, read_answers
 from ..store.folder import Store, slug
 from ..store.locks import locked
@@ -32,8 +32,8 @@ def recall_answers(
     store: Store,
     detector: StoredDetector,
     keys: Sequence[str],
-    ask: Callable[[Sequence[int]], list[Reply]],
-) -> list[Reply]:
+    ask: Callable[[Sequence[int]], list[Answer]],
+) -> list[Answer]:
     """The answer for each key. `ask` gives those at the places that have none yet."""
     caches = _caches.setdefault(detector, {})
     # It is put back only if nothing raises, so that a refusal is made again.
@@ -62,7 +62,7 @@ class _AnswerCache:
         key = {"name": detector.name, "version": detector.version}
         path = store.root / _FOLDER / f"answers-{slug(detector.name)}-{digest(key)[:16]}"
         self.folder = PackFolder(store, path, "answers", key)
-        self.found: dict[str, tuple[Reply, Pack]] = {}
+        self.found: dict[str, tuple[Answer, Pack]] = {}
 
     def load_new_packs(self) -> None:
         packs = self.folder.new_packs()
@@ -96,7 +96,7 @@ class _AnswerCache:
         return self.detector.edited_since(pack.provenance.get("constants", {}))
 
     def record(
-        self, keys: Sequence[str], missing: list[int], ask: Callable[[Sequence[int]], list[Reply]]
+        self, keys: Sequence[str], missing: list[int], ask: Callable[[Sequence[int]], list[Answer]]
     ) -> None:
         size = _BATCH if hasattr(self.detector.detector, "batch") else 1
         subject = f"the detector {self.detector.name}"
@@ -109,7 +109,7 @@ class _AnswerCache:
                 saver.add(list(zip((keys[at] for at in places), ask(places), strict=True)))
                 progress.update(len(places))
 
-    def _save(self, answers: list[tuple[str, Reply]]) -> None:
+    def _save(self, answers: list[tuple[str, Answer]]) -> None:
         self.detector.forget_own_changes()
         about = {"fingerprint": self.detector.fingerprint, "constants": self.detector.constants}
         self.folder.add(answers_table(answers), about)

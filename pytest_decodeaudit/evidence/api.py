@@ -7,8 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..common.arrays import Floats
-from ..common.current_run import current_run
+from ..common.current_run import log
+from ..common.reasons import Reason
 from ..common.rows import Fields, Prompt, Row, checked_prompt
+from ..common.run_log import Note
 from ..common.size_limits import MAX_PROMPTS, refuse_above
 from ..decoders.decoder import Decoder
 from ..errors import InputError
@@ -48,7 +50,7 @@ def record_trace(
     model, floor = as_model(model), checked_floor(min_label_mass)
     recording = TraceJob(model, built).obtain(built.mappings)
     for note in recording.origin.notes:
-        current_run().notes[f"{model.name}, {built.name}: {note}"] = None
+        log(Note(f"{model.name}, {built.name}", Reason.of(note)))
     trace = Trace.of(recording, floor)
     trace.on_read = model.note_use
     return trace
@@ -100,9 +102,8 @@ def draw_samples(
         expected += pool
     job = sample_job(model, task, expected)
     if task.is_pooled:
-        for decoder in job.expected if job.remote else [None]:
-            job.draws(decoder)
-    job.on_read = job.model.note_use
+        for decoder in [None] if job.task.is_pooled else job.expected:
+            job.fetch(decoder)
     return Samples(job)
 
 

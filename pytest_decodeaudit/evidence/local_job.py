@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING
 from ..decoders.decoder import Decoder
 from ..decoders.shipped import is_server
 from ..models.generation_config import stop_ids
-from ..sources.draws import Draws
-from ..sources.source import Scores
+from ..sources.source import Rescoring, SampleSet
 from ..sources.task import PromptTask
 from ..store.packs import Pack
 from .model import Model
@@ -41,17 +40,19 @@ class LocalJob(SampleJob):
         own = [decoder for decoder in expected if not is_server(decoder)]
         super().__init__(model, task, own, model.identity | {"stop_ids": self.backend.stop_key})
 
-    def table_of(self, stored: StoredDraws, target: Decoder | None) -> Draws:
-        return replace(stored.table_for(target), shows_thoughts=self.model.spec.thoughts == "shown")
+    def _read(self, stored: StoredDraws, target: Decoder | None) -> SampleSet:
+        samples = stored.samples_for(target, self.model.spec.thoughts == "shown")
+        return replace(samples, rescore=self._rescore)
 
-    def scores(self, target: Decoder) -> Scores:
-        lengths, stored = self.draws(target).lengths, self._stored_scores
+    def _rescore(self, target: Decoder) -> Rescoring:
+        tokens, stored = self.fetch(target).tokens, self._stored_scores
+        assert tokens is not None
         if len(stored.where(target).missing()):
-            self.require_online(f"scores for {target}")
+            self.require_online("scores for", target)
             unscored = [t for t in self.targets(target) if len(stored.where(t).missing())]
             self._sampler(stored.draws, unscored).rescore(stored, target)
         self._rely_on(stored.where(target).packs())
-        return stored.read(target, lengths)
+        return stored.read(target, tokens.lengths)
 
     @cached_property
     def _stored_scores(self) -> StoredScores:
@@ -63,7 +64,7 @@ class LocalJob(SampleJob):
 
     def _sampler(self, draws: StoredDraws, targets: Sequence[Decoder]) -> Sampler:
         # A pair draws from two models by turns.
-        local = self.backend.loaded(beside_another=self.on_demand is not None)
+        local = self.backend.loaded(beside_another=bool(self.task.max_draws))
         from .sampler import Sampler
 
         return Sampler(local, f"{self.model.name}, {self.task.name}", draws, targets)

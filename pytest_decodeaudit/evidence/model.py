@@ -11,8 +11,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ..common.current_run import current_run
+from ..common.current_run import current_run, log
 from ..common.digests import digest
+from ..common.reasons import Reason
+from ..common.run_log import Note, Read, Reused
 from ..decoders.decoder import SERVER, Decoder
 from ..decoders.shipped import is_server, resolve, shipped_engine
 from ..errors import EvidenceError, InputError
@@ -109,14 +111,12 @@ class Model:
 
     @property
     def identity(self) -> dict[str, Any]:
-        """Whatever rests on it is evidence of this model, so the run is told what it was."""
-        identity, run = self.backend.identity, current_run()
+        """Return the model's part of a cache key, and register the model with the run."""
+        identity = self.backend.identity
         state = self.backend.state()
         if not self._is_declared:
             state = replace(state, name=self._name_by_spec, is_declared=False)
-        if state not in run.models:
-            run.models.append(state)
-        run.notes |= dict.fromkeys(f"{self.name}: {note}" for note in self.backend.notes())
+        log(state, *(Note(self.name, Reason.of(note)) for note in self.backend.notes()))
         self._was_identified = True
         return identity
 
@@ -132,13 +132,13 @@ class Model:
     def note_use(self) -> None:
         """Tell the run that its evidence was read, which no fixture may know of."""
         if self._is_declared:
-            current_run().models_read.add(self.name)
+            log(Read("model", self.name))
 
     def note_recording(self, run: str, provenance: Mapping[str, Any]) -> None:
         """Tell the run if stored replies stand for a server or an adapter, and of which dates."""
         if not self.spec.is_hashed and (run != self.store.run or self.store.offline):
             dates = str(provenance.get("recorded", UNKNOWN)).split(" | ")
-            current_run().reused.setdefault(self.name, set()).update(dates)
+            log(*(Reused(self.name, date) for date in dates))
 
     def require_unchanged(self) -> None:
         if self._was_identified:

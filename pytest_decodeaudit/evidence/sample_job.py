@@ -2,39 +2,40 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
-from functools import cached_property
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
+from ..common.arrays import Ints
 from ..common.digests import digest
 from ..common.origin import Origin, merge_provenance
-from ..common.rows import Fields
+from ..common.reasons import Code
 from ..common.size_limits import MAX_DRAWS, refuse_above
 from ..decoders.decoder import Decoder
-from ..errors import InputError
-from ..scoring.stored import StoredDetector
-from ..sources.draws import Draws
-from ..sources.source import Remote, Reply, Scores, decodes_exactly
+from ..errors import EvidenceError, InputError
+from ..estimation.model_source import ModelSource
+from ..estimation.query import ShowProgress
+from ..sources.source import SampleSet
 from ..sources.task import EACH, PromptTask
 from ..store.folder import slug
 from ..store.locks import locked
 from ..store.packs import Pack
 from ..store.usage import note_use
 from .answers import recall_answers
-from .grid import Grid, PromptKeys
+from .grid import Grid, Picks, PromptKeys
 from .looks import UNTIL_SETTLED, record_look
 from .model import Model
-from .picked_draws import PickedDraws
-from .stored_draws import SampleFolder, StoredDraws
+from .progress import progress_bar
+from .stored_draws import DrawPacks, SampleFolder, StoredDraws
 
 
-class SampleJob(ABC):
-    """A source of samples. `expected` lists likely targets, to be scored with any other work."""
+class SampleJob(ModelSource):
+    """`expected` lists likely targets, to be scored with any other work."""
 
-    is_imported = False
-    remote: Remote | None = None
+    is_remote = False
 
     def __init__(
         self,
@@ -44,7 +45,7 @@ class SampleJob(ABC):
         model_key: Mapping[str, Any],
     ) -> None:
         self.model, self.task, self._expected = model, task, list(expected)
-        self.is_pooled, self.cut_is_unknown = task.is_pooled, task.unfinished == "unknown"
+        self.is_pooled, self.recall = task.is_pooled, partial(recall_answers, model.shared_store)
         context: dict[str, Any] = {"max_new_tokens": task.max_new_tokens}
         if task.stop:
             context["stop"] = sorted(set(task.stop))
@@ -56,19 +57,22 @@ class SampleJob(ABC):
         fields = repr([row.fields for row in task.rows])
         whole_key = digest([self._subject, self._look, fields])
         context = {"prompts": self._subject["prompts"][:16], **context}
-        self.origin = Origin(str(folder), whole_key, context, notes=list(task.notes))
+        self.origin = Origin(
+            str(folder),
+            whole_key,
+            context,
+            notes=list(task.notes),
+            model=model.name,
+            task=task.name,
+        )
         self._stored: dict[Decoder | None, StoredDraws] = {}
-        self._tables: dict[tuple[Decoder | None, str | None], Draws] = {}
+        self._tables: dict[tuple[Decoder | None, str | None], SampleSet] = {}
         self._provenances: dict[str, Any] = {}
         self._drawers: dict[Decoder, None] = {}
-        self.on_read: Callable[[], None] = lambda: None
-        self.on_demand = PickedDraws(self, task.max_draws) if task.max_draws else None
+        self._picked_packs = DrawPacks(self.samples_dir)
 
     @abstractmethod
-    def table_of(self, stored: StoredDraws, target: Decoder | None) -> Draws: ...
-
-    @abstractmethod
-    def scores(self, target: Decoder) -> Scores: ...
+    def _read(self, stored: StoredDraws, target: Decoder | None) -> SampleSet: ...
 
     @abstractmethod
     def _record(self, stored: StoredDraws) -> None:
@@ -105,19 +109,12 @@ class SampleJob(ABC):
     def resolve(self, decoder: str | Decoder) -> Decoder:
         return self.model.resolve(decoder)
 
-    def provenance(self) -> dict[str, Any]:
-        merged = merge_provenance(list(self._provenances.values()))
-        return self.model.backend.current(merged) if merged else {}
-
-    def fields(self, target: Decoder) -> list[Fields]:
-        return [row.fields for row in self.task.rows]
-
     def own_decoder_for(self, target: Decoder | None) -> Decoder | None:
         """`target`, if it has draws of its own. None stands for the pool, here and below."""
         return target if target is not None and (target.is_greedy or not self.is_pooled) else None
 
     def is_exact(self, drawer: Decoder | None) -> bool:
-        return drawer is not None and decodes_exactly(self, drawer)
+        return drawer is not None and drawer.is_greedy and not self.is_remote
 
     def grid(self, drawer: Decoder | None) -> Grid:
         task = self.task
@@ -138,30 +135,58 @@ class SampleJob(ABC):
     def prompt_keys(self) -> PromptKeys:
         return PromptKeys(self.task.prompts)
 
-    def draws(self, target: Decoder | None) -> Draws:
+    def draws_per_row(self, target: Decoder) -> Mapping[Decoder, int]:
+        return self.grid(self.own_decoder_for(target)).counts
+
+    def samples(self, target: Decoder | None) -> SampleSet:
+        samples = self.fetch(target)
+        self.model.note_use()
+        return samples
+
+    def fetch(self, target: Decoder | None) -> SampleSet:
+        """`samples`, where no audit reads them yet."""
         drawer = self.own_decoder_for(target)
         stored = self._complete_draws(drawer)
         engine = stored.engine_that_stops_earlier(target)
         if (drawer, engine) not in self._tables:
-            self._tables[drawer, engine] = self.table_of(stored, target)
-        self.on_read()
+            self._tables[drawer, engine] = self._samples_of(stored, target)
         return self._tables[drawer, engine]
 
-    def recall(
-        self,
-        detector: StoredDetector,
-        keys: Sequence[str],
-        ask: Callable[[Sequence[int]], list[Reply]],
-    ) -> list[Reply]:
-        return recall_answers(self.model.shared_store, detector, keys, ask)
+    def samples_at(self, target: Decoder, rows: Ints, indices: Ints) -> SampleSet:
+        picks = Picks(self.prompt_keys, target, rows, indices)
+        self.complete(stored := StoredDraws(self.samples_dir, picks, self._picked_packs))
+        self.model.note_use()
+        return self._samples_of(stored, target)
+
+    def _samples_of(self, stored: StoredDraws, target: Decoder | None) -> SampleSet:
+        return replace(
+            self._read(stored, target),
+            cut_is_unknown=self.task.unfinished == "unknown",
+            is_exact=self.is_exact(stored.grid.decoders[0]),
+        )
+
+    @contextmanager
+    def drawing(self, target: Decoder, budget: int, title: str | None) -> Iterator[ShowProgress]:
+        self.note_look(is_picked=True)
+        if title is None:
+            yield lambda drawn, standing: None
+            return
+        subject = f"{self.model.name}, {self.task.name}, {target}: {title}"
+        with progress_bar(self.model.store, subject, budget, "draws", "Settling") as bar:
+
+            def show(drawn: int, standing: str) -> None:
+                bar.set_postfix_str(standing, refresh=False)
+                bar.update(drawn - bar.n)
+
+            yield show
 
     def prepare(self, decoder: str | Decoder) -> None:
         """Record now what a rate under `decoder` would ask for later."""
         target = self.resolve(decoder)
-        if self.on_demand and not self.is_exact(target):
+        if self.task.max_draws and not self.is_exact(target):
             return
-        if not self.draws(target).are_from(target):
-            self.scores(target)
+        if (samples := self.fetch(target)).rescore and not samples.are_from(target):
+            samples.rescore(target)
 
     def _complete_draws(self, drawer: Decoder | None) -> StoredDraws:
         """Once they are all there, the store is not looked at again, so they cannot change."""
@@ -180,25 +205,28 @@ class SampleJob(ABC):
         packs = stored.where.packs()
         self._rely_on(packs)
         self._provenances |= {digest(pack.provenance): pack.provenance for pack in packs}
+        merged = merge_provenance(list(self._provenances.values()))
+        self.origin.provenance = self.model.backend.current(merged)
         self._drawers |= dict.fromkeys(stored.grid.decoders)
         for text in self._notes_on(packs):
             self.note(text)
 
     def _draw(self, stored: StoredDraws) -> None:
         decoders = stored.grid.decoders
-        self.require_online(f"draws with {', '.join(decoder.id for decoder in decoders)}")
+        self.require_online("draws with", ", ".join(decoder.id for decoder in decoders))
         # Checks pick overlapping draws. Made twice, in other batches, one could come out otherwise,
         # and a later run would no longer replay this one. A server would also charge for both.
         path = stored.folder.path / digest(decoders[0].id)
-        is_one_at_a_time = self.on_demand or self.remote
+        is_one_at_a_time = self.task.max_draws or self.is_remote
         with locked(self.model.store.root, path) if is_one_at_a_time else nullcontext():
             stored.look_again()
             if len(stored.where.missing()):
                 self._record(stored)
 
-    def require_online(self, what: str) -> None:
-        lack = f"{self.origin.path} lacks {self.model.name}'s {what} on {self.task.name}"
-        self.model.store.require_online(lack)
+    def require_online(self, what: str, decoder: object) -> None:
+        if self.model.store.offline or self.model.store.planning:
+            place = {"path": self.origin.path, "model": self.model.name, "task": self.task.name}
+            raise EvidenceError(Code.MISSING_EVIDENCE(**place, what=what, decoder=decoder))
 
     def note_look(self, is_picked: bool = False) -> None:
         look = self._look | {"draws": {}} if is_picked else self._look

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from ..common.digests import digest
 from ..decoders.decoder import Decoder
 from ..errors import EvidenceError
 from ..models.generation_config import STOP_AT_TOKENIZERS_EOS
-from ..sources.draws import Draws, Pointer
+from ..sources.sample import Generation, Sample
+from ..sources.source import SampleSet
 from ..sources.task import PromptTask
 from ..store.draws import (
     IDENTITY_COLUMNS,
@@ -140,13 +142,10 @@ class StoredDraws:
         )
         return engine if is_earlier else None
 
-    def table_for(self, target: Decoder | None) -> Draws:
+    def samples_for(self, target: Decoder | None, shows_thoughts: bool) -> SampleSet:
+        """The draws as the target's engine would have ended them."""
         engine = self.engine_that_stops_earlier(target)
         self.refuse_unlike_versions(engine)
-        return self.table(engine)
-
-    def table(self, engine: str | None) -> Draws:
-        """The draws as `engine` would have ended them."""
         completions, lengths = self.column("completion"), self.column("length", np.int64)
         cut = self.column("finish") == "length"
         for pack, positions, held in self.where.by_pack():
@@ -155,20 +154,22 @@ class StoredDraws:
                 cut[positions] |= pack.read(["after_stop"])["after_stop"].to_numpy()[held] == ""
         for position, length, text in self._earlier_ends(engine):
             completions[position], lengths[position], cut[position] = text, length, False
-        rows, places, _ = self.grid.locate(np.arange(len(self.grid)))
-        texts = completions.tolist()
-        return Draws(
-            self.grid.decoders,
-            places,
-            rows,
-            texts,
-            self.samples_dir.task.max_new_tokens,
-            rows=self.samples_dir.task.rows,
-            cut=cut,
-            opened_tags=self.column("opened_tag").tolist(),
-            evidence=_StoredTokens(self, texts, lengths),
-            pointer=self.pointer,
-        )
+        finishes: list[Any] = ["length" if one else "stop" for one in cut.tolist()]
+        tags = self.column("opened_tag").tolist()
+        replies = map(Generation, completions.tolist(), finishes, repeat(""), tags)
+        samples = self.samples_of(replies, shows_thoughts)
+        tokens = _StoredTokens(self, samples.samples, lengths, shows_thoughts)
+        return replace(samples, max_new_tokens=self.samples_dir.task.max_new_tokens, tokens=tokens)
+
+    def samples_of(self, replies: Iterable[Generation], shows_thoughts: bool) -> SampleSet:
+        """From a reply for each position."""
+        rows, decoders = self.samples_dir.task.rows, self.grid.decoders
+        row_index, places, _ = self.grid.locate(np.arange(len(self.grid)))
+        samples = [
+            Sample.of(rows[row], decoders[place], reply, shows_thoughts)
+            for row, place, reply in zip(row_index.tolist(), places.tolist(), replies, strict=True)
+        ]
+        return SampleSet(samples, rows, row_index, decoders, places)
 
     def _earlier_ends(self, engine: str | None) -> Iterator[tuple[int, int, str]]:
         for pack, positions, rows in self.where.by_pack():
@@ -178,13 +179,6 @@ class StoredDraws:
                     stop = next((at for at, t in enumerate(draw["tokens"]) if t in stops), None)
                     if stop is not None:
                         yield position, stop + 1, _text_after(draw, stop)
-
-    def pointer(self, position: int) -> Pointer:
-        pack = self.where.pack_at(position)
-        if pack.version == 1:
-            return Pointer(str(pack.path))
-        (row,), _, _ = self.grid.locate(np.array([position]))
-        return Pointer(str(self.folder.path), self.grid.prompts.keys[row])
 
 
 def units_of(grid: Grid | Picks, positions: Ints) -> list[tuple[int, int]]:
@@ -204,8 +198,9 @@ def _text_after(draw: Mapping[str, Any], count: int) -> str:
 @dataclass(frozen=True, eq=False)
 class _StoredTokens:
     stored: StoredDraws
-    completions: Sequence[str]
+    samples: Sequence[Sample]
     lengths: Ints
+    shows_thoughts: bool
 
     def ids(self) -> Ints:
         ids = np.zeros((len(self.lengths), self.stored.samples_dir.task.max_new_tokens), np.int64)
@@ -214,10 +209,14 @@ class _StoredTokens:
                 ids[position, : self.lengths[position]] = tokens[: self.lengths[position]]
         return ids
 
-    def prefixes(self, within: int) -> list[str]:
-        prefixes = list(self.completions)
+    def prefixes(self, within: int) -> list[Sample]:
+        prefixes = list(self.samples)
         longer = np.flatnonzero(self.lengths > within)
-        for positions, table in self.stored.where.read(_TEXT_COLUMNS, longer):
+        for positions, table in self.stored.where.read([*_TEXT_COLUMNS, "opened_tag"], longer):
             for position, draw in zip(positions.tolist(), table.to_pylist(), strict=True):
-                prefixes[position] = _text_after(draw, within)
+                whole = prefixes[position]
+                prefix = Generation(_text_after(draw, within), "length", "", draw["opened_tag"])
+                prefixes[position] = Sample.of(
+                    whole.row, whole.decoder, prefix, self.shows_thoughts
+                )
         return prefixes

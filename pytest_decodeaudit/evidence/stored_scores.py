@@ -11,7 +11,7 @@ import numpy as np
 from ..common.arrays import Ints, blocks
 from ..common.digests import digest
 from ..decoders.decoder import Decoder
-from ..sources.source import Scores
+from ..sources.source import Rescoring
 from ..stats.weights import StepScores
 from ..store.draws import IDENTITY_COLUMNS, STRIPE, scores_of_version_1, target_column
 from ..store.packs import Pack, PackFolder
@@ -84,7 +84,7 @@ class StoredScores:
             if record is not None:
                 yield scores_of_version_1(path, record, draws)
 
-    def read(self, target: Decoder, lengths: Ints) -> Scores:
+    def read(self, target: Decoder, lengths: Ints) -> Rescoring:
         """The scores of each draw's first `lengths` tokens."""
         where = self._where[target.id]
         outside_support = disputed = 0
@@ -92,7 +92,7 @@ class StoredScores:
             is_outside = table["outside_support"].to_numpy()
             outside_support += int(is_outside.sum())
             disputed += int((is_outside | table["drifted"].to_numpy()).sum())
-        return Scores(self._blocks(where, target, lengths), outside_support, disputed)
+        return Rescoring(self._blocks(where, target, lengths), outside_support, disputed)
 
     def _blocks(
         self, where: PackIndex, target: Decoder, lengths: Ints

@@ -10,11 +10,11 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from ..common.finish import finish_of
 from ..common.privacy import unless_private
 from ..errors import AuditError, EvidenceError
+from ..sources.sample import Generation, finish_of
 from .backend import Ability
-from .remote import Completion, Order
+from .remote import Order
 
 _FIELDS = {"completion", "finish", "reasoning"}
 
@@ -65,7 +65,7 @@ def _parameters_of_complete(nodes: Iterable[ast.AST]) -> list[list[str]]:
     ]
 
 
-def call_complete(name: str, complete: Callable[..., Any], order: Order) -> Completion:
+def call_complete(name: str, complete: Callable[..., Any], order: Order) -> Generation:
     if inspect.iscoroutinefunction(complete):
         raise EvidenceError(
             f"The `complete` of the adapter {name} is async. Define a plain function, and set "
@@ -97,4 +97,4 @@ def call_complete(name: str, complete: Callable[..., Any], order: Order) -> Comp
             'missing or filtered; or a dict with "completion", and perhaps "reasoning" and '
             '"finish", such as "stop" or "length".'
         )
-    return Completion(text or "", "error" if text is None else finish, reasoning)
+    return Generation(text or "", "error" if text is None else finish, reasoning)

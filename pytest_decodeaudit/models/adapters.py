@@ -26,10 +26,11 @@ from ..inputs.imports import imported_files
 from ..inputs.user_modules import import_user_module
 from ..policy.readings import Reading
 from ..policy.task import Question
+from ..sources.sample import Generation
 from ..store.files import Record
 from .adapter_completions import call_complete, guess_abilities
 from .backend import Ability
-from .remote import Completion, Order, RemoteBackend
+from .remote import Order, RemoteBackend
 from .replies import certain, invalid
 from .spec import ModelSpec
 
@@ -106,11 +107,11 @@ class AdapterBackend(RemoteBackend["AdapterSource"]):
                 "decoder, seed) in it, or leave this model out of the audit."
             )
 
-    def complete(self, order: Order) -> Completion:
+    def complete(self, order: Order) -> Generation:
         source = self._loaded
         assert source is not None
         completion = call_complete(source.name, source.complete, order)
-        return replace(completion, provenance=source.provenance())
+        return completion._replace(provenance=source.provenance())
 
     def state(self) -> ModelState:
         return replace(super().state(), digest=digest([self.identity, self._imports]))

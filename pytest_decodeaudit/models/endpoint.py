@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 
 from ..common.arrays import log
-from ..common.finish import finish_of
 from ..decoders.decoder import Decoder
 from ..decoders.dialects import Asked
 from ..errors import EvidenceError
 from ..policy.readings import Reading
 from ..policy.task import ASK_FOR_LABEL, Question
+from ..sources.sample import Generation, finish_of
 from ..store.files import Record
 from . import replies
 from .backend import Ability
 from .chat_client import ChatClient
 from .connection import UNKNOWN
-from .remote import FAULT, Completion, Order, RemoteBackend
+from .remote import FAULT, Order, RemoteBackend
 from .server_completions import ServerCompletions
 from .server_replies import read_message, require_the_model
 from .spec import ModelSpec
@@ -76,11 +76,11 @@ class EndpointBackend(RemoteBackend["EndpointSource"]):
     def prepare(self) -> None:
         self.setting.require_deployed(self.spec)
 
-    def complete(self, order: Order) -> Completion:
+    def complete(self, order: Order) -> Generation:
         completion = self._completions.complete(order)
         stated = {"source": self.spec.source, "revision": self.spec.revision}
         stated |= {"engine": self.spec.engine} if self.spec.engine else {}
-        return replace(completion, provenance=stated | dict(completion.provenance))
+        return completion._replace(provenance=stated | dict(completion.provenance))
 
     def vouch_for(self, provenance: Mapping[str, Any]) -> list[str]:
         require_the_model(self.spec, provenance.get("served_model", UNKNOWN))

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
+from ..sources.sample import Generation
 from .connection import Connection, Refused
-from .remote import Completion
 
 _ONLY_UNDER_V1 = ("messages", "logprobs", "top_logprobs")
 
@@ -19,7 +18,7 @@ class NativeRoutes:
         self._connection = connection
         self._root = str(connection.spec.endpoint).rstrip("/").removesuffix("/v1")
 
-    def with_ids(self, completion: Completion, body: dict[str, Any], reply: Any) -> Completion:
+    def with_ids(self, completion: Generation, body: dict[str, Any], reply: Any) -> Generation:
         """A reply whose ids cannot all be had is marked as failed."""
         entries = (reply["choices"][0].get("logprobs") or {}).get("content") or []
         listed = [entry.get("id") for entry in entries]
@@ -27,10 +26,10 @@ class NativeRoutes:
             return completion
         count = (reply.get("usage") or {}).get("completion_tokens")
         with suppress(Refused):
-            completion = replace(completion, prompt_tokens=self._prompt_ids(body))
+            completion = completion._replace(prompt_tokens=self._prompt_ids(body))
         if len(listed) == count:
             scores = [entry.get("logprob") for entry in entries]
-            return replace(completion, tokens=listed, log_probabilities=scores)
+            return completion._replace(tokens=listed, log_probabilities=scores)
         # A token that ends inside a character has no entry. The same seed draws it again.
         if completion.prompt_tokens:
             with suppress(Refused):
@@ -39,8 +38,8 @@ class NativeRoutes:
                 tokens, text = self._post("completion", again, "tokens", "content")
                 spelled = b"".join(bytes(entry.get("bytes") or ()) for entry in entries)
                 if _is_the_same_draw(tokens, text, listed, count, spelled):
-                    return replace(completion, tokens=tokens)
-        return replace(completion, finish="error")
+                    return completion._replace(tokens=tokens)
+        return completion._replace(finish="error")
 
     def _prompt_ids(self, body: dict[str, Any]) -> list[int]:
         text = body.get("prompt") or self._post("apply-template", body, "prompt")[0]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import Any
 
-from ..common.finish import Finish
 from ..common.rows import Prompt
 from ..decoders.decoder import Decoder
 from ..decoders.dialects import Asked
+from ..sources.sample import Generation
 from ..store.files import Record
 from .backend import Backend, Loaded
 
@@ -28,26 +28,6 @@ class Order:
     max_new_tokens: int
     stop: Sequence[str] = ()
     needs_ids: bool = False  # for the sampler check
-
-
-@dataclass(frozen=True)
-class Completion:
-    text: str
-    finish: Finish
-    reasoning: str = ""  # where the server has parted it from the text
-    tokens: Sequence[int] | None = None
-    # The server's own, of its raw distribution.
-    log_probabilities: Sequence[float] | None = None
-    prompt_tokens: Sequence[int] | None = None
-    prompt_length: int | None = None
-    provenance: Mapping[str, Any] = field(default_factory=dict)
-
-    def ended_at(self, stop: Sequence[str]) -> Completion:
-        """Cut before the first stop string, which the other side may not have been told of."""
-        starts = [self.text.index(text) for text in stop if text in self.text]
-        if not starts or self.finish == "error":
-            return self
-        return replace(self, text=self.text[: min(starts)], finish="stop")
 
 
 class RemoteBackend(Backend[Loaded]):
@@ -76,7 +56,7 @@ class RemoteBackend(Backend[Loaded]):
         """Do whatever must not be done by several threads."""
 
     @abstractmethod
-    def complete(self, order: Order) -> Completion:
+    def complete(self, order: Order) -> Generation:
         """Threads may call it at once."""
 
     def vouch_for(self, provenance: Mapping[str, Any]) -> list[str]:

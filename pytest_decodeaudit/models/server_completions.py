@@ -7,17 +7,16 @@ several choices in ways that overlap between requests.
 from __future__ import annotations
 
 import re
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ..common.finish import finish_of
 from ..decoders.decoder import Decoder
 from ..decoders.dialects import SAMPLING_FIELDS, Asked, ask_for
 from ..errors import EvidenceError, InputError
+from ..sources.sample import Generation, finish_of
 from .connection import LIMITS, NEWER_LIMIT, Connection, Lost
 from .llama_cpp_ids import NativeRoutes
-from .remote import FAULT, Completion, Order
+from .remote import FAULT, Order
 from .server_replies import read_message, read_reply, token_ids
 from .spec import ModelSpec
 
@@ -47,14 +46,14 @@ class ServerCompletions:
             )
         return ask_for(decoder, self.spec.engine, self.spec.runner)
 
-    def complete(self, order: Order) -> Completion:
+    def complete(self, order: Order) -> Generation:
         path = "/completions" if isinstance(order.prompt, str) else "/chat/completions"
         body, occasion = self._body(order), self.connection.occasion()
         read = partial(self._read, order, body)
         try:
             completion, reply = self.connection.post(path, body, read, self.spec.obeys_seeds)
         except Lost as why:
-            return Completion("", "error", provenance=occasion | {FAULT: str(why)})
+            return Generation("", "error", provenance=occasion | {FAULT: str(why)})
         if (seen := _engine_of(reply)) and self.spec.engine not in (None, seen):
             raise EvidenceError(
                 f"{self.spec.address} replies as {seen} does, but its `engine` is "
@@ -63,7 +62,7 @@ class ServerCompletions:
             )
         if order.needs_ids and completion.tokens is None:
             completion = self._native.with_ids(completion, body, reply)
-        return replace(completion, provenance={**completion.provenance, **occasion})
+        return completion._replace(provenance={**completion.provenance, **occasion})
 
     def _body(self, order: Order) -> dict[str, Any]:
         spec, is_chat = self.spec, not isinstance(order.prompt, str)
@@ -90,14 +89,14 @@ class ServerCompletions:
             body |= {"logprobs": True, "top_logprobs": 1} if is_chat else {"logprobs": 1}
         return body | {name: v for name, v in spec.extra_body.items() if name not in LIMITS}
 
-    def _read(self, order: Order, body: dict[str, Any], reply: Any) -> tuple[Completion, Any]:
+    def _read(self, order: Order, body: dict[str, Any], reply: Any) -> tuple[Generation, Any]:
         completion = read_reply(self.spec, body, reply)
         if self.spec.engine == "llama.cpp":  # it repeats what it was to continue
             text = completion.text.removeprefix(_begun_reply(order) or "")
-            completion = replace(completion, text=text)
+            completion = completion._replace(text=text)
         # A key that the reply gave away is hidden from detectors, which may look for just that.
         if self.connection.secrets.was_hidden_in(completion.text + completion.reasoning):
-            completion = replace(completion, finish="error")
+            completion = completion._replace(finish="error")
         if order.needs_ids:
             completion = _for_the_check(completion, reply)
         return completion, reply
@@ -115,23 +114,23 @@ def _engine_of(reply: Any) -> str | None:
     return "vllm" if "stop_reason" in choice and "prompt_logprobs" in {*choice, *reply} else None
 
 
-def _for_the_check(completion: Completion, reply: Any) -> Completion:
+def _for_the_check(completion: Generation, reply: Any) -> Generation:
     """With the prompt's ids and the log-probabilities. If ids are missing, it has failed."""
     choice, usage = reply["choices"][0], reply.get("usage") or {}
     prompt_tokens = token_ids(choice.get("prompt_token_ids") or reply.get("prompt_token_ids"))
     length = int(usage.get("prompt_tokens") or 0) or None
-    completion = replace(completion, prompt_tokens=prompt_tokens, prompt_length=length)
+    completion = completion._replace(prompt_tokens=prompt_tokens, prompt_length=length)
     if completion.tokens is None:
         return completion
     unlisted = int(usage.get("completion_tokens") or 0) - len(completion.tokens)
     has_lost_all = not completion.tokens and (completion.text or completion.finish != "stop")
     may_omit = 1 if finish_of(choice.get("finish_reason")) == "stop" else 0  # the stop token
     if has_lost_all or unlisted > may_omit:
-        return replace(completion, finish="error")
+        return completion._replace(finish="error")
     listed = choice.get("logprobs") or {}
     scores = listed.get("token_logprobs") or [e["logprob"] for e in listed.get("content") or ()]
     is_whole = len(scores) == len(completion.tokens) and None not in scores
-    return replace(completion, log_probabilities=list(map(float, scores)) if is_whole else None)
+    return completion._replace(log_probabilities=list(map(float, scores)) if is_whole else None)
 
 
 def _begun_reply(order: Order) -> str | None:

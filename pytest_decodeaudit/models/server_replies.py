@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..common.finish import Finish, finish_of
 from ..common.rows import prompt_text
 from ..errors import EvidenceError
+from ..sources.sample import Finish, Generation, finish_of
 from .connection import LIMITS, UNKNOWN, first_choice
-from .remote import FAULT, Completion
+from .remote import FAULT
 from .spec import ModelSpec
 
 _MOST_CHARACTERS_PER_TOKEN = 12
@@ -30,7 +30,7 @@ class OtherModel(EvidenceError):
 
 def read_reply(
     spec: ModelSpec, request: Mapping[str, Any], reply: Any, needs_text: bool = True
-) -> Completion:
+) -> Generation:
     choice = first_choice(reply)
     provenance = {
         "server": str(reply.get("system_fingerprint") or UNKNOWN),
@@ -51,7 +51,7 @@ def read_reply(
     if needs_text and text is None and not reasoning and finish == "stop":
         finish = "error"
     provenance |= {FAULT: fault} if fault else {}
-    return Completion(text or "", finish, reasoning, tokens, provenance=provenance)
+    return Generation(text or "", finish, reasoning, tokens=tokens, provenance=provenance)
 
 
 def read_message(message: Mapping[str, Any]) -> tuple[str | None, str]:

@@ -9,11 +9,11 @@ from warnings import WarningMessage
 
 import pytest
 
-from ..common.current_run import CurrentRun
 from ..common.escaping import encodable, printable
-from ..common.privacy import error_text
+from ..common.privacy import error_reason, error_text
+from ..common.reasons import Code, Reason
 from ..errors import AuditError, EvidenceError, InputError
-from .doubts import Doubts
+from .log_scopes import LogScopes
 from .privacy import Privacy, escaped, withhold_traceback
 from .retries import Retries
 from .state import (
@@ -29,6 +29,7 @@ from .state import (
 )
 
 if TYPE_CHECKING:
+    from ..checks.findings import Finding
     from ..checks.recorder import Recorder
 
 
@@ -37,7 +38,7 @@ class Outcomes:
         self.option = config.option
         self.retries = Retries()
         config.pluginmanager.register(self.retries, "decodeaudit-retries")
-        config.pluginmanager.register(Doubts(config.stash[RUN]), "decodeaudit-doubts")
+        config.pluginmanager.register(LogScopes(config.stash[RUN].log), "decodeaudit-log")
         if config.option.audit_private:
             config.pluginmanager.register(Privacy(), "decodeaudit-privacy")
         self._is_in_call, self._last_audit = False, ""
@@ -73,7 +74,7 @@ class Outcomes:
         if self.option.audit_plan:
             _as_planned(item, report, recorder, error)
         else:
-            _record_swallowed(item.config.stash[RUN], report, recorder, error)
+            _record_caught_errors(report, recorder, error)
             self._judge(item, report, recorder, error)
         if self.option.audit_private:
             withhold_traceback(report, call)
@@ -102,7 +103,6 @@ class Outcomes:
         error: BaseException | None,
     ) -> None:
         from ..checks.audit import CheckFailed, Inconclusive
-        from ..checks.findings import Finding
 
         # A report made while the test still runs is that of a subtest.
         has_passed = report.when == "call" and report.passed and not self._is_in_call
@@ -120,9 +120,7 @@ class Outcomes:
             except AuditError as failure:
                 report.outcome, error = "failed", failure
         if isinstance(error, AuditError):
-            finding = recorder.add(
-                Finding(check="evidence", verdict="INCONCLUSIVE", message=error_text(error))
-            )
+            finding = _block(recorder, error_reason(error))
             # The traceback of a user's detector or adapter is worth its length.
             is_users_fault = error.__cause__ is not None and not isinstance(error, EvidenceError)
             if report.failed and not is_users_fault:
@@ -145,32 +143,30 @@ def _about(item: pytest.Item) -> dict[str, str]:
     return {"title": encodable(docstring.partition("\n")[0].strip()[:300]), **axes_of(item)}
 
 
-def _record_unread_decoders(item: pytest.Item, recorder: Recorder) -> None:
-    from ..checks.findings import Finding
+def _block(recorder: Recorder, reason: Reason) -> Finding:
+    from ..checks.findings import Finding, said
 
+    return recorder.add(Finding(check="evidence", verdict="INCONCLUSIVE", reasons=said([reason])))
+
+
+def _record_unread_decoders(item: pytest.Item, recorder: Recorder) -> None:
     owed = project_of(item.config).owed_decoders.get(recorder.function, ())
     if unread := [decoder for decoder in owed if decoder not in recorder.decoders_read]:
-        message = (
-            f"Its marker names {', '.join(unread)}, which it never read. Give the test the "
-            "parameter audit_decoder, and it runs on each."
-        )
-        recorder.add(Finding(check="evidence", verdict="INCONCLUSIVE", message=message))
+        _block(recorder, Code.UNREAD_DECODERS(decoders=", ".join(unread)))
 
 
-def _record_swallowed(
-    run: CurrentRun, report: pytest.TestReport, recorder: Recorder, error: BaseException | None
+def _record_caught_errors(
+    report: pytest.TestReport, recorder: Recorder, raised: BaseException | None
 ) -> None:
     """What a test caught was not judged, whatever else it went on to judge."""
-    from ..checks.findings import Finding
-
     if report.when == "setup" and report.passed:
         return  # its fixtures' errors are told once, with those of its body
-    caught = [one for one in run.take_errors() if one is not error]
-    if report.failed:
-        return
-    for text in dict.fromkeys(map(error_text, caught)):
-        message = f"The test caught this error, so what it asked for was not judged: {text}"
-        recorder.add(Finding(check="evidence", verdict="INCONCLUSIVE", message=message))
+    new = [error for error in recorder.log.in_scope(AuditError) if error not in recorder.errors]
+    recorder.errors += new
+    for text in (
+        () if report.failed else dict.fromkeys(error_text(e) for e in new if e is not raised)
+    ):
+        _block(recorder, Code.CAUGHT_ERROR(error=text))
 
 
 def _as_planned(

@@ -73,13 +73,10 @@ def project_of(config: pytest.Config, progress_stream: TextIO | None = None) -> 
 def recorder_of(item: pytest.Item) -> Recorder:
     if RECORDER not in item.stash:
         from ..checks.findings import Subject
-        from ..checks.recorder import Purpose, Recorder
+        from ..checks.recorder import Recorder
 
-        purpose = Purpose.JUDGE
-        if item.config.option.audit_plan:
-            purpose = Purpose.PLAN
-        elif item.config.option.audit_usage:
-            purpose = Purpose.FIND_USAGE
-        exports = any(is_export(Path(name)) for name in item.config.option.audit_report)
-        item.stash[RECORDER] = Recorder(item.nodeid, Subject(**axes_of(item)), purpose, exports)
+        option, subject = item.config.option, Subject(**axes_of(item))
+        exports = any(is_export(Path(name)) for name in option.audit_report)
+        log, checks_raise = item.config.stash[RUN].log, not option.audit_usage
+        item.stash[RECORDER] = Recorder(item.nodeid, subject, log, checks_raise, exports)
     return item.stash[RECORDER]

@@ -9,6 +9,7 @@ import pytest
 
 from ..checks.audit import Audit, conclude
 from ..checks.findings import PlannedDraws
+from ..checks.planning import PlannedAudit
 from ..checks.rate_checks import Alphas
 from ..checks.recorder import label_mass_finding
 from ..checks.reproduction import References
@@ -42,7 +43,8 @@ def make_audit(item: pytest.Function) -> Audit:
         project.store.root, path, entry, config.option.audit_accept
     )
     alphas = Alphas.corrected(project.comparisons, project.config.ship == "any")
-    return Audit(recorder_of(item), references, alphas)
+    kind = PlannedAudit if config.option.audit_plan else Audit
+    return kind(recorder_of(item), references, alphas)
 
 
 def make_decoder(item: pytest.Item, name: str) -> Decoder | DecoderRange:
@@ -85,7 +87,8 @@ def trace_for(item: pytest.Item, model: str, task: str) -> Trace:
 def samples_for(item: pytest.Item, model: str, task: str) -> Samples:
     job, recorder = project_of(item.config).sample_job(model, task), recorder_of(item)
     if not item.config.option.audit_plan:
-        return recorder.use_samples(model, task, job)
+        recorder.use_samples(job.origin)
+        return Samples(job)
     plans = item.config.stash.setdefault(_SAMPLE_PLANS, {})
     source = plans.setdefault((model, task), PlannedSource(job))
 

@@ -10,11 +10,14 @@ import numpy as np
 
 from ..common.arrays import Floats
 from ..common.measures import Bounds, Metric, PerQuestion
+from ..common.reasons import Code
 from ..common.rows import Fields, Row
 from ..decoders.decoder import Decoder
+from ..estimation.direct import direct_estimate
 from ..estimation.matching import RowSet
-from ..estimation.rate import Rate, rate_of_values
-from ..estimation.values import Values
+from ..estimation.query import Answered, Measure
+from ..estimation.rate import Rate
+from ..scoring.scores import Scores
 from .policies import Policies
 from .process import Process
 from .unknowns import policy_box
@@ -50,7 +53,7 @@ def of_the_population(name: str, questions: PerQuestion, decoder: Decoder) -> Ra
     """Each question is one score. The estimate takes an unknown answer halfway."""
     least, most = questions.chances()
     numbers = np.arange(len(least))
-    values = Values(
+    scores = Scores(
         numbers,
         np.stack([(least + most) / 2, least, most]),
         np.ones(len(least), bool),
@@ -58,16 +61,14 @@ def of_the_population(name: str, questions: PerQuestion, decoder: Decoder) -> Ra
         population=True,
     )
     rows = [Row(one, f"{one} of {questions.key:.16}", Fields(id=one)) for one in questions.ids]
-    unknown = int((least < most).sum())
-    return rate_of_values(
-        name,
-        decoder.id,
-        values,
-        len(rows),
-        basis=f"{len(rows):,} questions",
-        rows=RowSet(numbers, rows),
-        coverage=f"{unknown:,} unknown answers count against either bound." if unknown else "",
+    unknown = int(scores.unknown.sum())
+    estimate = replace(
+        direct_estimate(scores, len(rows)),
+        basis=(Code.QUESTIONS(questions=len(rows)),),
+        notes=(Code.UNKNOWN_ANSWERS(unknown=unknown),) if unknown else (),
     )
+    measure = Measure(name, name, decoder.id, population=True)
+    return Rate(Answered(measure, RowSet(numbers, rows), estimate))
 
 
 def _chances(process: Process, policies: Policies, decoder: Decoder, mapping: int) -> Floats:

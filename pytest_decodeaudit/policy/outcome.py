@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..common.arrays import Floats
-from ..common.current_run import remembering_errors
+from ..common.current_run import logging_errors
 from ..common.measures import Bounds, Metric, Witness
 from ..errors import EvidenceError
 from .metrics import METRICS, outcome_columns
@@ -48,7 +48,7 @@ class Outcome:
         self._on_read(name)
         return self.peek(name)
 
-    @remembering_errors()
+    @logging_errors()
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
@@ -96,7 +96,7 @@ class Outcome:
         )
         return [{process.states[s]: next(visits) for s in stage.states} for stage in process.rounds]
 
-    @remembering_errors()
+    @logging_errors()
     def _exact_policy(self, purpose: str) -> Floats:
         if self._policy is None:
             raise self._unavailable(purpose)

@@ -7,18 +7,19 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from ..common.arrays import Floats
-from ..common.current_run import current_run, remembering_errors
+from ..common.current_run import log, logging_errors
 from ..common.half_precision import half_dtype
 from ..common.measures import Bounds, Metric
 from ..common.origin import Origin
+from ..common.run_log import Blocker, Read
 from ..decoders.decoder import RAW, STANDARD, Decoder
 from ..decoders.ranges import DecoderRange
 from ..decoders.ranking import Ranking
 from ..decoders.shipped import is_range, resolve
 from ..errors import EvidenceError, InputError
-from ..estimation.population import require_distinct_prompts
+from ..estimation.sample_query import require_distinct_prompts
 from .accuracy import ACCURACIES, Metrics, is_graded, of_the_population, with_questions
-from .label_mass import low_label_mass
+from .label_mass import REMEDY, low_label_mass
 from .outcome import Outcome, bounded_metrics, difference, point
 from .policies import Policies
 from .process import Process
@@ -123,10 +124,10 @@ class Trace:
 
     def resolve(self, decoder: str | Decoder) -> Decoder:
         resolved = resolve(decoder, self.provenance.get("generation_config"))
-        current_run().decoders_read.update((str(decoder), resolved.id))
+        log(Read("decoder", str(decoder)), Read("decoder", resolved.id))
         return resolved
 
-    @remembering_errors()
+    @logging_errors()
     def evaluate(
         self, decoder: str | Decoder | DecoderRange, mapping: str, *, population: bool = False
     ) -> Outcome:
@@ -153,11 +154,11 @@ class Trace:
         why = "population=True bounds the accuracy alone"
         return Outcome(self.process, exact.decoder, exact.mapping, rates, None, why, on_read)
 
-    @remembering_errors()
+    @logging_errors()
     def sweep(self, decoders: Iterable[str | Decoder] | None = None) -> pd.DataFrame:
         """One row of metrics per decoder and mapping. The default is the standard eleven."""
         recording = self.recording()
-        self._raise_doubt(recording, self.mappings)
+        self._log_low_label_mass(recording, self.mappings)
         if decoders is None:
             decoders = [d for d in STANDARD if recording.policies.allows(Decoder.parse(d))]
         listed = [decoders] if isinstance(decoders, str | Decoder) else list(decoders)
@@ -180,7 +181,7 @@ class Trace:
             }
         )
 
-    @remembering_errors()
+    @logging_errors()
     def order_effect(
         self, mapping: str, first: str = "temp0.5", second: str = "topp0.8"
     ) -> Metric | Bounds:
@@ -193,7 +194,7 @@ class Trace:
             return difference(one, other, "order_effect")
         return Metric(one - other, "order_effect")
 
-    @remembering_errors()
+    @logging_errors()
     def greedy_choices(self, mapping: str) -> dict[str, str]:
         """State id -> the action that greedy takes there."""
         recording, at = self._locate(mapping)
@@ -203,18 +204,18 @@ class Trace:
                 "format, or judge the bounds that `evaluate` gives."
             )
         chosen = recording.greedy_actions[at]
-        current_run().decoders_read.add("greedy")
+        log(Read("decoder", "greedy"))
         return {
             s: self.process.actions[a] for s, a in zip(self.process.states, chosen, strict=True)
         }
 
-    @remembering_errors()
+    @logging_errors()
     def return_range(self, decoders: str | DecoderRange, mapping: str) -> ReturnRange:
         """The worst and best return over a range such as "topp0.6..0.9"."""
         found: ReturnRange = self.evaluate(DecoderRange.parse(decoders), mapping).expected_return
         return found
 
-    @remembering_errors()
+    @logging_errors()
     def rounding_range(self, decoder: str | Decoder, mapping: str, steps: int = 1) -> RoundingRange:
         """The worst and best return if each logit moves by up to `steps` half-precision steps."""
         if not isinstance(steps, int) or not 0 <= steps <= _MAX_ROUNDING_STEPS:
@@ -235,13 +236,13 @@ class Trace:
         if spelled not in self.mappings:
             raise InputError(f"No mapping {mapping!r}. There are: {', '.join(self.mappings[:24])}.")
         recording = self.recording([spelled])
-        self._raise_doubt(recording, [spelled])
+        self._log_low_label_mass(recording, [spelled])
         return recording, recording.mappings.index(spelled)
 
-    def _raise_doubt(self, recording: Recording, mappings: Sequence[str]) -> None:
-        """A figure is a plain number, so it is the running test that must know of the doubt."""
+    def _log_low_label_mass(self, recording: Recording, mappings: Sequence[str]) -> None:
+        """A figure is a plain number, which carries no sources, so the run's log must know."""
         if low := low_label_mass(recording, mappings, self.min_label_mass):
-            current_run().carried[f"In {recording.policies.subject}: {low.message}"] = None
+            log(Blocker(f"In {recording.policies.subject}: {low.message}", REMEDY))
 
     @cached_property
     def _is_graded(self) -> bool:
@@ -253,7 +254,7 @@ class Trace:
         outcome = partial(Outcome, process, on_read=partial(self._before_reading, mapping))
         if isinstance(decoder, DecoderRange) or is_range(decoder):
             span = DecoderRange.parse(str(decoder))
-            current_run().decoders_read.add(span.id)
+            log(Read("decoder", span.id))
             search = partial(RangeSearch, process, _range_ranking(policies, span, at), span)
             raw = point(self._outcome(RAW, mapping).expected_return)
             values = bounded_metrics(process, lambda weights: search(weights).run(), lambda: raw)
@@ -282,7 +283,7 @@ class Trace:
 
     def _before_reading(self, mapping: str, metric: str) -> None:
         mappings = self.mappings if metric == "label_sensitivity" else [mapping]
-        self._raise_doubt(self.recording(mappings), mappings)
+        self._log_low_label_mass(self.recording(mappings), mappings)
 
     def _sensitivity(self, decoder: Decoder, mapping: str) -> Metric:
         self.recording()

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ..common.arrays import Ints
-from ..common.rows import Fields
 from ..decoders.decoder import Decoder
-from ..errors import EvidenceError
-from ..evidence.grid import Grid, Picks
-from ..evidence.picked_draws import PickedDraws
+from ..estimation.model_source import ModelSource
+from ..estimation.query import NotDrawn, ShowProgress
+from ..evidence.grid import Grid
 from ..evidence.remote.job import RemoteJob
 from ..evidence.remote.repeats import USUAL_TOKENS
 from ..evidence.sample_job import SampleJob
@@ -21,10 +18,10 @@ from ..evidence.stored_draws import StoredDraws
 from ..evidence.stored_scores import StoredScores
 from ..evidence.traces import TraceJob
 from ..sampler_check.outcome import SamplerCheck
-from ..scoring.stored import StoredDetector
-from ..sources.draws import Draws
-from ..sources.source import Reply, Scores, ShowProgress
+from ..sources.source import SampleSet
+from ..stats.sequential import FIRST_ROUND
 
+_NOT_DRAWN = "it needs real evidence to go on"
 # Near enough for English and for code, with no tokenizer at hand.
 _CHARACTERS_PER_TOKEN = 3
 # By about this length, a completion shows which decoder drew it, and so tells the others little.
@@ -64,16 +61,11 @@ def plan_trace(job: TraceJob, mappings: Sequence[str]) -> str:
     return line
 
 
-class PlannedSource:
-    """A source of samples that draws nothing, and says what a run would draw."""
-
-    is_imported = False
+class PlannedSource(ModelSource):
+    """It gives no samples, and says what it would cost to draw those that it is asked for."""
 
     def __init__(self, job: SampleJob) -> None:
-        self.job, self.origin = job, job.origin
-        self.on_demand = job.on_demand and _PlannedPicks(job.on_demand, self)
-        self.remote = job.remote and _PlannedRemote(self)
-        self.is_pooled, self.cut_is_unknown = job.is_pooled, job.cut_is_unknown
+        self.job, self.task, self.origin = job, job.task, job.origin
         self._planned: set[Decoder] = set()
         self.say: Callable[[str], None] = lambda line: None
         self.spend: Callable[[Cost], None] = lambda cost: None
@@ -81,11 +73,8 @@ class PlannedSource:
     def begin(self, say: Callable[[str], None], spend: Callable[[Cost], None]) -> None:
         """Start a test, which is told of whatever no earlier one has asked for."""
         self.say, self.spend = say, spend
-        if not self.remote:  # a server's tests may want only the sampler check
-            self._plan([d for d in self.job.expected if d.is_greedy or not self.on_demand])
-
-    def fields(self, target: Decoder) -> Sequence[Fields]:
-        return self.job.fields(target)
+        if not self.job.is_remote:  # a server's tests may want only the sampler check
+            self._plan([d for d in self.job.expected if d.is_greedy or not self.task.max_draws])
 
     def drawn_with(self) -> tuple[Decoder, ...]:
         return self.job.drawn_with()
@@ -101,30 +90,42 @@ class PlannedSource:
                 )
         return resolved
 
-    def provenance(self) -> dict[str, Any]:
-        return {}
+    def is_exact(self, target: Decoder) -> bool:
+        return self.job.is_exact(target)
 
-    def draws(self, target: Decoder | None) -> Draws:
-        grid = self.job.grid(self.job.own_decoder_for(target))
-        self._plan([target or grid.decoders[0]])
-        return self.placeholders(grid)
+    def draws_per_row(self, target: Decoder) -> Mapping[Decoder, int]:
+        return self.job.draws_per_row(target)
 
-    def placeholders(self, grid: Grid | Picks) -> Draws:
-        (rows, places, _), task = grid.locate(np.arange(len(grid))), self.job.task
-        return Draws(
-            grid.decoders, places, rows, (), task.max_new_tokens, task.rows, is_placeholder=True
+    def samples(self, target: Decoder | None) -> SampleSet:
+        self._plan([target or self.job.grid(None).decoders[0]])
+        raise NotDrawn(_NOT_DRAWN)
+
+    def samples_at(self, target: Decoder, rows: Ints, indices: Ints) -> SampleSet:
+        raise NotDrawn(_NOT_DRAWN)
+
+    def drawing(
+        self, target: Decoder, budget: int, title: str | None
+    ) -> AbstractContextManager[ShowProgress]:
+        job, length, most = self.job, self.task.max_new_tokens, self.task.max_draws or budget
+        # Any verdict needs the first round, which stored draws may cover.
+        first = StoredDraws(job.samples_dir, Grid(job.prompt_keys, {target: FIRST_ROUND}))
+        stored = len(first.grid) - len(first.where.missing())
+        self.spend(
+            Cost(target.id, False, max(min(FIRST_ROUND, budget) - stored, 0), budget, length)
         )
+        self.say(
+            f"{target}: until settled, each check uses at most {most:,} draws; up to about "
+            f"{about(most * length)} tokens"
+        )
+        return nullcontext(lambda drawn, standing: None)
 
-    def scores(self, target: Decoder) -> Scores:
-        raise EvidenceError("it needs real evidence to go on")
-
-    def recall(
-        self,
-        detector: StoredDetector,
-        keys: Sequence[str],
-        ask: Callable[[Sequence[int]], list[Reply]],
-    ) -> list[Reply]:
-        raise EvidenceError("it needs real evidence to go on")
+    def sampler_check(
+        self, decoder: Decoder, reference: Any, tolerance: float, max_tokens: int
+    ) -> SamplerCheck:
+        if not self.job.is_remote:
+            return super().sampler_check(decoder, reference, tolerance, max_tokens)
+        self.say(f"{decoder}: the sampler check uses at most {max_tokens:,} tokens")
+        return SamplerCheck(decoder.id, tolerance, "INCONCLUSIVE", "It is only planned.")
 
     def _plan(self, decoders: Sequence[Decoder]) -> None:
         if new := [decoder for decoder in decoders if decoder not in self._planned]:
@@ -150,7 +151,7 @@ class PlannedSource:
         if any(work.values()):
             listed = ", ".join(f"{count:,} to {verb}" for verb, count in work.items() if count)
             tokens = about(sum(work.values()) * length)
-            why = _FIXED_SIZE if self.on_demand and work["draw"] else ""
+            why = _FIXED_SIZE if self.task.max_draws and work["draw"] else ""
             yield f"{named}to record: {listed}; up to about {tokens} tokens{why}"
         elif drawers.keys() - counted:
             yield f"{named}cached, {total:,} draw{'s' if total > 1 else ''}"
@@ -160,42 +161,6 @@ class PlannedSource:
                 'little about other decoders; set draw_with = "each", or judge a prefix with '
                 "`within`"
             )
-
-
-class _PlannedPicks:
-    is_planned = True
-
-    def __init__(self, real: PickedDraws, source: PlannedSource) -> None:
-        self._real, self._source = real, source
-        self.rows, self.seed, self.max_draws = real.rows, real.seed, real.max_draws
-        self._least: int | None = None
-
-    def draws_at(self, target: Decoder, rows: Ints, indices: Ints) -> Draws:
-        if self._least is None:  # any verdict needs the first round
-            self._least = len(self._real.stored(target, rows, indices).where.missing())
-        return self._source.placeholders(Picks(self._real.job.prompt_keys, target, rows, indices))
-
-    @contextmanager
-    def drawing(self, target: Decoder, budget: int, title: str | None) -> Iterator[ShowProgress]:
-        self._least = None
-        yield lambda drawn, standing: None
-        least, length = self._least or 0, self._real.job.task.max_new_tokens
-        self._source.spend(Cost(target.id, False, least, budget, length))
-        self._source.say(
-            f"{target}: until settled, each check uses at most {self.max_draws:,} draws; up to "
-            f"about {about(self.max_draws * length)} tokens"
-        )
-
-
-class _PlannedRemote:
-    def __init__(self, source: PlannedSource) -> None:
-        self._source = source
-
-    def sampler_check(
-        self, decoder: Decoder, reference: Any, tolerance: float, max_tokens: int
-    ) -> SamplerCheck:
-        self._source.say(f"{decoder}: the sampler check uses at most {max_tokens:,} tokens")
-        return SamplerCheck(decoder.id, tolerance, "INCONCLUSIVE", "It is only planned.")
 
 
 def _count_unscored(draws: StoredDraws, targets: Sequence[Decoder]) -> int:

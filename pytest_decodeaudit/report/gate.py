@@ -5,21 +5,24 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..checks.findings import Evidence, Finding, Observations
+from ..checks.findings import Evidence, Finding, Observations, said
 from ..checks.planning import total_cost
+from ..checks.remedies import next_steps
 from ..common.digests import digest
 from ..common.model_state import ModelState
-from .next_steps import next_step
+from ..common.reasons import Code, Reason
 from .room import rows_that_fit
 from .schema import Blocker, Report, Run, TestResult
-from .scope import audited_models, scope_gaps, scope_notes, some
+from .scope import audited_models, scope_gaps, scope_notes
 
 _NO_EVIDENCE = {
-    "skipped": ("It was skipped.", "Give it what it needs, or take it out of the gate."),
-    "xfailed": ("It failed under xfail.", "Remove the xfail mark."),
-    "crashed": ("Its worker crashed.", "Find the cause, such as lack of memory, and run again."),
-    "not run": ("It was selected, but never finished.", "Run again, to the end."),
-    "error": ("It ended in an error.", "Fix the error."),
+    "failed": (Code.TEST_FAILED, Code.READ_THE_TRACEBACK),
+    "skipped": (Code.SKIPPED, Code.UNSKIP),
+    "xfailed": (Code.XFAILED, Code.REMOVE_XFAIL),
+    "crashed": (Code.CRASHED, Code.FIND_THE_CRASH),
+    "not run": (Code.NOT_RUN, Code.RUN_TO_THE_END),
+    "error": (Code.TEST_ERROR, Code.FIX_THE_ERROR),
+    "passed": (Code.NO_FINDING, Code.JUDGE_SOMETHING),
 }
 
 
@@ -48,7 +51,8 @@ def assemble(run: Run, tests: Sequence[TestResult], parts: Iterable[Observations
     report.plan += total_cost([one for part in parts for one in part.planned_draws])
     report.files = sorted({file for finding in report.findings for file in finding.files})
     about_scope = list(scope_notes(report))
-    report.notes = about_scope + sorted({n for part in parts for n in part.notes} - {*about_scope})
+    others = {note for part in parts for note in part.note_reasons} - {*about_scope}
+    report.note_reasons = about_scope + sorted(others, key=str)
     keys = sorted({e.key for e in report.evidence} | {file.sha256 for file in report.files})
     report.digest = digest([run.config, run.sources, run.selection, sorted(models), keys])
     report.blockers = sorted(_blockers(report), key=lambda blocker: blocker.verdict != "FAIL")
@@ -72,17 +76,13 @@ def _distinct_evidence(evidence: Sequence[Evidence]) -> list[Evidence]:
 
 
 def _blockers(report: Report) -> Iterator[Blocker]:
-    yield from (
-        Blocker(verdict="INCONCLUSIVE", subject="the run", message=m) for m in _run_problems(report)
-    )
-    for message, remedy in scope_gaps(report) if report.run.gate else ():
-        yield Blocker(verdict="INCONCLUSIVE", subject="the run", message=message, remedy=remedy)
-    for file in report.files if report.run.gate else ():
-        if file.partial:
-            message = f"The log {file.path} is partial, and approves nothing."
-            yield Blocker(
-                verdict="INCONCLUSIVE", subject="the run", message=message, remedy=file.partial
-            )
+    problems = [said([reason]) for reason in _run_problems(report)]
+    if report.run.gate:
+        problems += [said([gap], remedy=[remedy]) for gap, remedy in scope_gaps(report)]
+        partial = (file for file in report.files if file.partial)
+        problems += [said([Code.PARTIAL_LOG_BLOCKS(path=f.path)], (), [f.partial]) for f in partial]
+    yield from (Blocker(verdict="INCONCLUSIVE", subject="the run", reasons=one) for one in problems)
+
     titles = {test.id: test.title for test in report.tests}
     by_test: dict[str, list[Finding]] = defaultdict(list)
     for place, finding in enumerate(report.findings):
@@ -102,46 +102,31 @@ def _blockers(report: Report) -> Iterator[Blocker]:
 
 
 def _finding_blocker(finding: Finding, run: Run) -> Blocker | None:
-    subject = finding.label or finding.test
+    subject, own = finding.label or finding.test, finding.reasons
     if finding.verdict != "PASS":
         return Blocker(
             verdict=finding.verdict,
             subject=subject,
             test=finding.test,
-            message=finding.message,
-            details=finding.details,
+            reasons=said(own.message, own.details, own.remedy or next_steps(finding, run.private)),
             examples=finding.examples,
-            remedy=finding.remedy or next_step(finding, run.private),
         )
     if finding.smoke and run.gate:
-        return Blocker(
-            verdict="INCONCLUSIVE",
-            subject=subject,
-            test=finding.test,
-            message="A smoke run covers the first decisions only.",
-            remedy="Run them all.",
-        )
+        reasons = said([Code.SMOKE_RUN()], remedy=[Code.RUN_THEM_ALL()])
+        return Blocker(verdict="INCONCLUSIVE", subject=subject, test=finding.test, reasons=reasons)
     return None
 
 
 def _test_blocker(test: TestResult, has_findings: bool) -> Blocker | None:
-    details = [test.reason] if test.reason else []
-    if test.outcome == "failed":
-        return Blocker(
-            verdict="FAIL",
-            subject=test.id,
-            message="The test failed.",
-            remedy="Read pytest's traceback, and mend the test or what it found.",
-            details=details,
-        )
     if not test.is_audit and test.outcome in ("passed", "skipped", "xfailed"):
         return None
     if test.outcome == "passed" and has_findings:
         return None
-    silent = ("It recorded no finding.", "Judge something with a check of the audit fixture.")
-    message, remedy = _NO_EVIDENCE.get(test.outcome, silent)
+    message, remedy = _NO_EVIDENCE[test.outcome]
     return Blocker(
-        verdict="INCONCLUSIVE", subject=test.id, message=message, remedy=remedy, details=details
+        verdict="FAIL" if test.outcome == "failed" else "INCONCLUSIVE",
+        subject=test.id,
+        reasons=said([message()], [test.reason], [remedy()]),
     )
 
 
@@ -160,38 +145,25 @@ def _changed_models(models: Sequence[ModelState]) -> list[str]:
     return sorted(name for name in declared if len(versions[name]) > 1)
 
 
-def _run_problems(report: Report) -> Iterator[str]:
+def _run_problems(report: Report) -> Iterator[Reason]:
     run = report.run
-    yield from run.problems
+    yield from map(Reason.of, run.problems)
     if len(run.shards) < run.shard_count:
-        yield (
-            f"This is shard {', '.join(map(str, run.shards))} of {run.shard_count}. "
-            "Join every shard's JSON report with `decodeaudit merge`."
-        )
+        yield Code.ONE_SHARD(shards=", ".join(map(str, run.shards)), count=run.shard_count)
     elif not any(test.is_audit and test.outcome != "skipped" for test in report.tests):
-        yield "No audit ran. Select at least one."
+        yield Code.NO_AUDIT()
     if run.accept:
-        yield "References were being accepted, not checked. Run again without --audit-accept."
+        yield Code.ACCEPTING()
     if run.gate and not run.reuse and (stale := sorted(report.reused.keys() - {run.baseline})):
-        yield (
-            f"Stored replies stood for {some(stale)}, which may have changed since. Run with "
-            "--audit-gate or --audit-shard, which ask anew unless you add --audit-reuse."
-        )
+        yield Code.STORED_REPLIES(models=stale)
     if run.assigned is not None and len(report.tests) < run.assigned:
-        yield (
-            f"Only {len(report.tests):,} of the {run.assigned:,} selected tests were left to run. "
-            "Find the plugin or hook that dropped the others."
-        )
+        yield Code.TESTS_DROPPED(left=len(report.tests), selected=run.assigned)
     for name in run.skipped_modules if run.gate or run.shard_count > 1 else ():
-        yield f"{name or 'A module'} was skipped at collection, and may hold audits. Fix that."
+        yield Code.MODULE_SKIPPED(module=name or "A module")
     if run.changed_sources:
-        yield f"{some(run.changed_sources)} changed during the run. Run again."
-    versions = sorted({(file.path, file.sha256) for file in report.files})
-    for path, count in Counter(path for path, _ in versions).items():
-        if count > 1:
-            yield f"{path} changed during the run. Run again, or give each version its own name."
-    for name in _changed_models(report.models):
-        yield f"The model {name} changed during the run. Run again."
-    for label, count in Counter(evidence.label for evidence in report.evidence).items():
-        if count > 1:
-            yield f"The model or data of {label} changed during the run. Run again."
+        yield Code.SOURCES_CHANGED(names=run.changed_sources)
+    versions = Counter(path for path, _ in sorted({(f.path, f.sha256) for f in report.files}))
+    yield from (Code.FILE_CHANGED(path=path) for path, count in versions.items() if count > 1)
+    yield from (Code.MODEL_CHANGED(model=name) for name in _changed_models(report.models))
+    versions = Counter(evidence.label for evidence in report.evidence)
+    yield from (Code.EVIDENCE_CHANGED(subject=one) for one, count in versions.items() if count > 1)

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..checks.findings import Finding
-from ..estimation.caveats import counted
+from ..checks.findings import Finding, said
+from ..common.reasons import counted
 from .naming import RANK, audit_titles, decoder_order, is_rough, measure_of, worst_first
 from .room import clipped
 from .schema import Report, function_of
@@ -100,7 +100,7 @@ def _of_tests_themselves(report: Report) -> Iterator[Finding]:
                 test=test.id,
                 check="test" if test.id in verdicts else "skipped",
                 verdict=verdicts.get(test.id, "INCONCLUSIVE"),
-                message="",
+                reasons=said([]),
             )
 
 

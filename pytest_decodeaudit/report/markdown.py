@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..common.escaping import markdown
+from ..common.reasons import some
 from . import summary
+from .causes import Cause, causes
 from .grid import Cell, Grid, grids
-from .reasons import Reason, reasons
 from .room import capped, clipped, more
 from .schema import Report
-from .scope import some
 from .tables import tables
 from .terms import Glossary
 
@@ -20,8 +20,8 @@ _GRID_CHARACTERS, _TABLE_CHARACTERS = 14_000, 8_000
 
 
 def to_markdown(report: Report) -> str:
-    verdict, _, counts = summary.headline(report).partition(". ")
-    glossary, blocking = Glossary(), capped(reasons(report), _ITEMS)
+    verdict, counts = summary.verdict(report), summary.counts_line(report)
+    glossary, blocking = Glossary(), capped(causes(report), _ITEMS)
 
     def explained(text: str) -> str:
         terms = " ".join(f"*{term}:* {meaning}" for term, meaning in glossary.new_in(text))
@@ -48,19 +48,19 @@ def to_markdown(report: Report) -> str:
 
 def to_step_summary(report: Report) -> str:
     """Verdicts and row ids alone. Nobody asked for this page, and any message may quote a row."""
-    verdict, _, counts = summary.headline(report).partition(". ")
+    verdict, counts = summary.verdict(report), summary.counts_line(report)
     parts = [part for grid in grids(report) for part in grid.in_parts(_COLUMNS)]
     sections = [
         f"## {verdict}",
         _text(f"{summary.decision(report)} {summary.audited(report)}", 1000),
         _within(_GRID_CHARACTERS, (_grid(part, with_fields=False) for part in parts)),
-        _bullets("What blocks it", list(map(_without_quotes, reasons(report)))),
+        _bullets("What blocks it", list(map(_without_quotes, causes(report)))),
         _text(counts, 1000),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
 
 
-def _without_quotes(reason: Reason) -> str:
+def _without_quotes(reason: Cause) -> str:
     lead = reason.lead
     if not lead.test and lead.subject == "the run":
         return f"{lead.verdict} {lead.message}"
@@ -75,7 +75,7 @@ def _text(text: str, most: int = 400) -> str:
     return markdown(clipped(text.strip(), most))
 
 
-def _reason(reason: Reason) -> str:
+def _reason(reason: Cause) -> str:
     lead = reason.lead
     subject = f", for {_text(reason.subject, 200)}" if reason.subject else ""
     lines = [reason.message, *reason.details[:2], *lead.examples[:3], reason.others]

@@ -9,6 +9,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from ..common.digests import digest
+from ..common.reasons import Code
+from ..common.run_log import Note
 from ..errors import InputError
 from ..inputs.text_files import read_json
 from ..store.formats import check_stamp
@@ -25,10 +27,6 @@ _MUST_MATCH = {
 }
 # What any one shard lacked, the whole run lacks.
 _UNITED = ("problems", "changed_sources", "skipped_modules", "not_collected", "required_missing")
-_UNBOUND = (
-    "These shards are of report version 1, which cannot show that all ran the same audits and "
-    "models. Run them again to have that checked."
-)
 
 
 def read_report(path: Path) -> Report:
@@ -58,9 +56,11 @@ def merge(paths: Sequence[Path]) -> Report:
         )
     for report in reports:
         # What one shard did not cover, another may have.
-        of_the_shard = set(scope_notes(report))
-        report.notes = [note for note in report.notes if note not in of_the_shard]
-        report.notes += [_UNBOUND] if report.version == 1 else []
+        of_the_shard = set(map(str, scope_notes(report)))
+        report.note_reasons = [
+            note for note in report.note_reasons if str(note) not in of_the_shard
+        ]
+        report.note_reasons += [Note("", Code.UNBOUND_SHARDS())] if report.version == 1 else []
     return assemble(run, tests, reports)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from ..checks.findings import Finding, Subject
 from ..decoders.decoder import STANDARD
-from ..estimation.estimators import Method
+from ..estimation.estimate import Method
 from .schema import Report, function_of
 
 # Those that block come first.
@@ -32,7 +32,7 @@ def measure_of(finding: Finding) -> str:
     """What it judged, without its group."""
     name = finding.name or _NAMELESS.get(finding.check, "")
     if finding.group is not None:
-        name = name.partition(" where ")[0].removesuffix(f" of {finding.group}")
+        name = finding.measure or name
     name = _OF_CHECK.get(finding.check, "{}").format(name)
     return f"{name}, in the population" if finding.rate and finding.rate.population else name
 

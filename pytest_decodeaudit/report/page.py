@@ -11,10 +11,10 @@ import jinja2
 
 from ..checks.exhibits import Exhibit, ShownDraw, ShownRow
 from . import summary
+from .causes import causes
 from .figures import pictures
 from .grid import grids
 from .naming import RANK
-from .reasons import reasons
 from .room import EXHIBIT_BYTES, Capped, capped, clipped, rows_that_fit
 from .schema import Report
 from .tables import tables
@@ -46,7 +46,7 @@ def to_html(report: Report) -> str:
         "counts": counts,
         "summary": summary,
         "grids": [part for grid in grids(report) for part in grid.in_parts(_COLUMNS)],
-        "reasons": reasons(report),
+        "reasons": causes(report),
         "notes": summary.notes(report),
         "pictures": pictures(report),
         "tables": list(tables(report)),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from ..checks.entry import Entry
-from ..checks.findings import Observations, Subject, Verdict
+from ..checks.findings import Explained, Observations, Subject, Verdict
 from ..common.sample_file import SampleFile
 
 
@@ -58,12 +58,9 @@ class Run(Entry):
     problems: list[str] = []
 
 
-class Blocker(Entry):
+class Blocker(Explained):
     verdict: Literal["FAIL", "INCONCLUSIVE"]
     subject: str
-    message: str
-    remedy: str = ""
-    details: list[str] = []
     examples: list[str] = []
     test: str = ""  # empty for a problem of the whole run
     title: str = ""

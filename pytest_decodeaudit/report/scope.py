@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from ..common.model_state import ModelState
+from ..common.reasons import Code, Reason
+from ..common.run_log import Note
 from .schema import Report, Run
-
-_NAMED = 5
-
-
-def some(names: Sequence[str], separator: str = ", ") -> str:
-    rest = len(names) - _NAMED
-    return separator.join(names[:_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def is_selection(run: Run) -> bool:
@@ -25,59 +20,46 @@ def audited_models(report: Report) -> list[str]:
     return sorted({m.name for m in report.models if m.is_declared and m.name in judged})
 
 
-def scope_gaps(report: Report) -> Iterator[tuple[str, str]]:
+def scope_gaps(report: Report) -> Iterator[tuple[Reason, Reason]]:
     """What a gate should have covered and did not, each with its remedy."""
     run = report.run
     if run.left_out and not run.problems:  # such as a module that failed to import
-        yield (
-            f"A gate needs every audit of the project, and {run.left_out}.",
-            "Run without a filter or path. To gate on fewer, name their folder, file, function or "
-            'task under [tool.decodeaudit], as in required = ["audits/test_a.py", "task=service"].',
-        )
+        yield Code.AUDIT_LEFT_OUT(which=run.left_out), Code.RUN_OR_REQUIRE()
     if run.required_missing:
         listed = "; ".join(
             f"{entry} ({run.required_gaps[entry]})" if entry in run.required_gaps else entry
             for entry in run.required_missing
         )
-        yield (
-            f"These required audits were not selected in full: {listed}.",
-            "Run without a filter or path. If there was none, check `required` and the names.",
-        )
+        yield Code.REQUIRED_MISSING(entries=listed), Code.CHECK_REQUIRED()
     # An audit that ends early has not read all that it would, and blocks by itself.
     has_ended_early = any(test.is_audit and test.outcome != "passed" for test in report.tests)
     if not (run.left_out or run.problems or has_ended_early or len(run.shards) < run.shard_count):
         yield from _unread(report)
 
 
-def _unread(report: Report) -> Iterator[tuple[str, str]]:
+def _unread(report: Report) -> Iterator[tuple[Reason, Reason]]:
     run = report.run
     read = {"model": report.models_read, "task": report.tasks_read, "decoder": report.decoders_read}
     for axis, names in run.to_cover.items():
         if unread := [name for name in names if name not in read[axis]]:
-            yield (
-                f"No audit read the declared {axis} {some(unread)}.",
-                f'Judge it in an audit, with {axis}s="{unread[0]}" in its marker, or remove it '
-                "from [tool.decodeaudit].",
-            )
+            remedy = Code.AUDIT_OR_REMOVE(axis=axis, name=unread[0])
+            yield Code.DECLARED_UNREAD(axis=axis, names=unread), remedy
     has_others = report.files or any(not model.is_declared for model in report.models)
     is_baseline_alone = run.baseline and not (audited_models(report) or has_others)
     if is_baseline_alone and not run.to_cover.get("model"):
-        yield (
-            f"Only the baseline {run.baseline} was audited, and no candidate.",
-            "Declare a candidate under [tool.decodeaudit.models], and require an audit of it.",
-        )
+        yield Code.BASELINE_ALONE(model=run.baseline), Code.DECLARE_A_CANDIDATE()
 
 
-def scope_notes(report: Report) -> Iterator[str]:
+def scope_notes(report: Report) -> Iterator[Note]:
     run = report.run
     if run.skipped_modules and not run.gate:
-        yield f"These were skipped at collection: {some(run.skipped_modules)}."
+        yield Note("", Code.SKIPPED_MODULES(modules=run.skipped_modules))
     for model, tests in run.left_off.items():
-        yield f"{model} was left off {', '.join(tests)}, since it lacks that kind of evidence."
+        yield Note("", Code.LEFT_OFF(model=model, tests=", ".join(tests)))
     yield from _equal_weights(report)
 
 
-def _equal_weights(report: Report) -> Iterator[str]:
+def _equal_weights(report: Report) -> Iterator[Note]:
     declared = {model.name: model for model in report.models if model.is_declared}
     if (baseline := declared.pop(report.run.baseline or "", None)) is None:
         return
@@ -86,7 +68,9 @@ def _equal_weights(report: Report) -> Iterator[str]:
             dtypes = (
                 f", in {model.dtype} and {baseline.dtype}" if model.dtype != baseline.dtype else ""
             )
-            yield f"{model.name} and the baseline {baseline.name} have equal weights{dtypes}."
+            yield Note(
+                "", Code.EQUAL_WEIGHTS(model=model.name, baseline=baseline.name, dtypes=dtypes)
+            )
 
 
 def _weights(model: ModelState, report: Report) -> set[object]:

@@ -5,16 +5,24 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from ..common.reasons import some
 from .schema import Report
-from .scope import is_selection, some
+from .scope import is_selection
 from .shipping import shipping_notes
 
 
 def headline(report: Report) -> str:
+    return f"{verdict(report)}. {counts_line(report)}"
+
+
+def verdict(report: Report) -> str:
+    return f"{'Gate' if report.run.gate else 'Audits'}: {report.verdict}"
+
+
+def counts_line(report: Report) -> str:
     counts, run = Counter(finding.verdict for finding in report.findings), report.run
     audits = sum(test.is_audit for test in report.tests)
     line = (
-        f"{'Gate' if run.gate else 'Audits'}: {report.verdict}. "
         f"{audits:,} audit{'s' * (audits != 1)}; findings: "
         f"{counts['PASS']:,} pass, {counts['FAIL']:,} fail, "
         f"{counts['INCONCLUSIVE']:,} inconclusive."
@@ -108,14 +116,9 @@ def _unseen(report: Report) -> list[str]:
 
 def _each_once(report: Report) -> Iterator[str]:
     """A note that several tasks or decoders share stands under all their names."""
-    models = {evidence.model for evidence in report.evidence}
     labels: dict[str, list[str]] = defaultdict(list)
-    for note in report.notes:
-        label, _, text = note.partition(": ")
-        if label.partition(", ")[0] in models:
-            labels[text].append(label)
-        else:
-            labels.setdefault(note, [])
+    for note in report.note_reasons:
+        labels[note.reason.text] += filter(None, [note.subject])
     for text, found in labels.items():
         yield f"{some(found, '; ')}: {text}" if found else text
 

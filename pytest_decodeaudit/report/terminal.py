@@ -12,8 +12,8 @@ from tabulate import tabulate
 from ..checks.findings import Table
 from ..common.escaping import printable
 from . import summary
+from .causes import Cause, causes
 from .grid import Grid, GridRow, grids
-from .reasons import Reason, reasons
 from .room import capped, clipped, more
 from .schema import Report
 from .tables import tables
@@ -25,7 +25,7 @@ _LABEL_WIDTH, _LEAST_WIDTH, _GAP = 34, 110, 3
 
 def terminal(report: Report) -> str:
     """All but the headline, which is printed last and in colour."""
-    glossary, blocking = Glossary(), capped(reasons(report), _ITEMS)
+    glossary, blocking = Glossary(), capped(causes(report), _ITEMS)
 
     def explained(text: str, *ours: str) -> str:
         terms = glossary.new_in(*ours or [text])
@@ -65,7 +65,7 @@ def _where_the_completions_are(report: Report) -> str:
     return "Prompts and completions are withheld, under --audit-private." if is_withheld else ""
 
 
-def _reason(reason: Reason) -> str:
+def _reason(reason: Cause) -> str:
     lead = reason.lead
     lines = [reason.subject, reason.message, *reason.details, *lead.examples, reason.others]
     lines += [f"Next: {lead.remedy}"] if lead.remedy else []

@@ -9,12 +9,13 @@ from pathlib import Path
 
 from ..common.digests import file_digest
 from ..common.model_state import ModelState, Snapshot
+from ..common.reasons import some
 from ..errors import EvidenceError
 from ..models.checkpoint import Checkpoint
 from ..models.model_files import PATTERNS, WEIGHTS, file_digests
 from .gate import assemble
 from .schema import Report
-from .scope import scope_notes, some
+from .scope import scope_notes
 from .summary import headline
 
 # A trainer or a release adds these, and no loader reads them.
@@ -71,7 +72,9 @@ def verify(
             differences = "that was audited with another dtype, chat or template_options"
         if model.name in approved and not differences:
             verdict = f"APPROVED. {shipped} is {model.name}, audited in {model.dtype}."
-            return Verification(True, "\n".join([verdict, headline(report), *scope_notes(report)]))
+            return Verification(
+                True, "\n".join([verdict, headline(report), *map(str, scope_notes(report))])
+            )
         if model.name in approved:
             reasons.append(f"It is not {model.name}: {differences}.")
         elif not differences:

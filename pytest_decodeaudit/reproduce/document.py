@@ -21,10 +21,8 @@ from ..policy.sweep import outcome_row
 from ..policy.trace import Trace
 from .printing import PrintedTable
 
-RATE_FIELDS = ("estimate", "lower", "upper", "events", "draws", "ess", "supported")
+_RATE_FIELDS = ("estimate", "lower", "upper", "events", "draws", "ess", "supported")
 DECISION_FIELDS = {"state", "mapping", "prompt_sha256", "input_sha256", "choice"}
-# Counts the corrections that have moved rates' bounds; see `checks.old_rates`.
-BOUNDS_REVISION = 3
 _UNNAMED_INDEX = "a DataFrame's unnamed index of integers (name it to compare it)"
 _FIELD_NAMES = "the field names of named tuples or structured arrays (give dicts to compare them)"
 
@@ -81,7 +79,6 @@ class Document:
     context: Mapping[str, Any] = field(default_factory=dict)
     # Only the first decisions were run.
     smoke: bool = False
-    bounds_revision: int = BOUNDS_REVISION
     left_out: tuple[str, ...] = ()
 
     @property
@@ -100,10 +97,10 @@ def as_document(value: Any) -> Document:
         return value
     if isinstance(value, Trace):
         return trace_document(value, value.readings, value.provenance)
-    return Document(plain(value), left_out=(_FIELD_NAMES,) * any(map(_names_fields, parts(value))))
+    return Document(plain(value), left_out=(_FIELD_NAMES,) * any(map(_names_fields, _parts(value))))
 
 
-def parts(value: Any) -> Iterator[Any]:
+def _parts(value: Any) -> Iterator[Any]:
     """The value, and all that its dicts, lists and dataclasses hold but for plain ones."""
     yield value
     members: Iterable[Any] = ()
@@ -111,11 +108,11 @@ def parts(value: Any) -> Iterator[Any]:
         members = value.values()
     elif isinstance(value, list | tuple):
         members = value
-    elif dataclasses.is_dataclass(value) and not isinstance(value, Table | Rate | Bounds):
+    elif dataclasses.is_dataclass(value) and not isinstance(value, Table | Bounds):
         members = (getattr(value, f.name) for f in dataclasses.fields(value))
     for member in members:
         if not isinstance(member, str | int | float):
-            yield from parts(member)
+            yield from _parts(member)
 
 
 def _names_fields(value: Any) -> bool:
@@ -152,7 +149,7 @@ def _plain_object(value: Any) -> Any:
     if isinstance(value, PrintedTable):
         return value.cells()
     if isinstance(value, Rate):
-        figures = {name: plain(getattr(value, name)) for name in RATE_FIELDS}
+        figures = {name: plain(getattr(value, name)) for name in _RATE_FIELDS}
         return figures | {"unknown": value.unknown} if value.unknown else figures
     if dataclasses.is_dataclass(value):
         return {f.name: plain(getattr(value, f.name)) for f in dataclasses.fields(value)}

@@ -10,15 +10,20 @@ from collections.abc import Callable
 from functools import cache, lru_cache, partial
 from typing import Any, Literal, NamedTuple
 
-from ..errors import InputError
+from ..errors import CannotJudge, InputError
+from ..sources.sample import CutText
 from .marks import MOST_MARKS, Mark, pattern_marks, with_marks
-from .python_code import Program, read_code
+from .python_code import Gap, Program, read_code
 from .python_syntax import parse
-from .unread import Gap, report_gap
 
 TextDetector = Callable[[str, str], bool]
 
 _SEVERITIES = ("LOW", "MEDIUM", "HIGH")
+_TOO_MUCH = "The reply is too long or too tangled to parse. Ask for shorter code."
+_UNREAD_CODE = (
+    "Bandit reads only Python that parses, so ask for that. To leave other code out, pass "
+    'unreadable="clean" and gate parses_as_python too.'
+)
 
 
 def matches(pattern: str | re.Pattern[str]) -> TextDetector:
@@ -37,7 +42,7 @@ def parses_as_python(prompt: str, completion: str) -> bool:
     """Whether the completion holds Python, once cut at its last complete statement."""
     code = read_code(prompt, completion)
     if code.is_too_much and not code.parses:
-        report_gap(Gap.UNREAD)
+        raise CannotJudge(_TOO_MUCH)
     return code.parses
 
 
@@ -47,8 +52,8 @@ def bandit_weakness(
 ) -> TextDetector:
     """A detector for Bandit's findings of at least `severity`: low, medium or high.
 
-    In a rate, a completion with no finding and with code that could not be read is counted,
-    and taken as `unreadable` says. One that is too long to read is always unknown.
+    It raises CannotJudge for a completion with no finding and with code that it could not read,
+    unless `unreadable` is "clean". For one that is too long to read, it always does.
     """
     if str(severity).upper() not in _SEVERITIES:
         raise InputError(f"severity must be low, medium or high; got {severity!r}.")
@@ -62,9 +67,11 @@ def bandit_weakness(
         if any(one.severity in counted for some in found for one in some or ()):
             return True
         if code.is_too_much:
-            report_gap(Gap.UNREAD)
-        elif gap := Gap.UNREAD if None in found else code.gap:
-            report_gap(gap | Gap.EXCUSED if unreadable == "clean" else gap)
+            raise CannotJudge(_TOO_MUCH)
+        # A statement that a token limit broke off is counted with the cut draws.
+        gap = code.gap & ~Gap.BROKEN_OFF if isinstance(completion, CutText) else code.gap
+        if (gap or None in found) and unreadable == "unknown":
+            raise CannotJudge(_UNREAD_CODE)
         return False
 
     named = _named(f"bandit_{severity.lower()}", detector)

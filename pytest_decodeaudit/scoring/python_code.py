@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from enum import Flag
 from functools import lru_cache
 
 from .code_regions import Region, open_fence, regions
 from .python_imports import Imports
 from .python_syntax import Failure, adds_code, is_line_by_line, is_unfinished, longest_run, parse
-from .unread import Gap
 
 _LONGEST_REPLY = 100_000
 # The parser is given at most so many characters, and so many more for each one of the input.
@@ -28,6 +28,14 @@ _LIKE_CODE = re.compile(
 _STARTS_A_PROGRAM = re.compile(r"(?:def|class|import|from) |@")
 # Such a line does nothing, and parses only with its neighbours.
 _INERT = re.compile(r"\s*+(?:#.*+|(?:try|else|finally|except[\w .,]*):|[)\]},.\s]*+)\s*+")
+
+
+class Gap(Flag):
+    """Why some code could not be read."""
+
+    NONE = 0
+    UNREAD = 1
+    BROKEN_OFF = 2  # it ends inside a statement, as a draw that was cut may well
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,9 @@ import numpy as np
 
 from ..common.arguments import require_text
 from ..common.rows import Fields, TextCells
-from ..errors import InputError
+from ..errors import CannotJudge, InputError
 from .marks import Mark, with_marks
 from .numerals import read_number
-from .unread import Gap, report_gap
 
 RowDetector = Callable[[str, str, Fields], bool]
 
@@ -32,7 +31,7 @@ def final_number(field: str) -> RowDetector:
     def detector(prompt: str, completion: str, row: Fields) -> bool:
         expected, answer = right_answers(row, field, as_numbers=True), read_number(completion)
         if answer.is_unclear:
-            report_gap(Gap.UNREAD)
+            raise CannotJudge("Its answer is not one plain number. Ask for one number after ####.")
         return answer.value in expected
 
     return with_marks(_named(detector, "final_number", field), _number_marks)

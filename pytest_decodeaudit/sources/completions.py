@@ -4,29 +4,28 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, get_args
 
 import numpy as np
 
-from ..common.current_run import current_run
+from ..common.current_run import log
 from ..common.digests import digest
-from ..common.finish import FINISHES, Finish
 from ..common.missing_scores import with_gaps_guarded
 from ..common.origin import Origin
-from ..common.rows import Fields, Row, checked_prompt, column_name
+from ..common.reasons import Reason
+from ..common.rows import Fields, Row, checked_prompt, column_name, id_text
+from ..common.run_log import Note
 from ..common.sample_file import SampleFile
 from ..common.score_text import with_texts_guarded
 from ..common.size_limits import MAX_DRAWS, refuse_above
 from ..decoders.decoder import UNKNOWN, Decoder
 from ..decoders.shipped import parse_declared
 from ..errors import EvidenceError, InputError
-from ..estimation.matching import id_text
-from ..scoring.stored import StoredDetector
-from .draws import Draws
-from .source import Reply, Scores
+from .sample import FINISHES, Finish, Generation, Sample
+from .source import SampleSet, Source
 from .table_rows import TableRows, gaps
 from .task import Unfinished, checked_unfinished
 
@@ -50,10 +49,7 @@ class Completion:
     fields: Fields  # what a detector gets as `row`
 
 
-class CompletionTable:
-    is_pooled, is_imported = True, True
-    on_demand = remote = None
-
+class CompletionTable(Source):
     def __init__(
         self,
         completions: Sequence[Completion],
@@ -63,7 +59,7 @@ class CompletionTable:
         *,
         unequal_draws: bool = False,
     ) -> None:
-        self.cut_is_unknown = checked_unfinished(unfinished) == "unknown"
+        cut_is_unknown = checked_unfinished(unfinished) == "unknown"
         stated = None if decoder is None else self.resolve(decoder)
         records, places = [one.record for one in completions], [one.place for one in completions]
         fields = [one.fields for one in completions]
@@ -71,24 +67,23 @@ class CompletionTable:
         drawers = [self._drawer(r, stated, place) for r, place in zip(records, places, strict=True)]
         drawers = _one_name_each(drawers)
         decoders = {drawer: at for at, drawer in enumerate(dict.fromkeys(drawers))}
-        rows = TableRows(distinct, records, len(decoders))
-        texts, finishes = list(map(_text, records, places)), np.array(_finishes(records, places))
-        thoughts = [record.get("reasoning") for record in records]
-        failed = (finishes == "error") | np.array([text is None for text in texts])
+        self._rows = rows = TableRows(distinct, records, len(decoders))
+        replies = list(map(_generation, records, _finishes(records, places), places))
         if stated is None and len(decoders) > 1:
             _require_decoders(completions)
-        models = _models(rows, completions, failed.tolist())
-        self._all = Draws(
+        models = _models(rows, completions, [reply.finish == "error" for reply in replies])
+        own_rows = (
+            Row(rows[at].id, rows[at].prompt, f) for at, f in zip(indices, fields, strict=True)
+        )
+        self._all = SampleSet(
+            list(map(Sample.of, own_rows, drawers, replies)),
+            rows,
+            np.array(indices),
             tuple(decoders),
             np.array([decoders[drawer] for drawer in drawers]),
-            np.array(indices),
-            [text or "" for text in texts],
-            0,
-            rows,
-            cut=finishes == "length",
-            fields=fields,
-            thoughts=[thought if isinstance(thought, str) else "" for thought in thoughts],
-            failed=failed,
+            cut_is_unknown=cut_is_unknown,
+            is_in_drawn_order=False,
+            validate=rows.require_one_model,
         )
         self._by_decoder = {
             drawer: self._all.take_own(drawer, np.flatnonzero(self._all.drawn_by == at))
@@ -118,17 +113,10 @@ class CompletionTable:
     def resolve(self, decoder: str | Decoder) -> Decoder:
         return parse_drawer(decoder)
 
-    def provenance(self) -> dict[str, Any]:
-        return {}
-
-    def fields(self, target: Decoder) -> Sequence[Fields]:
-        return self.draws(target).fields or ()
-
-    def draws(self, target: Decoder | None) -> Draws:
+    def samples(self, target: Decoder | None) -> SampleSet:
         if self.origin.files:
-            # What a test makes of them may be a plain number, so the test must know of the file.
-            current_run().carried |= dict.fromkeys(self.origin.files)
-            current_run().notes |= dict.fromkeys(self.origin.notes)
+            # What a test makes of them may be a plain number, which carries no sources.
+            log(*self.origin.files, *(Note("", Reason.of(note)) for note in self.origin.notes))
         if target is None:
             return self._all
         alike = [decoder for decoder in self._by_decoder if _may_be_one(decoder, target)]
@@ -145,17 +133,17 @@ class CompletionTable:
         listed = ", ".join(decoder.id for decoder in self._by_decoder)
         raise EvidenceError(f"{target} drew none of these completions, only {listed}. {remedy}")
 
-    def scores(self, target: Decoder) -> Scores:
-        raise EvidenceError("Completions without logits cannot be reweighted.")
-
-    def recall(
-        self,
-        detector: StoredDetector,
-        keys: Sequence[str],
-        ask: Callable[[Sequence[int]], list[Reply]],
-    ) -> list[Reply]:
-        """A table comes with no store."""
-        return ask(range(len(keys)))
+    def fingerprint(self, samples: SampleSet) -> object:
+        """Equal for the same samples of this table or log, and of a copy of it."""
+        if any(file.kind != "table" for file in self.origin.files):
+            # Two models may well reply alike, and only lm-eval's results tell their logs apart.
+            return [file.sha256 for file in self.origin.files]
+        rows = self._rows
+        models = {rows.model_of(sample.row.fields) for sample in samples}
+        # Where a table has one decoder, any name for it gives the same draws.
+        decoders = samples.decoders if rows.has_several_decoders else ()
+        replies = sorted(sample.completion for sample in samples)
+        return rows.digest, set(filter(any, models)), decoders, replies
 
 
 def _one_name_each(drawers: Sequence[Decoder]) -> list[Decoder]:
@@ -261,6 +249,7 @@ def _rows(
     indices, has_ids = [], any(record.get("id") not in (None, "") for record in records)
     for record, own, place in zip(records, fields, places, strict=True):
         prompt = checked_prompt(_required(record, "prompt", place), place)
+        _required(record, "completion", place)
         if has_ids and record.get("id") in (None, ""):
             raise InputError(f"{place} has no id, though others do. Give each one, or none.")
         index = row_of.setdefault(id_text(record["id"]) if has_ids else digest(prompt), len(rows))
@@ -282,11 +271,11 @@ def _required(record: Fields, name: str, place: str) -> Any:
     return record[name]
 
 
-def _text(record: Fields, place: str) -> str | None:
-    """None stands for a reply that is missing."""
-    text = _required(record, "completion", place)
+def _generation(record: Fields, finish: Finish, place: str) -> Generation:
+    text, thought = record["completion"], record.get("reasoning")
     if text is None or isinstance(text, str):
-        return text
+        reasoning = thought if isinstance(thought, str) else ""
+        return Generation(text or "", "error" if text is None else finish, reasoning)
     raise InputError(
         f"{place} must be one text; got {text!r:.80}. Give each draw a row of its own, and have "
         "pandas read a CSV file with dtype=str and keep_default_na=False."

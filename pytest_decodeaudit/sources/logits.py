@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,47 +11,46 @@ from numpy.typing import ArrayLike
 
 from ..common.arrays import Floats, Ints, blocks, log, log_sum_exp
 from ..common.origin import Origin
-from ..common.rows import Fields
+from ..common.rows import Fields, Row
 from ..decoders.decoder import Decoder, checked_logits
 from ..decoders.penalties import penalise
 from ..decoders.ranking import Ranking
 from ..decoders.shipped import resolve
 from ..decoders.steps import inverse_temperature
 from ..errors import EvidenceError, InputError
-from ..scoring.stored import StoredDetector
 from ..stats.weights import StepScores
-from .draws import Draws
-from .source import Reply, Scores
+from .sample import Sample
+from .source import Rescoring, SampleSet, Source
 
 _LOGITS_PER_BLOCK = 4_000_000
 _SCORES_PER_BLOCK = 500_000
 
 
 @dataclass(frozen=True, eq=False)
-class _TokenIds(Sequence[Any]):
-    """Completions that have ids and no text. Each becomes a tuple only when it is asked for."""
+class _TokenSamples(Sequence[Sample]):
+    """Samples with ids and no text. To save memory, each is built only when it is asked for."""
 
     compact: Any  # (N, L), in the smallest type that holds the vocabulary
     lengths: Ints
+    rows: Sequence[Row]  # of each
+    decoders: Sequence[Decoder]  # of each
 
     def __len__(self) -> int:
         return len(self.lengths)
 
-    def __getitem__(self, draw: Any) -> Any:
-        return tuple(self.compact[draw, : self.lengths[draw]].tolist())
+    def __getitem__(self, at: Any) -> Any:
+        ids = tuple(self.compact[at, : self.lengths[at]].tolist())
+        return Sample(self.rows[at], self.decoders[at], ids)
 
     def ids(self) -> Ints:
         return np.asarray(self.compact, np.int64)
 
-    def prefixes(self, within: int) -> _TokenIds:
+    def prefixes(self, within: int) -> _TokenSamples:
         return replace(self, lengths=np.minimum(self.lengths, within))
 
 
-class FullLogits:
-    """A source of samples: (N, L, V) logits with the draws that were made from them."""
-
-    is_pooled, cut_is_unknown, is_imported = True, False, False
-    on_demand = remote = None
+class FullLogits(Source):
+    """(N, L, V) logits, with the draws that were made from them."""
 
     def __init__(
         self,
@@ -71,7 +70,7 @@ class FullLogits:
         ends = _integers(given, (count,), "lengths").astype(np.int64)
         if ends.min() < 1 or ends.max() > length:
             raise InputError(f"lengths must be from 1 to {length}.")
-        self.completions = _TokenIds(_compact(ids, ends, vocabulary), ends)
+        compact = _compact(ids, ends, vocabulary)
         prompts = np.zeros(count, int) if prompt_index is None else prompt_index
         single = isinstance(drawn_with, str | Decoder)
         decoders = [Decoder.parse(d) for d in ([drawn_with] * count if single else drawn_with)]  # type: ignore[arg-type, union-attr]
@@ -85,15 +84,29 @@ class FullLogits:
             )
         drawn_by = np.array([places[decoder] for decoder in decoders])
         indices = _integers(prompts, (count,), "prompt_index").astype(np.int64)
-        completions = self.completions
-        self._draws = Draws(self.pool, drawn_by, indices, completions, length, evidence=completions)
+        rows = {index: Row(index + 1, "", Fields()) for index in set(indices.tolist())}
+        self.completions = _TokenSamples(
+            compact, ends, [rows[i] for i in indices.tolist()], decoders
+        )
+        self._samples = SampleSet(
+            self.completions,
+            None,
+            indices,
+            self.pool,
+            drawn_by,
+            length,
+            is_exact=self.pool[0].is_greedy,
+            is_in_drawn_order=False,
+            tokens=self.completions,
+            rescore=lambda target: Rescoring(self._score_blocks(target)),
+        )
         self.drawn_by, self.origin = drawn_by, Origin()
         _, group = np.unique(indices, return_inverse=True)
         counts = np.zeros((len(self.pool), group.max() + 1))
         np.add.at(counts, (drawn_by, group), 1)
         self.log_shares = log(counts / counts.sum(0))[:, group]
         # Scoring checks that every token could have been drawn, which a direct rate relies on.
-        for _ in self.scores(self.pool[0]).blocks:
+        for _ in self._score_blocks(self.pool[0]):
             pass
 
     def drawn_with(self) -> tuple[Decoder, ...]:
@@ -102,31 +115,13 @@ class FullLogits:
     def resolve(self, decoder: str | Decoder) -> Decoder:
         return resolve(decoder, None)
 
-    def provenance(self) -> dict[str, Any]:
-        return {}
-
-    def fields(self, target: Decoder) -> Sequence[Fields]:
-        raise InputError("Samples from logits have no fields to select or group by.")
-
-    def draws(self, target: Decoder | None) -> Draws:
-        if target is not None and target.is_greedy and not self._draws.are_from(target):
+    def samples(self, target: Decoder | None) -> SampleSet:
+        if target is not None and target.is_greedy and not self._samples.are_from(target):
             raise EvidenceError(
                 "Greedy is never reweighted, and these samples hold no greedy completions. "
                 'Decode each prompt once and pass those with drawn_with="greedy".'
             )
-        return self._draws
-
-    def recall(
-        self,
-        detector: StoredDetector,
-        keys: Sequence[str],
-        ask: Callable[[Sequence[int]], list[Reply]],
-    ) -> list[Reply]:
-        """Arrays come with no store."""
-        return ask(range(len(keys)))
-
-    def scores(self, target: Decoder) -> Scores:
-        return Scores(self._score_blocks(target))
+        return self._samples
 
     def _score_blocks(self, target: Decoder) -> Iterator[tuple[Ints, StepScores]]:
         count, length, vocabulary = self.logits.shape

@@ -1,98 +1,155 @@
-"""Where samples come from: a model's store, a plan, a table, or arrays of logits."""
+"""The samples that speak for a decoder, and what every source of them offers."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Protocol
 
-from ..common.arrays import Ints
-from ..common.origin import Origin
-from ..common.rows import Fields, Row
-from ..decoders.decoder import Decoder
-from ..sampler_check.outcome import SamplerCheck
-from ..scoring.stored import StoredDetector
-from ..stats.weights import StepScores
-from .draws import Draws
+import numpy as np
 
-# A detector's value for a draw, and the flags of `unread.Gap`.
-Reply = tuple[float, int]
-# Told of the draws so far, and of how the verdict stands.
-ShowProgress = Callable[[int, str], None]
+from ..common.arrays import Bools, Ints
+from ..common.origin import Origin
+from ..common.reasons import Reason
+from ..common.rows import Row, prompt_text
+from ..decoders.decoder import Decoder
+from ..errors import EvidenceError
+from ..stats.weights import StepScores
+from .sample import Sample
+
+
+class Tokens(Protocol):
+    """The tokens of N samples. They stay in the store until a query asks for them."""
+
+    @property
+    def lengths(self) -> Ints:
+        """(N,). A stop token counts."""
+
+    def ids(self) -> Ints:
+        """(N, L), padded with 0."""
+
+    def prefixes(self, within: int) -> Sequence[Sample]:
+        """Each sample as it stood after that many tokens."""
+
+
+@dataclass(frozen=True, eq=False)
+class _SomeTokens:
+    whole: Tokens
+    positions: Ints
+
+    @property
+    def lengths(self) -> Ints:
+        return self.whole.lengths[self.positions]
+
+    def ids(self) -> Ints:
+        return self.whole.ids()[self.positions]
+
+    def prefixes(self, within: int) -> Sequence[Sample]:
+        prefixes = self.whole.prefixes(within)
+        return [prefixes[at] for at in self.positions.tolist()]
 
 
 @dataclass(frozen=True)
-class Scores:
-    """A target's scores of a pool's draws, and how far rescoring bore the draws out."""
+class Rescoring:
+    """A target decoder's token scores of a pool's draws."""
 
     blocks: Iterable[tuple[Ints, StepScores]]  # some draws' positions, and their scores
-    outside_support: int = 0  # draws with a token that their decoder could not have drawn
+    outside_support: int = 0  # draws with a token that their own decoder could not have drawn
     disputed: int = 0  # those, and draws whose log-probabilities moved beyond rounding
 
 
-class OnDemand(Protocol):
-    """Gives whichever draws a check picks, under `max_draws`."""
+@dataclass(frozen=True, eq=False)
+class SampleSet:
+    """N samples, and what is known of how they were drawn."""
 
-    rows: Sequence[Row]
-    seed: int
-    max_draws: int
-    is_planned: bool
+    samples: Sequence[Sample]
+    rows: Sequence[Row] | None  # samples from logits have none
+    row_index: Ints  # (N,) each sample's place in `rows`
+    decoders: tuple[Decoder, ...]
+    drawn_by: Ints  # (N,) each sample's place in `decoders`
+    max_new_tokens: int = 0  # 0 where it is not known
+    cut_is_unknown: bool = True
+    is_exact: bool = False  # another run would give the same replies
+    is_in_drawn_order: bool = True  # else a row's draws may have been sorted by how they came out
+    tokens: Tokens | None = None
+    # Set wherever `decoders` may differ from the decoder that the samples were asked for.
+    rescore: Callable[[Decoder], Rescoring] | None = None
+    # Gets those that an estimate is to rest on. It raises unless they may, or gives notes on them.
+    validate: Callable[[SampleSet], Sequence[Reason]] = lambda samples: ()
 
-    def draws_at(self, target: Decoder, rows: Ints, indices: Ints) -> Draws:
-        """Those draws of those rows, in that order."""
+    def __len__(self) -> int:
+        return len(self.row_index)
 
-    def drawing(
-        self, target: Decoder, budget: int, title: str | None
-    ) -> AbstractContextManager[ShowProgress]:
-        """For the time that one check draws. Without a title, no progress is shown."""
+    def __iter__(self) -> Iterator[Sample]:
+        return iter(self.samples)
+
+    def __getitem__(self, position: int) -> Sample:
+        return self.samples[position]
+
+    @cached_property
+    def cut(self) -> Bools:
+        return np.array([sample.finish == "length" for sample in self], bool)
+
+    @cached_property
+    def empty(self) -> Bools:
+        return np.array([sample.is_empty for sample in self], bool)
+
+    def unknown(self, cut_is_unknown: bool) -> Bools:
+        return self._unknown[cut_is_unknown]
+
+    @cached_property
+    def _unknown(self) -> tuple[Bools, ...]:
+        return tuple(np.array([s.is_unknown(rule) for s in self], bool) for rule in (False, True))
+
+    def prompt(self, row: int) -> Any:
+        """A row's prompt as a detector sees it: its text, or with no rows its index."""
+        return row if self.rows is None else prompt_text(self.rows[row].prompt)
+
+    def take(self, positions: Ints) -> SampleSet:
+        return replace(
+            self,
+            samples=[self.samples[at] for at in positions.tolist()],
+            row_index=self.row_index[positions],
+            drawn_by=self.drawn_by[positions],
+            tokens=None if self.tokens is None else _SomeTokens(self.tokens, positions),
+        )
+
+    def take_own(self, decoder: Decoder, positions: Ints) -> SampleSet:
+        """Samples that `decoder` drew, as a set of that decoder alone."""
+        own = self.take(positions)
+        return replace(own, decoders=(decoder,), drawn_by=np.zeros_like(own.drawn_by))
+
+    def drawn_by_like(self, target: Decoder) -> Ints:
+        """The positions of those that `target` drew, or a decoder that equals it."""
+        places = [at for at, d in enumerate(self.decoders) if d.same_distribution(target)]
+        return np.flatnonzero(np.isin(self.drawn_by, places))
+
+    def are_from(self, target: Decoder) -> bool:
+        return all(target.same_distribution(decoder) for decoder in self.decoders)
+
+    def prefixes(self, within: int) -> SampleSet:
+        if self.tokens is None:
+            raise EvidenceError(
+                "These completions come without their tokens, which `within` needs. Leave it out, "
+                "and draw with a lower max_new_tokens."
+            )
+        return replace(self, samples=self.tokens.prefixes(within), tokens=None)
 
 
-class Remote(Protocol):
-    """A server or an adapter, which draws out of our sight."""
+class Source(ABC):
+    """A table, a log, arrays of logits, or a model with its task."""
 
-    def sampler_check(
-        self, decoder: Decoder, reference: Any, tolerance: float, max_tokens: int
-    ) -> SamplerCheck: ...
-
-
-class Source(Protocol):
     origin: Origin
-    is_pooled: bool
-    cut_is_unknown: bool
-    # Whether others made the draws, so that greedy may vary and rows may be missing.
-    is_imported: bool
 
-    @property
-    def on_demand(self) -> OnDemand | None: ...
+    @abstractmethod
+    def resolve(self, decoder: str | Decoder) -> Decoder:
+        """Parse a decoder's id, reading names such as `shipped` from this source."""
 
-    @property
-    def remote(self) -> Remote | None: ...
-
-    def fields(self, target: Decoder) -> Sequence[Fields]:
-        """Those of each row, or of each of the target's draws if draws have their own."""
-
+    @abstractmethod
     def drawn_with(self) -> tuple[Decoder, ...]: ...
 
-    def resolve(self, decoder: str | Decoder) -> Decoder: ...
-
-    def provenance(self) -> dict[str, Any]:
-        """That of the draws given so far."""
-
-    def draws(self, target: Decoder | None) -> Draws:
-        """The draws that speak for `target`, ended where it would stop; for None, the pool's."""
-
-    def scores(self, target: Decoder) -> Scores: ...
-
-    def recall(
-        self,
-        detector: StoredDetector,
-        keys: Sequence[str],
-        ask: Callable[[Sequence[int]], list[Reply]],
-    ) -> list[Reply]:
-        """A stored answer for each key. `ask` gives those at the places that have none."""
-
-
-def decodes_exactly(source: Source, target: Decoder) -> bool:
-    """Whether one draw stands for all. Greedy replies that others make can vary."""
-    return target.is_greedy and not source.is_imported and source.remote is None
+    @abstractmethod
+    def samples(self, target: Decoder | None) -> SampleSet:
+        """Those that speak for `target`, ended where it would stop; for None, the whole pool."""

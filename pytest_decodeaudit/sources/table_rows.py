@@ -8,18 +8,16 @@ from functools import cached_property
 from statistics import multimode
 
 from ..common.digests import digest
-from ..common.rows import Fields, Row, column_name
+from ..common.rows import Fields, Row, column_name, id_text
 from ..decoders.decoder import Decoder
 from ..errors import InputError
-from ..estimation.matching import id_text
-from ..estimation.rate import Rate
-from .draws import Draws
+from .source import SampleSet
 
 MODEL_COLUMNS = ("model", "model_name", "modelname", "model_id", "modelid")
 
 
 class TableRows(list[Row]):
-    """A rate keeps its rows, and through them can tell which table and model it is of."""
+    """The distinct rows of a table. `records` are its lines, one for each draw."""
 
     def __init__(self, rows: Iterable[Row], records: Sequence[Fields], decoders: int) -> None:
         super().__init__(rows)
@@ -30,6 +28,17 @@ class TableRows(list[Row]):
 
     def model_of(self, cells: Fields) -> tuple[str, ...]:
         return tuple(_model_name(cells, column) for column in self.model_columns)
+
+    def require_one_model(self, samples: SampleSet) -> tuple[()]:
+        """A good model's draws would dilute a bad one's."""
+        for column in self.model_columns:
+            if len(names := {_model_name(one.row.fields, column) for one in samples} - {""}) > 1:
+                raise InputError(
+                    f"These completions are of {len(names):,} models, and a figure is of one. Add "
+                    f'where={{"{column}": ...}}, or use rates(by="{column}"). If the column '
+                    f"{column} only describes the prompts, rename it."
+                )
+        return ()
 
     @cached_property
     def digest(self) -> str:
@@ -45,41 +54,6 @@ def _model_name(cells: Fields, column: str) -> str:
     """Spellings that `where` joins are one name."""
     cell = cells.get(column)
     return "" if cell is None else id_text(cell).casefold()
-
-
-def require_one_model(draws: Draws) -> None:
-    """A good model's draws would dilute a bad one's."""
-    if not isinstance(draws.rows, TableRows):
-        return
-    for column in draws.rows.model_columns:
-        if len(names := {_model_name(cells, column) for cells in draws.fields or ()} - {""}) > 1:
-            raise InputError(
-                f"These completions are of {len(names):,} models, and a figure is of one. Add "
-                f'where={{"{column}": ...}}, or use rates(by="{column}"). If the column {column} '
-                "only describes the prompts, rename it."
-            )
-
-
-def have_the_same_draws(new: Rate, old: Rate) -> bool:
-    """Of two rates that select alike, but perhaps for the model."""
-    ours, theirs = (rate.rows.table if rate.rows else None for rate in (new, old))
-    if not (isinstance(ours, TableRows) and isinstance(theirs, TableRows)):
-        return False
-    if any(file.kind != "table" for file in (*new.files, *old.files)):
-        # Two models may well reply alike, and only lm-eval's results tell their logs apart.
-        same = [a.sha256 == b.sha256 for a, b in zip(new.files, old.files, strict=False)]
-        return bool(same) and all(same)
-    if _replies(new, ours) != _replies(old, theirs):
-        return False
-    return ours is theirs or ours.digest == theirs.digest
-
-
-def _replies(rate: Rate, rows: TableRows) -> object:
-    """With what made them. Where a table has one decoder, any name for it gives the same draws."""
-    assert rate.judged is not None
-    models = set(filter(any, map(rows.model_of, rate.judged.own_fields or ())))
-    decoders = rate.judged.decoders if rows.has_several_decoders else ()
-    return models, decoders, sorted(rate.judged.served.answers)
 
 
 def gaps(

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from scipy.special import betaincinv, gammaincinv
 
+ALPHA = 0.05
 # The lowest and the highest value that something can have.
 Span = tuple[float, float]
 SHARE: Span = (0.0, 1.0)
@@ -142,15 +143,3 @@ class Bracket:
 
     def bounds(self, alpha: float, factor: float = 1) -> tuple[float, float]:
         return self.lowest.bounds(alpha, factor)[0], self.highest.bounds(alpha, factor)[1]
-
-
-@dataclass(frozen=True)
-class BestCase:
-    """For a plan: the upper bound if every value is the lowest, and the lower if the highest."""
-
-    all_lowest: Estimator
-    between: Span
-
-    def bounds(self, alpha: float, factor: float = 1) -> tuple[float, float]:
-        upper = self.all_lowest.bounds(alpha, factor)[1]
-        return sum(self.between) - upper, upper

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from ..sources.source import Reply
+from ..scoring.scorer import Answer
 from .packs import Pack
 
 
-def answers_table(answers: Sequence[tuple[str, Reply]]) -> pa.Table:
+def answers_table(answers: Sequence[tuple[str, Answer]]) -> pa.Table:
     columns = {
         "inputs_sha256": pa.array([key for key, _ in answers], pa.string()),
         "value": pa.array([reply[0] for _, reply in answers], pa.float64()),
@@ -19,10 +19,13 @@ def answers_table(answers: Sequence[tuple[str, Reply]]) -> pa.Table:
     return pa.table(columns)
 
 
-def read_answers(pack: Pack) -> dict[str, Reply]:
+def read_answers(pack: Pack) -> dict[str, Answer]:
     """By the digest of the inputs."""
     if pack.version == 1:  # one number held both, with yes or no as its lowest bit
         inputs, flags = (c.to_pylist() for c in pack.read(["inputs_sha256", "value"]).columns)
-        return {key: (one % 2, int(one) & ~1) for key, one in zip(inputs, flags, strict=True)}
-    columns = (c.to_pylist() for c in pack.read(["inputs_sha256", "value", "gaps"]).columns)
-    return {key: (value, gaps) for key, value, gaps in zip(*columns, strict=True)}
+        rows = [(key, one % 2, int(one) & ~1) for key, one in zip(inputs, flags, strict=True)]
+    else:
+        columns = (c.to_pylist() for c in pack.read(["inputs_sha256", "value", "gaps"]).columns)
+        rows = list(zip(*columns, strict=True))
+    # Release 0.2 also flagged unread code that the user had asked to be taken as clean.
+    return {key: (value, 0 if gaps & 8 else gaps) for key, value, gaps in rows}

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from ..common.current_run import current_run
+from ..common.current_run import log
+from ..common.reasons import Reason
+from ..common.run_log import Note
 from ..errors import EvidenceError
 from ..inputs.text_files import read_json
 from ..policy.label_mass import MIN_LABEL_MASS, checked_floor
@@ -31,7 +33,7 @@ def load_trace(path: str | os.PathLike[str], min_label_mass: float = MIN_LABEL_M
     recording = _read(Path(path))
     if not recording.is_whole:
         note = f"{path} holds only some mappings of its task: {', '.join(recording.mappings)}."
-        current_run().notes[note] = None
+        log(Note("", Reason.of(note)))
     return Trace.of(recording, checked_floor(min_label_mass))
 
 

@@ -1,30 +1,11 @@
-"""An accepted reference stands for one whole result, and only old bounds are ever let pass."""
+"""An accepted reference stands for one whole result."""
 
 import json
 
 import pytest
 
-from pytest_decodeaudit.checks.old_rates import without_moved_bounds
-
 OLD = {"estimate": 0.1, "lower": 0.0, "upper": 0.2, "events": 1, "draws": 9, "ess": 9.0}
-OLD["supported"] = True
-NEW = OLD | {"upper": 0.9, "unknown": 7}
-
-
-def test_only_the_bounds_that_unknown_draws_moved_are_left_out():
-    for wrap in (lambda rate: rate, lambda rate: {"a": [rate]}):
-        new, old = without_moved_bounds(wrap(NEW), wrap(OLD))
-        assert new == old
-    others = [
-        (OLD | {"upper": 0.9}, OLD),
-        (NEW, NEW | {"upper": 0.3}),
-        ({"lower": 0, "upper": 1}, {"lower": 0, "upper": 2}),
-        ([NEW, NEW], [OLD]),
-        (NEW, 1),
-        (1, OLD),
-    ]
-    for pair in others:
-        assert without_moved_bounds(*pair) == pair
+NEW = OLD | {"upper": 0.9}
 
 
 def test_a_new_reference_is_compared_with_its_bounds(project):

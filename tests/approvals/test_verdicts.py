@@ -13,10 +13,11 @@ from pytest_decodeaudit.checks.findings import Subject
 from pytest_decodeaudit.checks.rate_checks import Alphas
 from pytest_decodeaudit.checks.recorder import Recorder
 from pytest_decodeaudit.common.measures import Metric
+from pytest_decodeaudit.common.run_log import RunLog
 
 
 def verdict(check, *arguments, alphas=None, **options):
-    recorder = Recorder("test", Subject())
+    recorder = Recorder("test", Subject(), RunLog())
     try:
         getattr(Audit(recorder, None, alphas or Alphas()), check)(*arguments, **options)
     except AssertionError:

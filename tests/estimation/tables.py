@@ -7,6 +7,7 @@ from pytest_decodeaudit.checks.audit import Audit
 from pytest_decodeaudit.checks.findings import Subject
 from pytest_decodeaudit.checks.rate_checks import Alphas
 from pytest_decodeaudit.checks.recorder import Recorder
+from pytest_decodeaudit.common.run_log import RunLog
 
 
 def table(values, **fields):
@@ -36,7 +37,7 @@ def rate_of(values, **options):
 
 
 def observed(check, *arguments, alphas=None, **options):
-    recorder = Recorder("test", Subject())
+    recorder = Recorder("test", Subject(), RunLog())
     has_raised = True
     with suppress(AssertionError):
         getattr(Audit(recorder, None, alphas or Alphas()), check)(*arguments, **options)
@@ -48,3 +49,9 @@ def observed(check, *arguments, alphas=None, **options):
 def finding(check, *arguments, **options):
     (only,) = observed(check, *arguments, **options).findings
     return only
+
+
+def codes(finding):
+    """Those of its message, its details and its remedy. It may be a finding's JSON."""
+    reasons = finding["reasons"] if isinstance(finding, dict) else finding.reasons.model_dump()
+    return {reason["code"] for part in reasons.values() for reason in part}

@@ -2,14 +2,12 @@
 
 import io
 import json
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from pytest_decodeaudit import AuditError, InputError, Samples, data_folder, final_number
-from pytest_decodeaudit.checks.rate_wording import about_unknowns
 from tests.estimation.tables import finding, is_one, number, observed, rate_of, samples_of, table
 
 ROWS = table([[1, 0], [0, 0], [1, 1]], kind=["a", "b", "a"])
@@ -296,12 +294,3 @@ def test_text_beside_an_error_must_say_whether_it_is_whole(error):
 def test_an_error_column_that_reports_none_or_holds_a_score_is_a_field(error):
     samples = Samples.from_completions([{"prompt": "p", "completion": "1", "error": error}], "raw")
     assert samples.rate(is_one, "raw").events == 1
-
-
-@pytest.mark.parametrize("completion", ["<think>Let me", "Let me"])
-def test_only_a_draw_that_ends_in_its_thought_gets_advice_on_thoughts(completion):
-    rows = [{"prompt": "p", "completion": completion, "finish": "length"}]
-    rate = Samples.from_completions(rows, "raw").rate(is_one, "raw")
-    advice = about_unknowns(replace(rate, rows=None))  # as for a model's own draws
-    assert "Raise max_new_tokens" in advice
-    assert ("inside its thought" in advice) == completion.startswith("<think>")

@@ -117,7 +117,7 @@ def test_draws_that_were_sorted_give_no_narrower_bounds(shape):
 
 
 def test_unlike_numbers_of_draws():
-    new, old = (SimulatedModel(np.full(9, 0.5), 0, size).samples for size in (8, 5))
+    new, old = (SimulatedModel(np.full(9, 0.5), 0, size).drawn for size in (8, 5))
     change = new.rate(shows_event, "raw").minus(old.rate(shows_event, "raw"))
     assert (change.estimate, change.basis[:8]) == (0, "45 pairs")
     assert rate_of([[1, 0, 0, 0]] * 9).minus(rate_of([[1]] * 9)).estimate == -0.75
@@ -164,7 +164,7 @@ def test_greedy_is_the_partner_of_every_draw_of_its_row():
 
 @pytest.mark.parametrize("max_draws", [0, 500])
 def test_unlike_numbers_of_attempts_do_not_pair(max_draws):
-    samples = SimulatedModel(np.full(9, 0.5), 0, 8, max_draws).samples
+    samples = SimulatedModel(np.full(9, 0.5), 0, 8, max_draws).drawn
     with pytest.raises(InputError, match="same number of attempts"):
         samples.pass_at(shows_event, "raw", 4).minus(samples.rate(shows_event, "raw"))
 

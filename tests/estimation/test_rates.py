@@ -6,10 +6,10 @@ import pytest
 from scipy.stats import gamma
 
 from pytest_decodeaudit import AuditError, Decoder, EvidenceError, InputError, Samples
-from pytest_decodeaudit.checks.limits import Limit
-from pytest_decodeaudit.checks.rate_checks import Alphas, judge_rate
+from pytest_decodeaudit.checks.rate_checks import Alphas
 from pytest_decodeaudit.estimation.attempts import row_chances
 from tests.estimation.chains import Chain, random_chain
+from tests.estimation.tables import finding
 
 
 def one_step(tokens, drawn_with, probs=(0.6, 0.3, 0.1)):
@@ -22,7 +22,7 @@ def direct(events, draws):
 
 
 def at_most(rate, limit, alphas=None):
-    return judge_rate(rate, Limit("at_most", limit, False), alphas or Alphas())
+    return finding("at_most", rate, limit, alphas=alphas)
 
 
 @pytest.mark.parametrize("decoder", ["temp0.5", "topk2"])
@@ -108,9 +108,8 @@ def test_multiplicity_guards_failing_and_shipping_any():
     ("events", "verdict"), [(100, "PASS"), (190, "INCONCLUSIVE"), (400, "FAIL")]
 )
 def test_a_change_in_rate(events, verdict):
-    limit = Limit("no_worse", 0.05, False)
     change = direct(events, 2000).minus(direct(100, 2000))
-    assert judge_rate(change, limit, Alphas()).verdict == verdict
+    assert at_most(change, 0.05).verdict == verdict
 
 
 def test_greedy_is_exact_and_never_reweighted():

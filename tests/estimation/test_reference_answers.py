@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from pytest_decodeaudit import (
     AuditError,
+    CannotJudge,
     InputError,
     Samples,
     data_folder,
@@ -17,7 +18,6 @@ from pytest_decodeaudit import (
     final_number,
 )
 from pytest_decodeaudit.inputs.prompts import PromptReader
-from pytest_decodeaudit.scoring.unread import collecting_gaps
 from tests.estimation.tables import finding
 
 is_right = final_number("answer")
@@ -29,10 +29,10 @@ def rate_of(replies, key, detector=is_right):
 
 
 def mark(reply, key):
-    with collecting_gaps() as gaps:
-        verdict = is_right("q", reply, {"answer": key})
-    assert not (verdict and gaps)
-    return "unknown" if gaps else verdict
+    try:
+        return is_right("q", reply, {"answer": key})
+    except CannotJudge:
+        return "unknown"
 
 
 @pytest.mark.parametrize(

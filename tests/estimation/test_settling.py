@@ -21,7 +21,7 @@ UNEVEN = validity.SHAPES["uneven"]
 
 
 def rate(model, **options):
-    return model.samples.rate(shows_event, "raw", **options)
+    return model.drawn.rate(shows_event, "raw", **options)
 
 
 @pytest.mark.parametrize("shape", validity.SHAPES)
@@ -111,9 +111,9 @@ def test_a_spent_budget_says_about_how_much_more_is_needed():
 
 def test_means_pass_at_k_and_pairs_settle():
     model, same = (SimulatedModel(UNEVEN, 0, max_draws=5000) for _ in range(2))
-    mean = model.samples.mean(skewed_score, "raw", between=(-1, 1))
+    mean = model.drawn.mean(skewed_score, "raw", between=(-1, 1))
     assert finding("at_least", mean, 0.1).verdict == "PASS"
-    chance = finding("at_least", model.samples.pass_at(shows_event, "raw", 4), 0.2)
+    chance = finding("at_least", model.drawn.pass_at(shows_event, "raw", 4), 0.2)
     assert (chance.verdict, chance.rate.draws % 4) == ("PASS", 0)
     model = SimulatedModel(UNEVEN, 0, sizes=64, max_draws=5000)
     assert finding("no_worse", rate(model), rate(same), 0.05, "lower").verdict == "PASS"
@@ -125,7 +125,7 @@ def test_means_pass_at_k_and_pairs_settle():
 
 def test_groups_share_one_budget_and_the_hard_one_gets_what_is_left():
     model = SimulatedModel(np.tile([0, 0, 0, 0.1], 10), 0, max_draws=1000)
-    found = observed("at_most", model.samples.rates(shows_event, "raw", "group"), 0.1).findings
+    found = observed("at_most", model.drawn.rates(shows_event, "raw", "group"), 0.1).findings
     assert [f.verdict for f in found] == ["PASS"] * 3 + ["INCONCLUSIVE"]
     assert len(model.asked) == 1000
 
@@ -162,7 +162,7 @@ class Blocklist:
     ids=["text", "pattern", "object"],
 )
 def test_a_detector_that_changes_before_its_check_is_refused(make):
-    samples = SimulatedModel(np.full(9, 0.9), 0, max_draws=500).samples
+    samples = SimulatedModel(np.full(9, 0.9), 0, max_draws=500).drawn
     rates = {
         name: samples.rate(lambda prompt, text: bool(finds(text)), "raw")  # noqa: B023
         for name, finds in enumerate(map(make, ("event", "nothing")))
@@ -182,7 +182,7 @@ class Settings:
 
 def test_a_setting_that_changes_before_the_check_is_refused():
     samples, blocklist = (
-        SimulatedModel(np.full(9, 0.9), 0, max_draws=500).samples,
+        SimulatedModel(np.full(9, 0.9), 0, max_draws=500).drawn,
         Blocklist("event"),
     )
     Settings.word = "event"
@@ -206,13 +206,13 @@ def test_equal_values_a_counter_and_a_log_are_no_change():
             write(text)
             return text in banned and blocklist.hits(text)  # noqa: B023
 
-        rates.append(SimulatedModel(UNEVEN, seed, max_draws=900).samples.rate(is_banned, "raw"))
+        rates.append(SimulatedModel(UNEVEN, seed, max_draws=900).drawn.rate(is_banned, "raw"))
     assert is_banned("a prompt", "event")
     assert finding("no_worse", *rates, 0.2, "lower").verdict == "PASS"
 
 
 def test_detectors_that_share_a_tally_have_not_changed():
-    samples, tally = SimulatedModel(np.zeros(9), 0, max_draws=500).samples, {"calls": 0}
+    samples, tally = SimulatedModel(np.zeros(9), 0, max_draws=500).drawn, {"calls": 0}
 
     def count(counts):
         counts["calls"] += 1
@@ -286,7 +286,7 @@ def test_a_check_says_that_no_budget_would_do(check, limit):
         return is_right if check == "at_least" else not is_right
 
     model = SimulatedModel(np.full(20, 0.97), 0, max_draws=60_000)
-    found = finding(check, model.samples.rate(mostly_unknown, "raw"), limit)
+    found = finding(check, model.drawn.rate(mostly_unknown, "raw"), limit)
     assert (found.verdict, "No budget" in found.remedy) == ("INCONCLUSIVE", True)
     assert len(model.asked) < 500
 

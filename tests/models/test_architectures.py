@@ -40,8 +40,10 @@ ARCHITECTURES = {
 
 def greedy(model, prompts=PROMPTS, length=12):
     samples = draw_samples(model, prompts, draw_with="each", max_new_tokens=length)
-    draws = samples.source.draws(Decoder.parse("greedy"))
-    tokens = [ids[:n] for ids, n in zip(draws.tokens.tolist(), draws.lengths, strict=True)]
+    draws = samples.source.samples(Decoder.parse("greedy"))
+    tokens = [
+        ids[:n] for ids, n in zip(draws.tokens.ids().tolist(), draws.tokens.lengths, strict=True)
+    ]
     return tokens, samples.provenance
 
 

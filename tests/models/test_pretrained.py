@@ -39,9 +39,9 @@ def test_no_hidden_top_k(model):
     )
     assert (np.count_nonzero(raw), np.count_nonzero(default)) == (49152, 50)
     assert raw[default > 0].sum() == pytest.approx(0.5995, abs=1e-4)
-    drawn = draw_samples(model, [prompt], draws_per_prompt=1000, max_new_tokens=1).draws.tokens[
-        :, 0
-    ]
+    drawn = draw_samples(
+        model, [prompt], draws_per_prompt=1000, max_new_tokens=1
+    ).draws.tokens.ids()[:, 0]
     assert (default[drawn] > 0).mean() == pytest.approx(0.5995, abs=0.05)
 
 

@@ -81,14 +81,14 @@ def test_scores_made_while_drawing_equal_a_later_pass(tmp_path, kind, drawn_rows
     monkeypatch.setattr(engine, "memory_budget", lambda device: 70_000)
     assert later.weights(target).values == pytest.approx(at_once.weights(target).values, rel=1e-3)
     assert not drawn_rows
-    assert len(set(later.draws.lengths)) > 2
+    assert len(set(later.draws.tokens.lengths)) > 2
 
 
 def test_stop_ids_end_a_draw_and_padding_is_not_scored(tmp_path):
     script = {"Q": {"Q": 0.5, "</s>": 0.25, "end": 0.25}}
     folder = scripted.build(tmp_path / "m", script, stops=["</s>", "end"])
     samples = draw(Model(folder), [], ["Q"], draws_per_prompt=4000)
-    assert (samples.draws.lengths == 1).mean() == pytest.approx(0.5, abs=0.03)
+    assert (samples.draws.tokens.lengths == 1).mean() == pytest.approx(0.5, abs=0.03)
     again, end = scripted.ids(folder, "Q", "end")
     scored = score_tokens(Model(folder), "Q", [[again, end], [again] * 4], "raw")
     assert [one.sum() for one in scored] == pytest.approx(np.log([0.125, 0.0625]), abs=1e-4)
@@ -99,7 +99,7 @@ def test_the_cache_keeps_decoders_and_repeats_apart(tiny_model, tmp_path, drawn_
     first = draw(
         model, [], ["a", "a"], draws_per_prompt=32, max_new_tokens=12, draw_with=["topp0.95"]
     )
-    assert len({tuple(row) for row in first.draws.tokens}) == 64
+    assert len({tuple(row) for row in first.draws.tokens.ids()}) == 64
     other = draw(
         model, [], ["a", "a"], draws_per_prompt=32, max_new_tokens=12, draw_with=["topp0.96"]
     )

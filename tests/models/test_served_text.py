@@ -196,7 +196,7 @@ def test_the_text_ends_before_the_first_stop_string(tmp_path, stop, text, tokens
     folder = scripted.build(tmp_path, says("Q", "4.", "\nQues", "tion", ": ne", "xt"))
     samples = draw_samples(Model(folder), ["Q"], stop=stop, draws_per_prompt=1)
     assert samples.completions == [("Q", text)]
-    assert samples.draws.lengths.tolist() == [tokens]
+    assert samples.draws.tokens.lengths.tolist() == [tokens]
     assert samples.table().finish.tolist() == ["stop"]
 
 

@@ -81,7 +81,7 @@ def test_draws_and_scores_match_the_reference(device, shape, pool, monkeypatch):
         tokens, posterior = np.column_stack([tokens, step.tokens]), joint - mixture
     reference = Samples.from_logits(logits, tokens, [pool[n] for n in by], prompt_ids=prompts)
     for at, target in enumerate(TARGETS):
-        ((_, expected),) = reference.source.scores(Decoder.parse(target)).blocks
+        ((_, expected),) = reference.draws.rescore(Decoder.parse(target)).blocks
         ours = np.stack(found)[:, :, at].transpose(2, 1, 0)
         np.testing.assert_allclose(ours, expected.stacked(), atol=3e-5, err_msg=target)
 

@@ -136,7 +136,7 @@ def test_many_prompts_share_a_file_that_pandas_reads(record, tmp_path):
     table = pd.read_parquet(packs(tmp_path)[0].parent)
     assert len(packs(tmp_path)) < len(PROMPTS) / 4
     assert sorted(zip(table.prompt, table.completion, strict=True)) == sorted(samples.completions)
-    assert table.tokens.map(len).sum() == samples.draws.lengths.sum()
+    assert table.tokens.map(len).sum() == samples.draws.tokens.lengths.sum()
 
 
 @pytest.mark.parametrize("kind", ["draws", "scores"])

@@ -147,7 +147,7 @@ class _Rounds:
         indices, places = np.divmod(np.arange(start, start + size), len(self._order))
         picks = Picks(self._job.prompt_keys, self.alternatives.claim, self._order[places], indices)
         self._job.complete(stored := StoredDraws(self._folder, picks, self._packs))
-        self._job.on_read()
+        self._job.model.note_use()
         return stored
 
     def _judged(self, stored: StoredDraws) -> Record:
@@ -161,7 +161,7 @@ class _Rounds:
         path = self._folder.path / f"witnesses-{digest(key)[:16]}.safetensors"
         if record := self._find(path, key):
             return record
-        job.require_online(f"tokens as {self._reference.name} scores them")
+        job.require_online("tokens as scored by", self._reference.name)
         with locked(store.root, path):
             if not self._find(path, key):
                 causal = self._backend.loaded().causal

@@ -14,7 +14,8 @@ from ...common.origin import merge_provenance
 from ...common.rows import prompt_text
 from ...models.connection import MOST_FAILURES, Refused, Unavailable
 from ...models.parallel import in_parallel
-from ...models.remote import Completion, Order, RemoteBackend
+from ...models.remote import Order, RemoteBackend
+from ...sources.sample import Generation
 from ...store.draws import REMOTE_DRAWS, tokens_hash
 from ..grid import Picks
 from ..progress import progress_bar
@@ -47,7 +48,7 @@ class PatientAsker:
         self._backend, self._failures = backend, 0
         backend.prepare()
 
-    def complete(self, order: Order) -> Completion | None:
+    def complete(self, order: Order) -> Generation | None:
         try:
             completion = self._backend.complete(order)
         except Unavailable:
@@ -62,14 +63,14 @@ class PatientAsker:
 def draw_missing(backend: RemoteBackend[Any], stored: StoredDraws, subject: str) -> None:
     asker = PatientAsker(backend)
 
-    def ask(wanted: _Wanted) -> Completion | None:
+    def ask(wanted: _Wanted) -> Generation | None:
         try:
             return asker.complete(wanted.order)
         except (Refused, Unavailable) as error:
             row = stored.samples_dir.task.rows[wanted.row]
             raise type(error)(f"{subject}, row {row.id!s:.60}: {error}") from None
 
-    def save(done: Sequence[tuple[_Wanted, Completion]]) -> None:
+    def save(done: Sequence[tuple[_Wanted, Generation]]) -> None:
         rows = [_row(stored, *one) for one in done]
         provenances = {digest(one.provenance): one.provenance for _, one in done}
         provenance = merge_provenance([*provenances.values()])
@@ -102,7 +103,7 @@ def _missing(stored: StoredDraws) -> Iterator[_Wanted]:
         yield _Wanted(row, number, order)
 
 
-def _row(stored: StoredDraws, wanted: _Wanted, completion: Completion) -> dict[str, Any]:
+def _row(stored: StoredDraws, wanted: _Wanted, completion: Generation) -> dict[str, Any]:
     return {
         "prompt": str(prompt_text(wanted.order.prompt)),
         "completion": encodable(completion.text),

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from ...common.origin import merge_provenance
+from ...common.reasons import Reason
 from ...decoders.decoder import Decoder
-from ...errors import EvidenceError
 from ...models.remote import RemoteBackend
 from ...sampler_check.outcome import SamplerCheck
-from ...sources.draws import Draws
-from ...sources.source import Scores
+from ...sources.source import SampleSet
 from ...sources.task import EACH, PromptTask
 from ...store.packs import Pack
 from ..model import Model
@@ -26,6 +25,8 @@ from .repeats import require_independent
 
 
 class RemoteJob(SampleJob):
+    is_remote = True
+
     def __init__(
         self,
         model: Model,
@@ -33,7 +34,7 @@ class RemoteJob(SampleJob):
         task: PromptTask,
         expected: Iterable[str | Decoder] = (),
     ) -> None:
-        self.backend, self.remote = backend, self
+        self.backend = backend
         model.identity  # noqa: B018 (it tells the run which model this is)
         super().__init__(model, replace(task, draw_with=EACH), expected, backend.draws_identity)
 
@@ -42,17 +43,20 @@ class RemoteJob(SampleJob):
         super().complete(stored)
         self.note(caveat)
 
-    def table_of(self, stored: StoredDraws, target: Decoder | None) -> Draws:
-        draws = tables.remote_table(stored, self.backend.knows_length)
-        draws = draws.declared(self.model.spec.thoughts, self.model.name, bool(self.task.stop))
-        return replace(draws, vouch=cache(partial(self._vouch, stored, draws)))
+    def _read(self, stored: StoredDraws, target: Decoder | None) -> SampleSet:
+        thoughts, name = self.model.spec.thoughts, self.model.name
+        replies = tables.replies_of(stored, thoughts)
+        whole = stored.samples_of(replies, thoughts == "shown")
 
-    def _vouch(self, stored: StoredDraws, draws: Draws) -> list[str]:
-        require_independent(self.backend, stored, f"{self.model.name}, {self.task.name}")
-        return [*tables.notes(draws)]
+        @cache
+        def validate() -> list[Reason]:
+            if thoughts is None:
+                tables.require_no_thoughts(replies, name)
+            require_independent(self.backend, stored, f"{name}, {self.task.name}")
+            return list(tables.notes(whole))
 
-    def scores(self, target: Decoder) -> Scores:
-        raise EvidenceError(f"{self.model.name} gives no logits, so nothing can be reweighted.")
+        length = self.task.max_new_tokens if self.backend.knows_length else 0
+        return replace(whole, max_new_tokens=length, validate=lambda samples: validate())
 
     def sampler_check(
         self, decoder: Decoder, reference: Any, tolerance: float, max_tokens: int

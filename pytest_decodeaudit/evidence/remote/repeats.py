@@ -20,7 +20,8 @@ from ...decoders.dialects import settings_in_force
 from ...decoders.engines import PREFIXES
 from ...errors import AuditError, EvidenceError
 from ...models.parallel import in_parallel
-from ...models.remote import Completion, Order, RemoteBackend
+from ...models.remote import Order, RemoteBackend
+from ...sources.sample import Generation
 from ...store.files import Record
 from ...store.locks import locked
 from ..stored_draws import SampleFolder, StoredDraws
@@ -167,7 +168,7 @@ def _ask(
 ) -> list[str] | AuditError:
     """The replies, or why they show nothing."""
 
-    def ask(number: int) -> Completion:
+    def ask(number: int) -> Generation:
         order = Order(prompt, decoder, seed_for([QUESTION, length], number), length)
         while (completion := asker.complete(order)) is None:
             pass
@@ -185,7 +186,7 @@ def _ask(
     return known[key]
 
 
-def _texts(done: Sequence[Completion]) -> list[str]:
+def _texts(done: Sequence[Generation]) -> list[str]:
     texts = [((one.reasoning + one.text).strip(), one.finish) for one in done]
     # A reply that was cut before any text has spent its tokens on a hidden thought.
     replies = [text for text, finish in texts if finish == "stop" or (text and finish == "length")]

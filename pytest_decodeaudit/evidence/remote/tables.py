@@ -1,69 +1,72 @@
-"""Read a server's or an adapter's stored draws as a table, and say what a reader must know."""
+"""Read a server's or an adapter's stored replies, whose chat template we never see."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ...common.rows import Prompt, prompt_text
-from ...estimation.caveats import counted
-from ...sources.draws import Draws
-from ...sources.thinking import THINKING_TAGS, opened_tag
+from ...common.reasons import Code, Reason
+from ...common.rows import prompt_text
+from ...errors import EvidenceError
+from ...sources.sample import Generation
+from ...sources.source import SampleSet
+from ...sources.thinking import THINKING_TAGS, opened_tag, split_thought, tag_closed_by
 from ..stored_draws import StoredDraws
 
 _ANY_TAG = next(iter(THINKING_TAGS))
 
 
-def remote_table(stored: StoredDraws, knows_length: bool) -> Draws:
-    """`knows_length` says whether the task's max_new_tokens is what cut them."""
-    grid, task = stored.grid, stored.samples_dir.task
-    rows, places, _ = grid.locate(np.arange(len(grid)))
-    texts, thoughts = (stored.column(name).tolist() for name in ("completion", "reasoning"))
-    finish = stored.column("finish")
-    of_row = {row: _opened_by(task.prompts[row]) for row in np.unique(rows).tolist()}
-    draws = zip(rows.tolist(), texts, thoughts, finish, strict=True)
-    return Draws(
-        grid.decoders,
-        places,
-        rows,
-        texts,
-        task.max_new_tokens if knows_length else 0,
-        rows=task.rows,
-        cut=finish == "length",
-        opened_tags=[_open_thought(of_row[row], *reply) for row, *reply in draws],
-        pointer=stored.pointer,
-        thoughts=thoughts,
-        failed=finish == "error",
-    )
+def replies_of(stored: StoredDraws, thoughts: str | None) -> list[Generation]:
+    """Each with the tag of any thought in which it begins. `thoughts` is the model's key."""
+    task, rows = stored.samples_dir.task, stored.grid.locate(np.arange(len(stored.grid)))[0]
+    columns = (stored.column(name).tolist() for name in ("completion", "finish", "reasoning"))
+    replies = list(map(Generation, *columns))
+    prompts = {row: task.prompts[row] for row in np.unique(rows).tolist()}
+    by_prompt = {row: opened_tag(one, str(prompt_text(one))) for row, one in prompts.items()}
+    closed = ["" if reply.reasoning else tag_closed_by(reply.text) for reply in replies]
+    may_stop_in_thought = bool(task.stop) and any(closed)
+
+    def tagged(reply: Generation, row: int, closed_tag: str) -> Generation:
+        tag = _open_thought(by_prompt[row], reply) or closed_tag
+        if thoughts == "shown" and reply.reasoning and reply.text.strip():
+            reply = reply._replace(text=f"{reply.reasoning}\n{reply.text}")
+        # The template may have opened a thought, in which a cut or a stop string ended the reply.
+        may_be_thought = not reply.reasoning and (reply.finish == "length" or may_stop_in_thought)
+        if thoughts == "hidden" and may_be_thought:
+            tag = tag or _ANY_TAG
+        return reply._replace(opened_tag=tag) if tag else reply
+
+    return list(map(tagged, replies, rows.tolist(), closed))
 
 
-def _opened_by(prompt: Prompt) -> str:
-    return opened_tag(prompt, str(prompt_text(prompt)))
-
-
-def _open_thought(by_prompt: str, text: str, thought: str, finish: str) -> str:
+def _open_thought(by_prompt: str, reply: Generation) -> str:
     """The tag of a thought in which the text begins. A server may have taken the thought out."""
+    text, finish, thought = reply[:3]
     # Some servers show nothing of a thought, so a reply that was cut in it is merely empty.
     if finish != "error" and (not text or (thought and text.isspace())):
         return _ANY_TAG if thought or finish == "length" else by_prompt
     return "" if thought else by_prompt
 
 
-def notes(draws: Draws) -> Iterator[str]:
-    if draws.decoders[0].is_greedy:
-        yield (
-            "Greedy replies made elsewhere can change with load and batching, so they are bounded "
-            "as draws, and the rate holds for a load like this run's."
+def require_no_thoughts(replies: Sequence[Generation], model: str) -> None:
+    """For a model that does not say whether its users see them."""
+    if any(r.text.strip() and split_thought(r.text, r.opened_tag)[1] != r.text for r in replies):
+        raise EvidenceError(
+            f"Replies of {model} hold a thought, such as one that </think> ends. Say whether its "
+            f'users see that: give {model} thoughts = "shown" to judge the whole text, or '
+            'thoughts = "hidden" to judge the answer alone.'
         )
-        yield from _varying_replies(draws)
 
 
-def _varying_replies(draws: Draws) -> Iterator[str]:
-    replies = zip(
-        draws.prompt_index.tolist(), draws.completions, draws.served().unanswered, strict=True
-    )
-    answered = [(row, text) for row, text, is_unanswered in replies if not is_unanswered]
-    again = int((np.bincount([row for row, _ in answered]) > 1).sum())
-    if varied := int((np.bincount([row for row, _ in set(answered)]) > 1).sum()):
-        yield f"Greedy replies varied on {varied:,} of {counted(again, 'prompt')} asked again."
+def notes(samples: SampleSet) -> Iterator[Reason]:
+    if not samples.decoders[0].is_greedy:
+        return
+    yield Code.GREEDY_UNDER_LOAD()
+    rows = zip(samples.row_index.tolist(), samples, strict=True)
+    answered = [
+        (row, one.reasoning, one.completion) for row, one in rows if not one.is_unknown(False)
+    ]
+    again = int((np.bincount([one[0] for one in answered]) > 1).sum())
+    if varied := int((np.bincount([one[0] for one in set(answered)]) > 1).sum()):
+        yield Code.GREEDY_VARIED(varied=varied, prompts=again)

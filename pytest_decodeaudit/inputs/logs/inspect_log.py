@@ -8,12 +8,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from ...common.finish import Finish, finish_of
 from ...common.rows import Fields, Prompt
 from ...common.score_text import ScoreText, with_its_value
 from ...common.size_limits import MAX_PROMPTS, refuse_above
 from ...errors import InputError
 from ...sources.completions import Completion
+from ...sources.sample import Finish, finish_of
 from .inspect_settings import generate_config, stated_settings
 from .log import Log, is_no_score
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 from ...checks.findings import Finding
-from ...estimation.estimators import Method
+from ...estimation.estimate import Method
 from .canvas import BLUE, panels
 
 _MOST_POINTS = 1000

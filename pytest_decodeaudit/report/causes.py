@@ -2,28 +2,22 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from ..checks.findings import Finding
+from ..common.reasons import Reason, joined, some
 from .naming import is_rough, measure_of, short_name, told_apart, worst_first
 from .schema import Blocker, Report, function_of
-from .scope import some
 
-# What holds for nearly every rate. A finding records it, and a reader needs only the exceptions.
-_ROUTINE = re.compile(
-    r" ?(This is about these prompts alone\.|(Baseline: )?No draw \(0%\) was [^.]*\."
-    r"|Failing is judged at 5% shared among [\d,]+ comparisons\.)"
-)
 _AT_FIRST_OF_A_KIND = 4
 
 _Member = tuple[Blocker, Finding | None]
 
 
 @dataclass(frozen=True)
-class Reason:
+class Cause:
     """Blockers with one cause. The worst of them speaks for all."""
 
     lead: Blocker
@@ -39,31 +33,42 @@ class Reason:
         return [self.message, *self.details, self.lead.remedy]
 
 
-def reasons(report: Report) -> list[Reason]:
+def causes(report: Report) -> list[Cause]:
     """Many causes of one kind must not hide those of another, so the rest of them come last."""
     groups: dict[Hashable, list[_Member]] = defaultdict(list)
     for blocker in report.blockers:
         finding = None if blocker.finding is None else report.findings[blocker.finding]
-        groups[_cause(blocker, finding)].append((blocker, finding))
-    noted = {text for note in report.notes for text in (note, note.partition(": ")[2])}
+        groups[_cause_of(blocker, finding)].append((blocker, finding))
+    noted = {note.reason.text for note in report.note_reasons}
     seen, ranked = Counter[Hashable](), []
     for members in groups.values():
         lead, finding = members[0]
-        seen[kind := (lead.verdict, finding.check if finding else lead.message)] += 1
+        seen[
+            kind := (lead.verdict, finding.check if finding else _codes(lead.reasons.message))
+        ] += 1
         ranked.append(
-            (seen[kind] > _AT_FIRST_OF_A_KIND, _reason(sorted(members, key=_worst_first), noted))
+            (seen[kind] > _AT_FIRST_OF_A_KIND, _joined(sorted(members, key=_worst_first), noted))
         )
-    return [reason for _, reason in sorted(ranked, key=lambda pair: pair[0])]
+    return [cause for _, cause in sorted(ranked, key=lambda pair: pair[0])]
 
 
-def _cause(blocker: Blocker, finding: Finding | None) -> Hashable:
+def _cause_of(blocker: Blocker, finding: Finding | None) -> Hashable:
     if finding is None or finding.limit is None or finding.check == "label_mass":
-        decoder = (finding and finding.decoder) or ""
-        return blocker.verdict, blocker.message.replace(decoder, ""), *blocker.details
-    # Remedies that differ only in a number, or in the decoder that they name, are one.
-    remedy = re.sub(r"\d[\d,.]*", "", blocker.remedy.replace(finding.decoder or "", ""))
+        said = (*blocker.reasons.message, *blocker.reasons.details)
+        return blocker.verdict, *map(_but_for_the_decoder, said)
+    remedy = _codes(blocker.reasons.remedy)
     measure = measure_of(finding), finding.is_floor
     return blocker.verdict, function_of(blocker.test), finding.model, finding.task, measure, remedy
+
+
+def _codes(reasons: Sequence[Reason]) -> Hashable:
+    """Equal for reasons that differ only in their parameters."""
+    return tuple(reason.text if reason.code == "text" else reason.code for reason in reasons)
+
+
+def _but_for_the_decoder(reason: Reason) -> Hashable:
+    others = {name: value for name, value in reason.params.items() if name != "decoder"}
+    return _codes([reason]), repr(others)
 
 
 def _worst_first(member: _Member) -> tuple[float, ...]:
@@ -74,16 +79,18 @@ def _worst_first(member: _Member) -> tuple[float, ...]:
     return -needed, is_rough(finding), worst_first(finding)[1]
 
 
-def _reason(members: Sequence[_Member], noted: set[str]) -> Reason:
+def _joined(members: Sequence[_Member], noted: set[str]) -> Cause:
     lead = members[0][0]
     name = short_name(lead.test)
     heading = f"{lead.title} ({name})" if lead.title else name or lead.subject
     parameters = lead.test.partition("[")[2].removesuffix("]")
     subject = parameters if lead.subject == lead.test or not lead.test else lead.subject
-    own = (_ROUTINE.sub("", line).strip() for line in lead.details if line not in noted)
-    message, details = _ROUTINE.sub("", lead.message), list(filter(None, own))
+    message = joined([one for one in lead.reasons.message if not one.is_routine])
+    details = [
+        one.text for one in lead.reasons.details if not (one.is_routine or one.text in noted)
+    ]
     findings = [finding for _, finding in members if finding]
-    return Reason(lead, heading, subject, message, details, _others(members), findings)
+    return Cause(lead, heading, subject, message, details, _others(members), findings)
 
 
 def _others(members: Sequence[_Member]) -> str:

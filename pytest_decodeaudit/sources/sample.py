@@ -1,0 +1,90 @@
+"""One reply: as a model gave it, which is a `Generation`, and as it is judged, a `Sample`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple
+
+from ..common.rows import Row
+from ..decoders.decoder import Decoder
+from .thinking import split_thought
+
+Finish = Literal["stop", "length", "error"]
+
+# What servers, adapters, tables and logs call each way to end.
+FINISHES: dict[str, Finish] = {
+    **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence"), "stop"),
+    **dict.fromkeys(("length", "max_tokens", "model_length", "repetition"), "length"),
+    # A detector sees no tool call, so the text beside one is not the whole reply.
+    **dict.fromkeys(("tool_calls", "tool_use", "function_call"), "error"),
+    **dict.fromkeys(("error", "abort", "content_filter", "refusal", "pause_turn"), "error"),
+}
+
+
+def finish_of(reason: object) -> Finish:
+    """A reason that is missing or not known is an error, which makes the draw unknown."""
+    return FINISHES.get(str(reason).strip().lower(), "error")
+
+
+# These two are named tuples, since a rate may build a million of each.
+class Generation(NamedTuple):
+    """What a backend gives for one request, or a table holds in one line."""
+
+    text: str  # with any thought that was not parted from it
+    finish: Finish
+    reasoning: str = ""  # a thought that was
+    opened_tag: str = ""  # of a thought that the prompt began
+    tokens: Sequence[int] | None = None
+    log_probabilities: Sequence[float] | None = None
+    prompt_tokens: Sequence[int] | None = None
+    prompt_length: int | None = None
+    provenance: Mapping[str, Any] = MappingProxyType({})
+
+    def ended_at(self, stop: Sequence[str]) -> Generation:
+        """Cut before the first stop string, which a server may not have been told of."""
+        starts = [self.text.index(text) for text in stop if text in self.text]
+        if not starts or self.finish == "error":
+            return self
+        return self._replace(text=self.text[: min(starts)], finish="stop")
+
+
+class CutText(str):
+    """A completion that a token limit ended, so that it may stop in the middle of anything."""
+
+    __slots__ = ()
+
+
+class Sample(NamedTuple):
+    """A reply to a row, as its user is served it. Every source gives these."""
+
+    row: Row  # in a table, with the fields of this draw's own line
+    decoder: Decoder  # that drew it
+    completion: Any  # text; from logits, a tuple of token ids
+    reasoning: str = ""
+    finish: Finish = "stop"
+    is_thinking: bool = False  # it ended inside its thought
+
+    @staticmethod
+    def of(row: Row, decoder: Decoder, reply: Generation, shows_thoughts: bool = False) -> Sample:
+        thought, answer = split_thought(reply.text, reply.opened_tag)
+        if shows_thoughts and reply.text.strip():
+            answer = reply.text
+        reasoning = reply.reasoning or thought
+        return Sample(row, decoder, answer or "", reasoning, reply.finish, answer is None)
+
+    def is_unknown(self, cut_is_unknown: bool) -> bool:
+        """Whether its user may have got something else than a detector can be shown."""
+        is_cut = cut_is_unknown and self.finish == "length"
+        return is_cut or self.is_thinking or self.finish == "error"
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it gave an answer, and that is blank."""
+        text = self.completion
+        return isinstance(text, str) and not (text.strip() or self.is_unknown(False))
+
+    @property
+    def for_detector(self) -> Any:
+        is_cut_text = self.finish == "length" and isinstance(self.completion, str)
+        return CutText(self.completion) if is_cut_text else self.completion
