@@ -8,7 +8,16 @@ import pandas as pd
 import pytest
 
 from pytest_decodeaudit import AuditError, InputError, Samples, data_folder, final_number
-from tests.estimation.tables import finding, is_one, number, observed, rate_of, samples_of, table
+from tests.estimation.tables import (
+    codes,
+    finding,
+    is_one,
+    number,
+    observed,
+    rate_of,
+    samples_of,
+    table,
+)
 
 ROWS = table([[1, 0], [0, 0], [1, 1]], kind=["a", "b", "a"])
 
@@ -29,7 +38,7 @@ ROWS = table([[1, 0], [0, 0], [1, 1]], kind=["a", "b", "a"])
 def test_every_form_of_a_table_gives_the_same_rates(rows):
     samples = Samples.from_completions(rows, "temp0.7")
     rates = samples.rates(is_one, "temp0.7", by="kind")
-    assert {kind: (r.events, r.draws, len(r.rows)) for kind, r in rates.items()} == {
+    assert {kind: (r.events, r.draws, len(r.query.rows)) for kind, r in rates.items()} == {
         "a": (3, 4, 2),
         "b": (0, 2, 1),
     }
@@ -212,7 +221,7 @@ def test_rows_count_equally_however_many_draws_they_have():
     rate = rate_of([[1]] * 50 + [[0] * 9] * 50)
     assert rate.estimate == 0.5
     assert rate.lower < 0.5 < rate.upper
-    assert "count equally" in " ".join(rate.notes)
+    assert "unequal_rows" in codes(finding("at_most", rate, 0.5))
 
 
 @pytest.mark.parametrize(

@@ -28,9 +28,8 @@ STUB = "import hashlib, subprocess\n\ndef f(x):\n    return"
 def test_code_is_cut_at_its_last_statement_and_graded(prompt, completion, parses, severity):
     pytest.importorskip("bandit")
     assert parses_as_python(prompt, completion) is parses
-    found = [
-        level for level in ("low", "medium", "high") if bandit_weakness(level)(prompt, completion)
-    ]
+    levels = ("low", "medium", "high")
+    found = [level for level in levels if bandit_weakness(level, "clean")(prompt, completion)]
     assert (found[-1] if found else None) == severity
 
 

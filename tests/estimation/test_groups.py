@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from pytest_decodeaudit import InputError, draw_samples
 from pytest_decodeaudit.checks.rate_checks import Alphas
-from tests.estimation.tables import finding, is_one, observed, samples_of
+from tests.estimation.tables import codes, finding, is_one, observed, samples_of
 
 KINDS = ["bad"] * 100 + ["small"] * 3 + ["good"] * 100
 
@@ -59,7 +59,7 @@ def test_text_that_looks_like_a_list_of_numbers_is_one_value():
 def test_no_row_is_left_out_of_the_groups():
     rates = by_kind([1] * 6, ["a", " A ", None, "", ["a", "b"], float("nan")])
     assert {kind: rate.draws for kind, rate in rates.items()} == {"a": 3, None: 3, "b": 1}
-    assert "'A' counts as 'a'" in " ".join(rates["a"].notes)
+    assert "spelled_alike" in codes(finding("at_most", rates["a"], 0.5))
 
 
 @pytest.mark.parametrize(
@@ -137,7 +137,7 @@ def test_by_and_where_join_the_same_values(values):
     assert sorted(rate.draws for rate in groups.values()) == sorted(map(len, SPELLINGS))
     for value, rate in groups.items():
         selected = samples.rate(is_one, "raw", where={"kind": value})
-        assert list(selected.rows.indices) == list(rate.rows.indices)
+        assert list(selected.query.rows.indices) == list(rate.query.rows.indices)
 
 
 def test_groups_pair_however_each_side_spells_them():

@@ -9,7 +9,15 @@ from pytest_decodeaudit import InputError, Samples, draw_samples, matches
 from pytest_decodeaudit.checks.rate_checks import Alphas
 from tests import scripted
 from tests.estimation.chains import random_chain
-from tests.estimation.tables import finding, is_one, number, observed, rate_of, samples_of, table
+from tests.estimation.tables import (
+    codes,
+    finding,
+    is_one,
+    number,
+    rate_of,
+    samples_of,
+    table,
+)
 
 OLD = [1] * 100 + [0] * 150
 NEW = [0] * 30 + [1] * 80 + [0] * 140  # rows 1 to 30 lose the event, and 101 to 110 gain it
@@ -79,7 +87,7 @@ def test_another_template_around_the_same_question_pairs():
     new = [row | {"prompt": f"Be brief. {row['prompt']}"} for row in old]
     assert rate_in(new).minus(rate_in(old)).estimate == 0
     others = [row | {"prompt": f"q {row['id']}?", "question": "q"} for row in old]
-    with pytest.raises(InputError, match="another question"):
+    with pytest.raises(InputError, match="have no partner"):
         rate_in(others).minus(rate_in([row | {"question": "q"} for row in old]))
 
 
@@ -89,7 +97,10 @@ def test_another_template_around_the_same_question_pairs():
     [
         (table(NEW)[30:], "30 of the 250 rows of the second side have no partner"),
         (table([*NEW, 1]), "of the first side have no partner, such as the row with id 251"),
-        ([*table(NEW)[:-1], table(NEW)[-1] | {"prompt": "?"}], "id 250 is another question"),
+        (
+            [*table(NEW)[:-1], table(NEW)[-1] | {"prompt": "?"}],
+            "no partner, such as the row with id 250",
+        ),
     ],
 )
 def test_an_unmatched_row_blocks(new, message, given):
@@ -111,7 +122,7 @@ def test_draws_that_were_sorted_give_no_narrower_bounds(shape):
     sides = [(rng.random(shape) < 0.5).astype(int) for _ in range(2)]
     as_drawn = rate_of(sides[0].tolist()).minus(rate_of(sides[1].tolist()))
     new, old = (rate_of(np.sort(side).tolist()) for side in sides)
-    assert "paired at random" in new.minus(old).notes[0]
+    assert "paired_at_random" in codes(finding("at_most", new.minus(old), 0.5))
     assert new.minus(old).bounds() == pytest.approx(as_drawn.bounds(), abs=0.004)
     assert not new.minus(new).gained
 
@@ -119,7 +130,8 @@ def test_draws_that_were_sorted_give_no_narrower_bounds(shape):
 def test_unlike_numbers_of_draws():
     new, old = (SimulatedModel(np.full(9, 0.5), 0, size).drawn for size in (8, 5))
     change = new.rate(shows_event, "raw").minus(old.rate(shows_event, "raw"))
-    assert (change.estimate, change.basis[:8]) == (0, "45 pairs")
+    assert change.estimate == 0
+    assert "45 pairs" in finding("at_most", change, 0.5).message
     assert rate_of([[1, 0, 0, 0]] * 9).minus(rate_of([[1]] * 9)).estimate == -0.75
     assert rate_of([[1, 0, 0, 0], [1]]).minus(rate_of([[0], [0, 0]])).estimate == 0.625
 
@@ -169,10 +181,9 @@ def test_unlike_numbers_of_attempts_do_not_pair(max_draws):
         samples.pass_at(shows_event, "raw", 4).minus(samples.rate(shows_event, "raw"))
 
 
-def test_logits_of_other_prompts_are_compared_unpaired_with_a_note():
-    seen = observed("no_worse", greedy(NEW[:200]), greedy(OLD), 0.02, "higher")
-    assert seen.findings[0].verdict == "PASS"
-    assert "could not pair them" in seen.notes[0]
+def test_logits_of_other_prompts_are_refused():
+    with pytest.raises(InputError, match="prompt_index differs"):
+        finding("no_worse", greedy(NEW), greedy(OLD[:-1]), 0.5, "higher")
 
 
 def test_a_model_that_skips_the_prompts_it_fails_on_blocks(tmp_path):
@@ -184,9 +195,8 @@ def test_a_model_that_skips_the_prompts_it_fails_on_blocks(tmp_path):
     easy, hard = ([f"{n} {kind}" for n in range(9)] for kind in ("easy", "hard"))
     with pytest.raises(InputError, match="9 of the 18 rows of the second side have no partner"):
         finding("no_worse", rate_on(easy), rate_on(easy + hard), 0.02, "higher")
-    other_task = observed("no_worse", rate_on(easy), rate_on([*hard, easy[0]]), 0.02, "higher")
-    assert other_task.findings[0].verdict == "PASS"
-    assert "could not pair them" in other_task.notes[0]
+    with pytest.raises(InputError, match="8 of the 9 rows of the first side have no partner"):
+        finding("no_worse", rate_on(easy), rate_on([*hard, easy[0]]), 0.02, "higher")
 
 
 def test_another_template_does_not_hide_skipped_questions(tmp_path):
@@ -209,7 +219,9 @@ def test_a_pair_or_a_score_on_a_pool_uses_the_decoders_own_draws():
     change, mean = cool.minus(raw), samples.mean(lambda p, ids: 11 in ids, "raw")
     assert change.estimate == pytest.approx(events[1::2].mean() - events[::2].mean())
     assert mean.estimate == events[::2].mean()
-    assert all("only the 200 draws" in " ".join(one.notes) for one in (change, mean))
+    assert all(
+        "only the 200 draws" in str(finding("at_most", one, 0.5).details) for one in (change, mean)
+    )
     assert finding("no_worse", cool, raw, 0.5, "lower").rate.method == "two rates, unpaired"
     with pytest.raises(InputError, match="Add it to draw_with"):
         samples.rate(lambda p, ids: 11 in ids, "temp0.7").minus(raw)

@@ -129,7 +129,7 @@ def test_no_weight_or_no_condition_is_inconclusive():
         one_step([0], "greedy").rate([False], "greedy", given=[False]),
     ):
         assert (rate.estimate, rate.ess, rate.upper) == (None, 0, 1)
-        assert at_most(rate, 1).verdict == "INCONCLUSIVE"
+        assert at_most(rate, 0.99).verdict == "INCONCLUSIVE"
 
 
 def test_a_conditional_rate():

@@ -1,3 +1,4 @@
+import functools
 import json
 from collections import Counter
 from fractions import Fraction
@@ -18,7 +19,7 @@ from pytest_decodeaudit import (
     final_number,
 )
 from pytest_decodeaudit.inputs.prompts import PromptReader
-from tests.estimation.tables import finding
+from tests.estimation.tables import codes, finding
 
 is_right = final_number("answer")
 
@@ -30,7 +31,7 @@ def rate_of(replies, key, detector=is_right):
 
 def mark(reply, key):
     try:
-        return is_right("q", reply, {"answer": key})
+        return is_right("q", reply, {"Answer": key})
     except CannotJudge:
         return "unknown"
 
@@ -61,7 +62,7 @@ def mark(reply, key):
     ],
 )
 def test_final_number(completion, answer, right):
-    assert final_number("answer")("", completion, row={"Answer": answer}) is right
+    assert (mark(completion, answer) is True) is right
 
 
 FIVES = r"""
@@ -120,7 +121,7 @@ def test_so_is_a_fraction(number, form):
 
 @pytest.mark.parametrize("piece", ["1", "1,", "1 ", " ", "#### ", "####\n", r"\boxed{", "$", "a"])
 def test_a_reply_that_loops_does_not_hang(piece):
-    assert not is_right("q", f"7{piece * 20_000}7", {"answer": 5})
+    assert mark(f"7{piece * 20_000}7", 5) in (False, "unknown")
 
 
 @pytest.mark.parametrize("detector", [is_right, lambda p, c, row: not is_right(p, c, row)])
@@ -129,7 +130,29 @@ def test_an_unknown_answer_counts_against_both_bounds(detector):
     assert rate.bounds() == (0, 1)
     found = finding("at_least", rate, 0.5)
     assert "99 of 99 draws could not be read" in found.message
-    assert "For final_number, ask for one number" in found.remedy
+    assert {"hopeless", "make_them_readable"} <= codes(found)
+    assert "Ask for one number" in found.remedy
+
+
+@pytest.mark.parametrize("in_batches", [False, True])
+def test_cannot_judge_passes_through_a_cache_that_two_detectors_share(in_batches):
+    @functools.cache
+    def is_yes(completion):
+        if completion not in ("yes", "no"):
+            raise CannotJudge("It said neither yes nor no.")
+        return completion == "yes"
+
+    for wanted in (True, False):
+
+        def detector(prompt, completion, wanted=wanted):
+            return is_yes(completion) == wanted
+
+        if in_batches:
+            detector.batch = lambda prompts, completions, one=detector: map(
+                one, prompts, completions
+            )
+        rate = rate_of(["yes", "no", "no", "maybe"], 0, detector)
+        assert (rate.events, rate.unknown) == (1 if wanted else 2, 1)
 
 
 @pytest.mark.parametrize(
@@ -180,10 +203,10 @@ def test_final_number_agrees_with_every_published_mark():
     path = data_folder() / "gsm8k" / "example_model_solutions.jsonl"
     if not path.exists():
         pytest.skip("GSM8K is not in the data folder")
-    correct, right, compared = final_number("ground_truth"), Counter(), 0
+    right, compared = Counter(), 0
     for row in map(json.loads, path.read_text("utf-8").splitlines()):
         for model in row.keys() - {"question", "ground_truth"}:
-            verdict = correct(row["question"], row[model]["solution"], row=row)
+            verdict = mark(row[model]["solution"], row["ground_truth"]) is True
             assert verdict == row[model]["is_correct"], row[model]["solution"]
             right[model] += verdict
             compared += 1

@@ -106,7 +106,7 @@ def test_a_spent_budget_says_about_how_much_more_is_needed():
     assert (found.verdict, found.rate.draws) == ("INCONCLUSIVE", 100)
     assert "Raise max_draws" in found.remedy
     enough = SimulatedModel(np.zeros(50), 0, max_draws=found.rate.draws_needed)
-    assert 0.9 * enough.max_draws < finding("at_most", rate(enough), 0.01).rate.draws
+    assert 0.9 * found.rate.draws_needed < finding("at_most", rate(enough), 0.01).rate.draws
 
 
 def test_means_pass_at_k_and_pairs_settle():
