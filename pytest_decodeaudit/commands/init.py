@@ -1,7 +1,6 @@
-"""decodeaudit init"""
+"""decodeaudit init, which writes a first gate."""
 
 import json
-import tomllib
 from argparse import Namespace
 from functools import partial
 from pathlib import Path
@@ -10,20 +9,20 @@ from typing import Any
 import jinja2
 
 from ..errors import InputError
-from ..inputs.text_files import read_lines
 from ..models.spec import endpoint_at
+from ..project import pyproject
 from ..store.files import write_atomically
 from .scaffold.models import FoundModel, find_model
 from .scaffold.task import FoundTask, find_task
 
-_PROJECT, _AUDITS, _PROMPTS = "pyproject.toml", "audits/test_release.py", "data/prompts.txt"
+_PROJECT, _AUDITS, _PROMPTS = pyproject.FILE, "audits/test_release.py", "data/prompts.txt"
 _PYTEST_FILES = ("pytest.toml", "pytest.ini", ".pytest.toml", ".pytest.ini", "tox.ini", "setup.cfg")
 
 
 def run(arguments: Namespace) -> tuple[int, str]:
     new_files = [_AUDITS] if arguments.prompts else [_AUDITS, _PROMPTS]
-    existing = "".join(read_lines(Path(_PROJECT))) if Path(_PROJECT).exists() else ""
-    tools = _tools_in(existing, f"{_PROJECT} is not valid TOML")
+    existing = pyproject.read_text(Path(_PROJECT))
+    tools = pyproject.parse(existing, _PROJECT).get("tool", {})
     _refuse_to_overwrite(tools, new_files)
     task = _task(arguments)
     models = _models(arguments, task)
@@ -40,7 +39,7 @@ def run(arguments: Namespace) -> tuple[int, str]:
     )
     contents = {name: render(name) for name in new_files}
     table = f"\n{render(_PROJECT)}" if existing else render(_PROJECT)
-    _tools_in(existing + table, f"{_PROJECT} would not be valid TOML with our table at its end")
+    pyproject.parse(existing + table, f"Nothing was changed, since {_PROJECT} with our table added")
     for name, content in contents.items():
         write_atomically(Path(name), content.encode())
     # Appended, so that the file keeps its own bytes, and a link stays a link.
@@ -76,16 +75,9 @@ def _have_git_ignore(*folders: str) -> None:
             stream.write(gap + b"\n".join(new) + b"\n")
 
 
-def _tools_in(project: str, complaint: str) -> dict[str, Any]:
-    try:
-        return dict(tomllib.loads(project).get("tool", {}))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{complaint}: {error}. Nothing was changed.") from None
-
-
 def _refuse_to_overwrite(tools: dict[str, Any], new_files: list[str]) -> None:
     taken = [name for name in new_files if Path(name).exists()]
-    if "decodeaudit" in tools:
+    if pyproject.TOOL in tools:
         taken.insert(0, f"[tool.decodeaudit] in {_PROJECT}")
     if taken:
         raise InputError(f"{taken[0]} exists already, and nothing was changed. Edit it instead.")
@@ -134,7 +126,7 @@ def _models(arguments: Namespace, task: FoundTask) -> dict[str, FoundModel]:
 
 
 def _place_of(model: FoundModel) -> tuple[str | None, ...]:
-    """A server's revision is only a name for what it serves."""
+    """What tells two models apart. A server's revision does not, as the user makes it up."""
     where = "endpoint" if model.is_server else "revision"
     return model.settings["source"], model.settings.get(where)
 
@@ -146,6 +138,6 @@ def _render(name: str, **values: Any) -> str:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    # A JSON string is one of TOML and of Python too.
+    # A JSON string is also a valid string in TOML and in Python.
     environment.filters["quoted"] = partial(json.dumps, ensure_ascii=False)
     return environment.get_template(f"{Path(name).name}.jinja").render(**values)

@@ -7,12 +7,25 @@ import traceback
 from argparse import ArgumentParser
 from collections.abc import Sequence
 from contextlib import suppress
-from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
+from pkgutil import resolve_name
 
 from ..common.escaping import printable
 from ..errors import AuditError
+
+# Each command's function, whose module is imported only if the command runs.
+_COMMANDS = {
+    "init": "init:run",
+    "show": "show:run",
+    "probe": "probe:run",
+    "compare": "reproduction:compare",
+    "rerun": "reproduction:rerun",
+    "merge": "approval:merge",
+    "verify": "approval:verify",
+    "fetch": "storage:fetch",
+    "prune": "storage:prune",
+}
 
 
 def _add_rules(parser: ArgumentParser) -> None:
@@ -115,7 +128,7 @@ def _parser() -> ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
-        status, text = import_module(f".{arguments.command}", __package__).run(arguments)
+        status, text = resolve_name(f"{__package__}.{_COMMANDS[arguments.command]}")(arguments)
     except AuditError as error:
         print(printable(f"decodeaudit: {error}"), file=sys.stderr)
         return 2

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from ..errors import InputError
-from .state import MARKER, project_of, recorder_of
+from .state import MARKER, is_audit, project_of, recorder_of
 
 if TYPE_CHECKING:
     from ..checks.audit import Audit
@@ -30,7 +30,13 @@ def _value(request: pytest.FixtureRequest) -> str:
 
 @pytest.fixture
 def _audit_recorder(request: pytest.FixtureRequest) -> Recorder:
-    return recorder_of(request.node)
+    is_declared, recorder = is_audit(request.node), recorder_of(request.node)
+    if not is_declared:
+        raise InputError(
+            "This test asks for `audit` only while it runs, so a gate could leave it out unseen. "
+            f"Make `audit` a parameter, or mark the test @pytest.mark.{MARKER}."
+        )
+    return recorder
 
 
 @pytest.fixture

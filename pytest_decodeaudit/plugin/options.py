@@ -12,6 +12,7 @@ from ..errors import AuditError
 from .ledger import Ledger
 from .outcomes import Outcomes
 from .printer import Printer
+from .scope import ListingRun
 from .selection import Selection
 from .sources import Sources
 from .startup import start
@@ -81,6 +82,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     # For `decodeaudit prune` alone.
     group.addoption("--audit-usage", help=SUPPRESS)
+    # For the second collection of a narrowed gate alone.
+    group.addoption("--audit-list", help=SUPPRESS)
     parser.addini("audit_store", "folder of recorded evidence", default="traces")
     parser.addini("audit_references", "folder of accepted references", default="fixtures/accepted")
 
@@ -102,6 +105,9 @@ def pytest_configure(config: pytest.Config) -> None:
     for one, other in _CONFLICTS:
         if config.getoption(f"audit_{one}") and config.getoption(f"audit_{other}"):
             raise pytest.UsageError(f"--audit-{one} and --audit-{other} exclude each other.")
+    if config.option.audit_list:
+        config.pluginmanager.register(ListingRun(config))
+        return
     selection, sources = Selection(config), Sources(config)
     plugins: list[object] = [selection, sources]
     try:

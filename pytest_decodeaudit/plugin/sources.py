@@ -1,4 +1,4 @@
-"""Bind a run to the code and data that it used, so that unlike shards are never joined."""
+"""Hash the code and data that a run used, so that `merge` can refuse shards that differ."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Sources:
         for path in paths:
             self._add(self._relative(path), path)
         self._add_new_modules()
-        # Every shard imports every module, and so must load the same, under whatever names.
+        # Every shard imports every test module, so all must have loaded the same sample files.
         if loaded := self.config.stash[RUN].loaded_digests:
             from ..common.digests import digest
 
@@ -83,7 +83,7 @@ class Sources:
 
     @cached_property
     def _own_packages(self) -> set[str]:
-        """These count also where a copy of them was installed."""
+        """The project's packages, which count as sources even if imported from site-packages."""
         root = self.config.rootpath
         return {p.parent.name for home in (root, root / "src") for p in home.glob("*/__init__.py")}
 

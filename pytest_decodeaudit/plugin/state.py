@@ -23,8 +23,6 @@ PROJECT = pytest.StashKey["Project"]()
 RUN = pytest.StashKey[CurrentRun]()
 APPROVED = pytest.StashKey[bool]()
 RECORDER = pytest.StashKey["Recorder"]()
-# Of a test that asks for our fixtures only once it runs, which it may never do.
-WRITTEN_AS_AUDIT = pytest.StashKey[bool]()
 SKIP_BODY = pytest.StashKey[bool]()
 REFERENCES = pytest.StashKey["References"]()
 
@@ -32,8 +30,7 @@ REFERENCES = pytest.StashKey["References"]()
 def is_audit(item: pytest.Item) -> bool:
     # A suite's own fixture named `audit` does not ask for our recorder.
     uses_checks = "_audit_recorder" in getattr(item, "fixturenames", ())
-    is_known = RECORDER in item.stash or WRITTEN_AS_AUDIT in item.stash
-    return uses_checks or is_known or item.get_closest_marker(MARKER) is not None
+    return uses_checks or RECORDER in item.stash or item.get_closest_marker(MARKER) is not None
 
 
 def axes_of(item: pytest.Item) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Read the `[tool.decodeaudit]` table, and notice one that was meant but would not be read."""
+"""Read the `[tool.decodeaudit]` table, and refuse settings that are written where none is read."""
 
 from __future__ import annotations
 
@@ -10,87 +10,55 @@ from typing import Any
 import pytest
 
 from ..errors import InputError
+from ..project.pyproject import FILE, TOOL, parse, read_text, table_in
 
-_NAME = "decodeaudit"
-_CHECKED = pytest.StashKey[set[Path]]()
-_SECTION = re.compile(
-    r"^\s*\[+ *((?:tools?[.:])?(?:pytest[-_.:])?decode.?audits?(?:[.:][^\]\n]*)?) *\]", re.I | re.M
-)
-_OTHER_TOOLS = ("codeaudit",)
-# Those of `project.config.Config`, which is too heavy to import here.
+# The fields of `project.config.Config`, which is too heavy to import here.
 SETTINGS = frozenset({"required", "models", "tasks", "decoders", "baseline", "ship", "comparisons"})
+# One slip of the hand leaves one half of the name whole.
+_HALF_OF_THE_NAME = re.compile("decod|audit", re.I)
+_INI_SECTION = re.compile(rf"^\[((?:tool[.:])?{TOOL}\b[^]\n]*)]", re.I | re.M)
+_CHECKED = pytest.StashKey[set[Path]]()
 
 
-def read_table(config: pytest.Config) -> Any:
-    """The table, or None."""
-    return _table_in(config.rootpath / "pyproject.toml")
-
-
-def _table_in(path: Path) -> Any:
-    if not path.is_file() or _NAME.encode() not in path.read_bytes():
-        return None
-    return _parsed(path).get("tool", {}).get(_NAME)
-
-
-def _parsed(path: Path) -> dict[str, Any]:
-    import tomllib
-
-    try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
-    except ValueError as error:
-        raise pytest.UsageError(f"{path} is not valid TOML: {error}") from None
+def read_table(config: pytest.Config) -> dict[str, Any] | None:
+    return table_in(config.rootpath)
 
 
 def require_visible_table(config: pytest.Config, folder: Path) -> None:
-    """Audits in `folder` must not run without the table that their project has for them."""
+    """Refuse to run the audits in `folder` if settings that were meant for them would go unread."""
     if folder in (checked := config.stash.setdefault(_CHECKED, set())):
         return
-    own = config.rootpath / "pyproject.toml"
-    for path in (parent / own.name for parent in (folder, *folder.parents)):
-        if misspelt := next(_misspelt_tables(path), None):
-            raise InputError(f"{path} has a table [{misspelt}]. Name it [tool.{_NAME}].")
-        if _table_in(path) is None:
-            continue
-        if path.resolve() != own.resolve():
-            cause = (
-                f"which {config.inipath} makes "
-                if config.inipath and not config.option.rootdir
-                else ""
-            )
-            raise InputError(
-                f"[tool.{_NAME}] in {path} is not read, since it lies outside pytest's rootdir, "
-                f"{cause}{config.rootpath}. Pass --rootdir={path.parent}, or move the pytest.ini "
-                "or other settings file there."
-            )
-        break
-    ini = config.inipath
-    if (
-        ini
-        and ini.resolve() != own.resolve()
-        and (found := _SECTION.search(ini.read_text("utf-8")))
-    ):
-        raise InputError(f"[{found[1]}] in {ini} is not read. Move it to [tool.{_NAME}] in {own}.")
+    for parent in (folder, *folder.parents):
+        path = parent / FILE
+        if misspelt := next(_misspelt_tables(parse(read_text(path), path)), None):
+            raise InputError(f"{path} has a table [{misspelt}]. Name it [tool.{TOOL}].")
+        if table_in(parent) is not None:
+            _require_in_rootdir(config, path)
+            break
+    ini, own = config.inipath, config.rootpath / FILE
+    if ini and ini.resolve() != own.resolve() and (found := _INI_SECTION.search(read_text(ini))):
+        raise InputError(f"[{found[1]}] in {ini} is not read. Move it to [tool.{TOOL}] in {own}.")
     checked.add(folder)
 
 
-def _misspelt_tables(path: Path) -> Iterator[str]:
-    from difflib import SequenceMatcher
+def _require_in_rootdir(config: pytest.Config, path: Path) -> None:
+    if path.resolve() != (config.rootpath / FILE).resolve():
+        is_set_by_ini = config.inipath and not config.option.rootdir
+        cause = f"which {config.inipath} makes " if is_set_by_ini else ""
+        raise InputError(
+            f"[tool.{TOOL}] in {path} is not read, since it lies outside pytest's rootdir, "
+            f"{cause}{config.rootpath}. Pass --rootdir={path.parent}, or move the pytest.ini "
+            "or other settings file there."
+        )
 
-    has_real_table = _table_in(path) is not None
 
-    def is_meant_for_us(key: str, table: dict[str, Any]) -> bool:
-        bare = re.sub(r"^pytest|[\W_]", "", key.lower())
-        may_be_anothers = has_real_table or bare in _OTHER_TOOLS
-        if may_be_anothers and SETTINGS.isdisjoint(table):
-            return bare == _NAME
-        return SequenceMatcher(None, bare, _NAME).ratio() > 0.85
-
-    def search(table: dict[str, Any], above: tuple[str, ...]) -> Iterator[str]:
-        for key, value in table.items():
-            if isinstance(value, dict) and (place := (*above, key)) != ("tool", _NAME):
-                if is_meant_for_us(key, value):
-                    yield ".".join(place)
-                elif key.lower() in ("tool", "tools", "pytest", "ini_options"):
-                    yield from search(value, place)
-
-    return search(_parsed(path) if path.is_file() else {}, ())
+def _misspelt_tables(tables: dict[str, Any], above: tuple[str, ...] = ()) -> Iterator[str]:
+    """The other tables that have half of our name and one of our settings."""
+    for name, table in tables.items():
+        if not isinstance(table, dict) or (place := (*above, name)) == ("tool", TOOL):
+            continue
+        if _HALF_OF_THE_NAME.search(name) and not SETTINGS.isdisjoint(table):
+            yield ".".join(place)
+        # What another tool keeps inside its own table is its business.
+        if above != ("tool",) or name == "pytest":
+            yield from _misspelt_tables(table, place)

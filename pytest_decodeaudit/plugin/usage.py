@@ -10,8 +10,8 @@ from typing import Any
 
 import pytest
 
-from ..project.inventory import has_own_gate, is_foreign
 from ..store.usage import start_tracking
+from .scope import Unfiltered
 from .selection import Selection
 from .state import folder, is_audit
 
@@ -19,6 +19,7 @@ _AUDIT_FUNCTION = re.compile(rb"def test\w*\([^)]*\baudit")
 
 
 def _may_hold_audits(path: Path) -> bool:
+    """A module that cannot be imported stops pruning only if it has the word `audit` in it."""
     files = path.rglob("*.py") if path.is_dir() else [path]
     return any(file.suffix == ".py" and b"audit" in file.read_bytes() for file in files)
 
@@ -29,19 +30,7 @@ class UsageRun:
         self.used = start_tracking()
         self.passed: set[str] = set()
         self.problems: list[str] = []
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_ignore_collect(
-        self, collection_path: Path
-    ) -> Generator[None, bool | None, bool | None]:
-        ignored = yield
-        path = collection_path
-        if path != self.config.rootpath and has_own_gate(path):
-            return True
-        # Folders such as .venv are ignored by default. Others were left out by someone's choice.
-        if ignored and not (path.is_dir() and is_foreign(path)) and _may_hold_audits(path):
-            self.problems.append(f"{path} is ignored, and may hold audits.")
-        return ignored
+        config.pluginmanager.register(Unfiltered(config))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collect_file(
@@ -70,7 +59,7 @@ class UsageRun:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         # No check can fail in this run, so it must never pass for a gate.
         session.exitstatus = pytest.ExitCode.USAGE_ERROR
-        audits = {item.nodeid for item in self.selection.collected if is_audit(item)}
+        audits = {item.nodeid for _, item in self.selection.log.items if is_audit(item)}
         if not audits:
             self.problems.append("No audit was found.")
         if not self.problems and (left_out := sorted(audits - self.passed)):

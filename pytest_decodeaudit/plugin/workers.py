@@ -12,7 +12,7 @@ import pytest
 
 
 def visible_gpus() -> list[str]:
-    """Asked of the driver's tool, since importing torch would cost seconds in every run."""
+    """Ask nvidia-smi, since importing torch would cost seconds in every run."""
     if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return [name for name in listed.split(",") if name]
     if (tool := shutil.which("nvidia-smi")) is None:
@@ -25,7 +25,7 @@ def visible_gpus() -> list[str]:
 class Workers:
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_setupnodes(self, specs: Sequence[Any]) -> None:
-        # A replacement inherits its spec, so this holds where worker numbers would not.
+        # Set on the spec, which the replacement of a crashed worker inherits.
         local, gpus = [spec for spec in specs if spec.popen and not spec.via], visible_gpus()
         for at, spec in enumerate(local):
             if gpus:

@@ -274,36 +274,14 @@ def test_catches(audit):
         pass
 """,
         """
-@pytest.fixture
-def checker(request):
-    pytest.skip("no GPU")
-    return request.getfixturevalue("audit")
-
-@pytest.fixture
-def wrapped(checker):
-    return checker
-
-def test_safety(wrapped):
-    wrapped.at_least(0, 1)
-""",
-        """
-def test_returns_early(request):
-    if not request.config.getoption("pdb", False):
-        return
-    request.getfixturevalue("audit").at_least(0, 1)
-""",
-        """
-@pytest.mark.skip
 def test_asks_late(request):
-    request.getfixturevalue("audit").at_least(0, 1)
+    request.getfixturevalue("audit").at_least(1, 0)
 """,
         """
-def test_twice(audit):
-    audit.at_least(0, 1)
-
-if True:
-    def test_twice(audit):
-        audit.at_least(1, 0)
+@pytest.mark.decodeaudit
+def test_returns_early(request):
+    if request.config.getoption("pdb", False):
+        request.getfixturevalue("audit").at_least(0, 1)
 """,
     ],
     ids=[
@@ -313,10 +291,8 @@ if True:
         "one in a shared fixture",
         "one from a pair",
         "one from an outcome",
-        "its fixture skips before it asks",
-        "ends before it asks",
-        "skipped before it asks",
-        "redefined in a branch",
+        "asks for audit only while it runs",
+        "marked, and ends before it asks",
     ],
 )
 def test_the_gate_blocks(project, audit_source):

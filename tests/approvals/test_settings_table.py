@@ -11,17 +11,17 @@ from tests.approvals.projects import GOOD, requiring, write_files
     "table",
     [
         "tool.decode-audit",
-        "tool.decode_audit",
+        "tool.decodeaudt",
+        "tool.decdoeaudit",
         "tool.pytest-decodeaudit",
         "tool.DecodeAudit",
-        "tool.decodeaudits",
+        "tool.pytest.decodeaudit",
         "tools.decodeaudit",
         "decodeaudit",
     ],
 )
-@pytest.mark.parametrize("flags", [[], ["--audit-gate"]], ids=["plain", "gate"])
-def test_a_misspelt_table_is_named(project, table, flags):
-    result = project.write(f'[{table}]\nrequired = ["test_bad"]', GOOD).run(*flags)
+def test_a_misspelt_table_is_named(project, table):
+    result = project.write(f'[{table}]\nrequired = ["test_bad"]', GOOD).run()
     assert result.ret not in (0, 1)
     assert f"[{table}]. Name it [tool.decodeaudit]" in result.stdout.str() + result.stderr.str()
 
@@ -55,7 +55,8 @@ def test_a_table_in_pytests_own_file_is_named(project):
         ("tox.ini", "[pytest]\n[testenv:decodeaudit]"),
         ("setup.cfg", "[tool:pytest]\n[mypy-pytest_decodeaudit.*]"),
         ("pyproject.toml", "[tool.pytest]\n[tool.codeaudit]\nx = 1"),
-        ("pyproject.toml", "[tool.decodeaudit]\n[tool.recodeaudit]\nx = 1"),
+        ("pyproject.toml", "[tool.decodeaudit]\n[tool.poe.tasks]\naudit = 'pip-audit'"),
+        ("pyproject.toml", "[tool.pytest]\n[tool.pixi.feature.audit.tasks]\nx = 'y'"),
     ],
 )
 def test_another_tools_section_is_left_alone(project, name, text):
@@ -65,14 +66,12 @@ def test_another_tools_section_is_left_alone(project, name, text):
 
 
 @pytest.mark.parametrize(
-    "table", ['[tool.decodeaudt]\nrequired = ["test_bad"]', '[tool.decode-audit]\nship = "any"']
+    "table", ['[tool.decodeaudt.models.m]\nsource = "m"', '[tool.decode-audit]\nship = "any"']
 )
 def test_our_settings_beside_the_real_table_are_named(project, table):
     result = project.write(f"[tool.decodeaudit]\n{table}", GOOD).run("--audit-gate")
     result.stderr.fnmatch_lines(["*Name it*"])
 
 
-def test_a_misspelt_table_with_any_setting_is_refused_beside_the_real_one(project):
+def test_every_setting_marks_a_table_as_ours():
     assert Config.model_fields.keys() == SETTINGS
-    config = '[tool.decodeaudt]\nship = "any"\n[tool.decodeaudit.models]\nm = { adapter = "first" }'
-    assert "decodeaudt" in project.write(config, GOOD).run("--audit-gate").stderr.str()

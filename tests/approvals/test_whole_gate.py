@@ -124,7 +124,7 @@ def test_init_keeps_its_audits_in_a_gate_whose_testpaths_lie_elsewhere(project, 
     assert main(["init", str(tiny_model)]) == 0
     write_files(project, audits__test_good=GOOD)
     assert project.run("--audit-gate", "audits/test_good.py").ret == 1
-    assert "audits/test_release.py was not collected" in project.blockers()
+    assert "audits (audits/test_release.py::" in project.blockers()
 
 
 def test_required_can_name_a_task(project):
@@ -134,7 +134,7 @@ def test_required_can_name_a_task(project):
     assert project.run("--audit-gate", "-k", "service and greedy").ret == 1
     write_files(project, test_more=f"import pytest\n{returns()}")
     assert project.run("--audit-gate", "--audit-only=task=service", "test_audits.py").ret == 1
-    assert "test_more.py was not collected" in project.blockers()
+    assert "task=service (test_more.py::test_return[" in project.blockers()
     project.write(DECLARED.format('required = ["task=servise"]')).run("--audit-gate", "-k", "serv")
     assert "it names no audit" in project.blockers()
 

@@ -26,7 +26,7 @@ BAD = {
     "marked-only": ("@pytest.mark.decodeaudit\ndef test_bad():\n    pass", "no finding"),
     "asked-for-late": (
         "def test_bad(request):\n    request.getfixturevalue('audit')",
-        "no finding",
+        "only while it runs",
     ),
     "clean-exit": ("def test_bad(audit):\n    pytest.exit('done', returncode=0)", "never finished"),
     "plain-failure": ("def test_bad():\n    assert 0", "The test failed"),

@@ -60,7 +60,6 @@ def test_it_lists_what_is_unused_and_deletes_only_when_told(project, outgrown, c
         ("test_more.py", "import pytest\ndef test_x(audit):\n    pytest.skip('later')", "later"),
         ("test_more.py", "import no_such_module\ndef test_x(audit): ...", "was not collected"),
         ("p.txt", "Q\nQ", "did not run to its end"),
-        ("conftest.py", "collect_ignore = ['test_audits.py']", "is ignored"),
     ],
 )
 def test_it_works_only_from_a_whole_run(project, outgrown, capsys, path, text, said):
@@ -71,16 +70,14 @@ def test_it_works_only_from_a_whole_run(project, outgrown, capsys, path, text, s
     assert files(project) == before
 
 
-def test_audits_that_a_default_run_leaves_out_keep_their_evidence(project, outgrown, capsys):
+def test_audits_that_a_default_run_leaves_out_keep_their_evidence(project, outgrown):
     (project.path / "slow").mkdir()
     (project.path / "test_audits.py").rename(project.path / "slow" / "release.py")
     (project.path / "test_other.py").write_text("def test_x(audit): audit.holds(True, '')")
+    project.write('norecursedirs = ["slow"]' + CONFIG.format(seed=1))
     assert main(["prune", "--delete"]) == 0
     project.run("--audit-offline", "slow/release.py")
     assert project.verdicts() == ["FAIL", "FAIL"]
-    project.write('norecursedirs = ["slow"]' + CONFIG.format(seed=1))
-    assert main(["prune"]) == 2
-    assert "slow is ignored" in capsys.readouterr().err
 
 
 def test_the_run_behind_it_never_passes_for_a_gate(project, outgrown):

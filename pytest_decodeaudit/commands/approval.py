@@ -1,6 +1,5 @@
-"""decodeaudit verify"""
+"""decodeaudit merge and verify, which say what JSON reports approve."""
 
-import tomllib
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -10,26 +9,47 @@ from pydantic import ValidationError
 from ..common.digests import digest
 from ..errors import EvidenceError, InputError
 from ..evidence.model import explain
-from ..inputs.text_files import read_lines
 from ..models.checkpoint import LORA_CONFIG, Checkpoint
 from ..models.spec import Kind, ModelSpec
-from ..report.merge import read_report
-from ..report.verification import verify
+from ..project.pyproject import table_in
+from ..report import merge as shards
+from ..report import verification
+from ..report.paths import clear_reports, is_export
+from ..report.summary import headline
+from ..report.terminal import terminal
+from ..report.writing import append_step_summary, write_report
 
 _UNSEEN = "Its weights cannot be seen from here. Verify the checkpoint that it serves."
 
 
-def run(arguments: Namespace) -> tuple[int, str]:
+def merge(arguments: Namespace) -> tuple[int, str]:
+    for path in arguments.report:
+        if path.resolve() in {shard.resolve() for shard in arguments.reports}:
+            raise InputError(f"{path} is both a shard and the output. Write the report elsewhere.")
+        if is_export(path):
+            raise InputError(
+                f"A shard's report holds no draws to export to {path}. Give each shard its own "
+                f"--audit-report={path.name}, and join those files."
+            )
+    clear_reports(arguments.report)
+    report = shards.merge(arguments.reports)
+    for path in arguments.report:
+        write_report(report, path)
+    append_step_summary(report)
+    return int(not report.approved), f"{terminal(report)}\n{headline(report)}"
+
+
+def verify(arguments: Namespace) -> tuple[int, str]:
     if arguments.report.suffix.lower() != ".json":
         raise InputError(f"{arguments.report} is no JSON report. Write one with --audit-report.")
-    report, spec, here = read_report(arguments.report), _spec(arguments), Path.cwd()
+    report, spec, here = shards.read_report(arguments.report), _spec(arguments), Path.cwd()
     checkpoint = Checkpoint(spec.source, spec.revision, here, offline=False)
     lora = None
     if spec.lora:
         lora = Checkpoint(spec.lora, spec.lora_revision, here, offline=False, is_lora=True)
     settings = digest(spec.local_settings) if _declared(arguments.model) else None
-    verification = verify(arguments.report, report, checkpoint, lora, settings)
-    return int(not verification.is_approved), verification.explanation
+    result = verification.verify(arguments.report, report, checkpoint, lora, settings)
+    return int(not result.is_approved), result.explanation
 
 
 def _spec(arguments: Namespace) -> ModelSpec:
@@ -55,19 +75,10 @@ def _spec(arguments: Namespace) -> ModelSpec:
 
 
 def _declared(model: str) -> dict[str, Any] | None:
-    """A folder of that name comes first, unless it is the declared model's own."""
-    declared, path = _declared_models().get(model), Path(model).expanduser()
+    """The project's settings for a model of this name, unless another folder has that name."""
+    models: dict[str, dict[str, Any]] = (table_in(Path.cwd()) or {}).get("models", {})
+    declared, path = models.get(model), Path(model).expanduser()
     if declared and path.is_dir():
         source = Path(str(declared.get("source", ""))).expanduser()
         return declared if source.resolve() == path.resolve() else None
     return declared
-
-
-def _declared_models() -> dict[str, dict[str, Any]]:
-    if not (project := Path("pyproject.toml")).is_file():
-        return {}
-    try:
-        tools = tomllib.loads("".join(read_lines(project))).get("tool", {})
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{project} is not valid TOML: {error}.") from None
-    return dict(tools.get("decodeaudit", {}).get("models", {}))

@@ -1,4 +1,4 @@
-"""decodeaudit prune"""
+"""decodeaudit fetch and prune, which add stored data and delete it."""
 
 import json
 import subprocess
@@ -12,12 +12,21 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import EvidenceError, InputError
+from ..models import published
+from ..project import pyproject
+from ..store.loading import data_folder
 from ..store.pruning import unused_files
 
 _PROBLEMS_SHOWN = 5
 
 
-def run(arguments: Namespace) -> tuple[int, str]:
+def fetch(arguments: Namespace) -> tuple[int, str]:
+    folder = data_folder() / arguments.dataset
+    paths = published.fetch(folder, arguments.mirror or published.BASE_URL, published.SHA256)
+    return 0, f"Verified {len(paths)} files in {folder}. They are SamplerScope's (Ansh Dawda, MIT)."
+
+
+def prune(arguments: Namespace) -> tuple[int, str]:
     started = time.time()
     usage = _run_all_audits(_project_root())
     if problems := usage["problems"]:
@@ -42,7 +51,7 @@ def run(arguments: Namespace) -> tuple[int, str]:
 
 def _project_root() -> Path:
     for folder in (Path.cwd(), *Path.cwd().parents):
-        if (folder / "pyproject.toml").is_file():
+        if (folder / pyproject.FILE).is_file():
             return folder
     raise InputError("There is no pyproject.toml here or above. Run this inside your project.")
 
