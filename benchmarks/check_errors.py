@@ -34,30 +34,32 @@ CASES = [
 class Simulation:
     """Each step is in one of some contexts, from flat to nearly certain, picked at random."""
 
-    def __init__(self, claim: str, rival: str) -> None:
+    def __init__(self, claim: str, alternative: str) -> None:
         spreads = np.linspace(1.5, 6, _CONTEXTS)[:, None]
         logits = np.random.default_rng(0).normal(size=(_CONTEXTS, _VOCABULARY)) * spreads
         alternatives = Alternatives.against(Decoder.parse(claim))
         self.alternatives = replace(
-            alternatives, rivals=tuple(r for r in alternatives.rivals if not r.penalties)
+            alternatives, decoders=tuple(r for r in alternatives.decoders if not r.penalties)
         )
-        self.claimed, self.rival = (Decoder.parse(d).probabilities(logits) for d in (claim, rival))
-        self.distance = float(np.abs(self.rival - self.claimed).sum(1).mean() / 2)
+        self.claimed, self.actual = (
+            Decoder.parse(d).probabilities(logits) for d in (claim, alternative)
+        )
+        self.distance = float(np.abs(self.actual - self.claimed).sum(1).mean() / 2)
         if self.alternatives.is_greedy:
-            self.distance = float((self.rival * is_beyond_rounding(logits)).sum(1).mean())
+            self.distance = float((self.actual * is_beyond_rounding(logits)).sum(1).mean())
         every = logits.repeat(_VOCABULARY, 0)
         profile = Profile(every, np.ones(every.shape), np.tile(np.arange(_VOCABULARY), _CONTEXTS))
-        self._witnesses, self._distances = compare(self.alternatives, {(): profile})
+        self._values, self._distances = compare(self.alternatives, {(): profile})
 
     def _rounds(self, chances: Floats, seed: int) -> Iterator[Round]:
         generator, size = np.random.default_rng(seed), DRAWS_PER_ROUND * _TOKENS_PER_DRAW
         while True:
             steps = generator.choice(chances.size, size, p=chances.ravel() / _CONTEXTS)
-            yield Round(TokenStatistics(self._witnesses[steps], self._distances[steps], []))
+            yield Round(TokenStatistics(self._values[steps], self._distances[steps], []))
 
     def ends(self, share: float, tolerance: float, runs: int, max_tokens: int) -> Counter[End]:
-        """The server draws that share of its tokens from the rival, and the rest as claimed."""
-        chances = share * self.rival + (1 - share) * self.claimed
+        """The server draws `share` of its tokens from the alternative, the rest as claimed."""
+        chances = share * self.actual + (1 - share) * self.claimed
         return Counter(
             run_trial(self.alternatives, self._rounds(chances, seed), tolerance, max_tokens).end
             for seed in range(runs)
@@ -65,7 +67,7 @@ class Simulation:
 
     def wrong_failures(self, runs: int, max_tokens: int) -> float:
         ends = self.ends(TOLERANCE / self.distance, TOLERANCE, runs, max_tokens)
-        return ends[End.REFUTED] / runs
+        return ends[End.REJECTED] / runs
 
     def wrong_passes(self, runs: int, max_tokens: int) -> float:
         return self.ends(1, 0.999 * self.distance, runs, max_tokens)[End.CONFIRMED] / runs
@@ -73,13 +75,13 @@ class Simulation:
 
 def check_errors(quick: bool) -> dict[str, Any]:
     runs, rows = 20 if quick else 400, list[dict[str, Any]]()
-    for claim, rival in CASES:
-        simulation = Simulation(claim, rival)
+    for claim, alternative in CASES:
+        simulation = Simulation(claim, alternative)
         honest = simulation.ends(0, TOLERANCE, runs, MAX_TOKENS)
         rows.append(
             {
                 "claim": claim,
-                "rival": rival,
+                "alternative": alternative,
                 "distance": round(simulation.distance, 3),
                 "fails at the tolerance": simulation.wrong_failures(runs, MAX_TOKENS),
                 "passes just beyond it": simulation.wrong_passes(runs, MAX_TOKENS),

@@ -63,37 +63,37 @@ class _AnswerCache:
         path = store.root / _FOLDER / f"answers-{slug(detector.name)}-{digest(key)[:16]}"
         self.folder = PackFolder(store, path, "answers", key)
         self.found: dict[str, tuple[Answer, Pack]] = {}
+        # Packs of release 0.2 have no identity, only a fingerprint that we cannot compute. Those
+        # with the newest one stand for the detector of the first run online, which adopts them.
+        self._fingerprint: str | None = None
 
     def load_new_packs(self) -> None:
-        packs = self.folder.new_packs()
-        # Only the newest counts: after a refresh, older packs may be an earlier detector's.
-        if packs and not self._is_own(packs[-1]):
-            edited = ", ".join(self._edited(packs[-1])[:3])
+        if not (packs := self.folder.new_packs()):
+            return
+        # Only the newest can block: after a refresh, older packs may be an earlier detector's.
+        newest = packs[-1]
+        if edited := self.detector.edited_since(newest.provenance.get("identity", {})):
             raise InputError(
                 f"The name {self.detector.name!r}, version {self.detector.version}, is on two "
                 f"differing detectors: this one, and the one whose answers are in "
-                f"{self.folder.path}. {f'They differ in {edited}. ' if edited else ''}Give each "
-                "its own name, or after an edit a new version."
+                f"{self.folder.path}. They differ in {', '.join(edited[:3])}. Give each its own "
+                "name, or after an edit a new version."
             )
+        self._fingerprint = newest.provenance["fingerprint"]
         for pack in filter(self._is_own, packs):
-            answers = read_answers(pack).items()
-            self.found |= {key: (reply, pack) for key, reply in answers}
-        if packs:
-            note_use(packs[-1].path)
-            # Release 0.2 kept no constants. Its answers stand for these, and no later edit.
-            if "constants" not in packs[-1].provenance and not self.store.offline:
-                with suppress(AuditError):  # the store may be read-only
-                    self._save([])
+            self.found |= {key: (reply, pack) for key, reply in read_answers(pack).items()}
+        note_use(newest.path)
+        if "identity" not in newest.provenance and not self.store.offline:
+            with suppress(AuditError):  # the store may be read-only
+                self._save([])
 
     def missing(self, keys: Sequence[str]) -> list[int]:
         return [at for at, key in enumerate(keys) if key not in self.found]
 
     def _is_own(self, pack: Pack) -> bool:
-        has_same_code = pack.provenance["fingerprint"] == self.detector.fingerprint
-        return has_same_code and not self._edited(pack)
-
-    def _edited(self, pack: Pack) -> list[str]:
-        return self.detector.edited_since(pack.provenance.get("constants", {}))
+        if "identity" in pack.provenance:
+            return not self.detector.edited_since(pack.provenance["identity"])
+        return bool(pack.provenance["fingerprint"] == self._fingerprint)
 
     def record(
         self, keys: Sequence[str], missing: list[int], ask: Callable[[Sequence[int]], list[Answer]]
@@ -110,6 +110,5 @@ class _AnswerCache:
                 progress.update(len(places))
 
     def _save(self, answers: list[tuple[str, Answer]]) -> None:
-        self.detector.forget_own_changes()
-        about = {"fingerprint": self.detector.fingerprint, "constants": self.detector.constants}
+        about = {"identity": self.detector.identity_to_store(), "fingerprint": self._fingerprint}
         self.folder.add(answers_table(answers), about)

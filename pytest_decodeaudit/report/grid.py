@@ -159,7 +159,7 @@ def _figures(finding: Finding) -> tuple[str, str]:
     if finding.sampler:
         tokens = f"{finding.sampler.tokens:,} tokens"
         if finding.verdict == "PASS":
-            return f"no rival beyond {limit:g}", tokens
+            return f"no alternative beyond {limit:g}", tokens
         return f"{f'{lower} or more' if lower else 'unknown'} {allowed}", tokens
     if finding.rate and is_rough(finding):
         return (

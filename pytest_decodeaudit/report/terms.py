@@ -71,7 +71,11 @@ _TERMS = [
         "Distance",
         "the share of probability by which the server's next token differs from the decoder's.",
     ),
-    (r"\brivals?\b", "Rival", "a decoder that a server may run in place of the one asked for."),
+    (
+        r"\b(?:alternative|rival)s?\b",
+        "Alternative",
+        "a decoder that a server may run in place of the one asked for.",
+    ),
     (
         r"\btier\b",
         "Tier",

@@ -25,14 +25,16 @@ _CUTS: Sequence[Step] = (
     *map(MinP, (0.05, 0.1)),
 )
 _REPETITION = 1.1
-# With no engine named: one counts every earlier token, and the other only the last ones.
+# If no engine is named, try both: vLLM penalises all earlier tokens, llama.cpp only recent ones.
 _WAYS_TO_PENALISE = ("vllm", "llama.cpp")
 
 
 @dataclass(frozen=True)
 class Alternatives:
+    """The claimed decoder, and the distinct other `decoders` that it is tested against."""
+
     claim: Decoder
-    rivals: tuple[Decoder, ...]
+    decoders: tuple[Decoder, ...]
 
     @staticmethod
     def against(
@@ -41,16 +43,16 @@ class Alternatives:
         """`engine` is the server's, and `config` the model's generation config."""
         presets = [DIALECTS[engine].preset] if engine else _WAYS_TO_PENALISE
         base = replace(claim, steps=()) if claim.is_greedy else claim
-        rivals = [*_edited(base), *_penalised(claim, presets), *_of_engines(base, config or {})]
+        likely = [*_edited(base), *_penalised(claim, presets), *_of_engines(base, config or {})]
         distinct = {_identity(claim): claim}
-        for rival in [base, RAW, GREEDY, *rivals]:
-            distinct.setdefault(_identity(rival), rival)
+        for decoder in [base, RAW, GREEDY, *likely]:
+            distinct.setdefault(_identity(decoder), decoder)
         return Alternatives(claim, tuple(distinct.values())[1:])
 
     @cached_property
     def penalties(self) -> list[Penalties]:
         """Each set of penalties that occurs, the claim's first."""
-        return list(dict.fromkeys(decoder.penalties for decoder in (self.claim, *self.rivals)))
+        return list(dict.fromkeys(decoder.penalties for decoder in (self.claim, *self.decoders)))
 
     @property
     def is_greedy(self) -> bool:
@@ -58,7 +60,7 @@ class Alternatives:
 
 
 def describe(decoder: Decoder) -> str:
-    """A rival's steps, which no engine may have an id for."""
+    """Spell out a decoder's steps, since an alternative may have no id in any engine."""
     penalties = (f"{penalty.kind}{penalty.value:g}" for penalty in decoder.penalties)
     return "+".join([*penalties, plain_id(decoder)])
 
@@ -67,7 +69,7 @@ def on_preset(preset: str, settings: Mapping[str, float]) -> Decoder:
     """The decoder with those settings in that engine's order, and none of its defaults."""
     defaults, wanted = ENGINES[preset].defaults, {**NEUTRAL, **settings}
     stated: dict[str, Any] = {n: v for n, v in wanted.items() if v != NEUTRAL[n] or n in defaults}
-    if stated.get("top_k") == 0 and defaults["top_k"] < 0:  # its own spelling of "off"
+    if stated.get("top_k") == 0 and defaults["top_k"] < 0:  # this engine turns it off with -1
         del stated["top_k"]
     return Decoder.for_engine(preset, **stated)
 
@@ -82,6 +84,7 @@ def _edited(claim: Decoder) -> Iterator[Decoder]:
 
 
 def _edited_steps(steps: Sequence[Step]) -> Iterator[Sequence[Step]]:
+    """The steps with one changed, added or dropped, or with the temperature moved."""
     temperatures = [step for step in steps if isinstance(step, Temperature)]
     cuts = [step for step in steps if not isinstance(step, Temperature)]
     temperature = temperatures[0].value if temperatures else 1
@@ -113,7 +116,7 @@ def _of_engines(claim: Decoder, config: Mapping[str, Any]) -> Iterator[Decoder]:
     temperature = {"temperature": in_force["temperature"]}
     for preset, engine in ENGINES.items():
         fallbacks = [dict(engine.defaults, top_k=max(engine.defaults.get("top_k", 0), 0))]
-        with suppress(InputError):  # it sets what no decoder of ours has
+        with suppress(InputError):  # the config has a setting that we do not model
             fallbacks.append(settings_in_force(shipped(config, preset)))
         for fallback in fallbacks:
             for sent in ({}, temperature, named, temperature | named, in_force):

@@ -1,4 +1,9 @@
-"""Search for the decoder that makes the drawn tokens likeliest."""
+"""Find the decoder that best explains the drawn tokens, by penalised maximum likelihood.
+
+    score(d) = sum over tokens y of log(d(y) + _FLOOR * raw(y)) - cost(d)
+
+The claim and its alternatives are scored, and the best is refined by coordinate ascent.
+"""
 
 from __future__ import annotations
 
@@ -14,9 +19,9 @@ from ..decoders.engines import ENGINES, NEUTRAL
 from ..decoders.steps import signature
 from ..errors import InputError
 from .alternatives import Alternatives, on_preset
-from .bets import Bets
 from .profiles import Profile, ranked_masses
 from .token_statistics import compare
+from .trial import Bets
 
 _VALUES = {
     "top_k": (0, 2, 3, 5, 10, 20, 30, 40, 50, 64, 100),
@@ -24,38 +29,40 @@ _VALUES = {
     "min_p": (0, 0.01, 0.02, 0.03, 0.05, 0.1, 0.15, 0.2, 0.3),
 }
 _TEMPERATURE_STEPS = (-0.4, -0.2, -0.1, -0.05, 0.05, 0.1, 0.2, 0.4)
-# Other weights fit ever hotter temperatures ever better, and no server runs those.
+# If the server has other weights, the likelihood may keep rising with the temperature.
 _HOTTEST = 3
 _MOST_TOKENS = 4000
-# The share of raw in every candidate, for tokens that rounding puts just outside a cut.
+# Mixed into every candidate, since rounding can put a drawn token just outside a cut.
 _FLOOR = 0.003
-# The log-likelihood that a candidate must gain on the claim, so that chance does not choose it.
-_COST_OF_RIVAL, _COST_OF_SEARCH, _COST_OF_SETTING = 4.0, 5.0, 1.5
+# In nats: what a candidate must gain over the claim, so that noise does not select it.
+_COST_OF_ALTERNATIVE, _COST_OF_SEARCH, _COST_OF_SETTING = 4.0, 5.0, 1.5
 
 
 @dataclass(frozen=True)
 class Fit:
     decoder: Decoder
-    is_adequate: bool  # False if the tokens refute even it
+    is_adequate: bool  # False if the tokens reject this decoder too
 
 
 def best_fit(
     alternatives: Alternatives, profiles: Sequence[Profile], tolerance: float, alpha: float
 ) -> Fit:
-    """`profiles` are ranked, one for each of the alternatives' penalties."""
+    """`profiles` has a ranked profile for each of `alternatives.penalties`."""
     search, claim = _Search(alternatives, profiles), alternatives.claim
-    named = [(search.likelihood(rival) - _COST_OF_RIVAL, rival) for rival in alternatives.rivals]
-    named.insert(0, (search.likelihood(claim) - _COST_OF_RIVAL * claim.is_opaque, claim))
+    named = [
+        (search.log_likelihood(one) - _COST_OF_ALTERNATIVE, one) for one in alternatives.decoders
+    ]
+    named.insert(0, (search.log_likelihood(claim) - _COST_OF_ALTERNATIVE * claim.is_opaque, claim))
     start = max((pair for pair in named if not pair[1].is_greedy), key=lambda pair: pair[0])[1]
     found = [search.climb(preset, settings_in_force(start)) for preset in ENGINES]
-    # A rival with penalties may be no engine's decoder, and then has no id.
+    # An alternative with penalties has no id unless some engine can run it.
     spelled = [(score, _with_id(one, claim)) for score, one in named]
     candidates = [(score, one) for score, one in spelled if one] + found
     best = max(candidates, key=lambda pair: pair[0])[1]
     plain = Alternatives.against(replace(best, penalties=()))
-    plain = replace(plain, rivals=tuple(rival for rival in plain.rivals if not rival.penalties))
-    witnesses, _ = compare(plain, {(): search.profiles[best.penalties]})
-    return Fit(best, Bets.on(witnesses).lower(alpha) <= tolerance)
+    plain = replace(plain, decoders=tuple(one for one in plain.decoders if not one.penalties))
+    values, _ = compare(plain, {(): search.profiles[best.penalties]})
+    return Fit(best, Bets.on(values).lower(alpha) <= tolerance)
 
 
 def _with_id(decoder: Decoder, claim: Decoder) -> Decoder | None:
@@ -87,7 +94,7 @@ class _Search:
         ]
         self._known: dict[object, float] = {}
 
-    def likelihood(self, decoder: Decoder) -> float:
+    def log_likelihood(self, decoder: Decoder) -> float:
         if (key := (signature(decoder.steps), decoder.penalties)) not in self._known:
             profile = self.profiles[decoder.penalties]
             masses = profile.of_drawn(ranked_masses(profile, decoder.steps))
@@ -95,7 +102,7 @@ class _Search:
         return self._known[key]
 
     def climb(self, preset: str, start: dict[str, float]) -> tuple[float, Decoder]:
-        """Change a setting or two, in that engine's order, for as long as that helps."""
+        """Coordinate ascent over one engine's settings. Return the best score and its decoder."""
         settings = max(start, start | self._no_penalties, key=lambda s: self._score(preset, s))
         while True:
             before = settings
@@ -131,5 +138,5 @@ class _Search:
         with suppress(InputError):  # the engine lacks one of the penalties
             if (decoder := on_preset(preset, settings)).penalties in self.profiles:
                 changed = sum(value != self._claimed[name] for name, value in settings.items())
-                return self.likelihood(decoder) - _COST_OF_SEARCH - _COST_OF_SETTING * changed
+                return self.log_likelihood(decoder) - _COST_OF_SEARCH - _COST_OF_SETTING * changed
         return -np.inf

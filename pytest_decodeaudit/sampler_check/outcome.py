@@ -15,7 +15,7 @@ Verdict = Literal["PASS", "FAIL", "INCONCLUSIVE"]
 
 @dataclass(frozen=True)
 class SamplerCheck:
-    """Distances are total variations between next-token distributions, averaged over `tokens`."""
+    """A distance is the total variation between next-token distributions, averaged over tokens."""
 
     decoder: str
     tolerance: float
@@ -28,10 +28,10 @@ class SamplerCheck:
     draws: int = 0
     first_refuted_at: int | None = None  # the tokens after which a failure first showed
     best_fit: str | None = None  # the id of the likeliest decoder
-    fits: bool = False  # whether that one explains the tokens
-    # After so many tokens: `distance`, and the upper bound for the likeliest rival.
+    fits: bool = False  # whether `best_fit` explains the tokens
+    # Points of (tokens so far, `distance`, the largest upper bound among the alternatives).
     progress: tuple[tuple[int, float, float], ...] = field(default=(), repr=False)
-    # The same check at another alpha, with more tokens if it needs them.
+    # Repeats the check at another alpha, and draws more tokens if needed.
     at_alpha: Callable[[float], SamplerCheck] | None = field(
         default=None, repr=False, compare=False
     )

@@ -1,6 +1,7 @@
-"""Next-token logits in few columns: a likely token stands alone, and unlikely ones share a bin.
+"""Binned next-token logits: a likely token has its own column, and unlikely ones share a bin.
 
 Dozens of decoders can then be run on every step, whatever the size of the vocabulary.
+Shapes: T steps, W columns.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ _LEAST_WEIGHT = 1e-200
 @dataclass(frozen=True, eq=False)
 class Profile:
     logits: Floats  # (T, W); a bin has the mean of its tokens, and -inf if it is empty
-    sizes: Floats  # (T, W), the tokens in each column
+    sizes: Floats  # (T, W), the number of tokens in each column
     drawn: Ints  # (T,), the column of the token that was drawn
 
     def __len__(self) -> int:
@@ -35,17 +36,20 @@ class Profile:
         return Profile(self.logits[:count], self.sizes[:count], self.drawn[:count])
 
     def of_drawn(self, values: Floats) -> Floats:
+        """(T,) from (T, W): each step's value in the column of its drawn token."""
         return values[np.arange(len(self)), self.drawn]
 
     @cached_property
-    def gaps(self) -> Floats:
-        gaps: Floats = self.logits - self.logits.max(1, keepdims=True)
-        return gaps
+    def centred(self) -> Floats:
+        """(T, W), each logit minus the largest of its step."""
+        centred: Floats = self.logits - self.logits.max(1, keepdims=True)
+        return centred
 
     def condensed(self, alone: int, bins: int, depth: float, cuts: Floats | None = None) -> Profile:
-        """The `alone` likeliest columns, in no order, and then bins down to `depth` logits less.
+        """A profile of `alone + bins` columns: the `alone` likeliest, unsorted, and then bins.
 
-        The likeliest bins are the narrowest. `cuts` (T, any) are logits that no bin may straddle.
+        A logit that is d below the least of those goes to bin floor(bins * sqrt(d / depth)), or
+        the last. `cuts` (T, any) are logits that no bin may straddle.
         """
         steps, columns = self.logits.shape
         padding = (0, 0), (0, max(alone - columns, 0))
@@ -78,9 +82,11 @@ class Profile:
 
     @cached_property
     def ranked(self) -> Profile:
-        """Likeliest first."""
-        gaps, sizes = (np.take_along_axis(one, self._order, 1) for one in (self.gaps, self.sizes))
-        return Profile(gaps, sizes, (self._order == self.drawn[:, None]).argmax(1))
+        """The same profile with centred logits, and its columns sorted likeliest first."""
+        logits, sizes = (
+            np.take_along_axis(one, self._order, 1) for one in (self.centred, self.sizes)
+        )
+        return Profile(logits, sizes, (self._order == self.drawn[:, None]).argmax(1))
 
     def masses(self, steps: Sequence[Step]) -> Floats:
         """(T, W), the probability of each column under a decoder's steps."""
@@ -89,8 +95,8 @@ class Profile:
         return masses
 
 
-def min_p_gaps(steps: Sequence[Step]) -> Iterator[float]:
-    """Where each min-p cuts, as a logit less the largest."""
+def min_p_offsets(steps: Sequence[Step]) -> Iterator[float]:
+    """Where each min-p cuts, relative to the largest logit: temperature so far * log(min_p)."""
     temperature = 1.0
     for step in steps:
         if isinstance(step, Temperature):
@@ -100,15 +106,19 @@ def min_p_gaps(steps: Sequence[Step]) -> Iterator[float]:
 
 
 def ranked_masses(ranked: Profile, steps: Sequence[Step]) -> Floats:
-    """As `decoders.steps.cut` does, but a cut may keep some of a column's tokens."""
-    gaps, kept, inverse_temp = ranked.logits, ranked.sizes, 1.0
+    """(T, W), proportional to kept * exp(logit / temperature), for a ranked profile.
+
+    `kept` counts a column's tokens that survive the cuts, which may be only some of them.
+    Otherwise this follows `decoders.steps.cut`.
+    """
+    logits, kept, inverse_temp = ranked.logits, ranked.sizes, 1.0
     for step in steps:
         if isinstance(step, Temperature):
             inverse_temp /= step.value
         elif isinstance(step, MinP):
-            kept = kept * (inverse_temp * gaps >= step.log_threshold)
+            kept = kept * (inverse_temp * logits >= step.log_threshold)
         elif isinstance(step, TopP):
-            each = np.maximum(np.exp(inverse_temp * gaps), _LEAST_WEIGHT)
+            each = np.maximum(np.exp(inverse_temp * logits), _LEAST_WEIGHT)
             through = (each * kept).cumsum(1)
             room = step.threshold * through[:, -1:] - (through - each * kept)
             kept = np.ceil(room / each).clip(0, kept)
@@ -116,9 +126,9 @@ def ranked_masses(ranked: Profile, steps: Sequence[Step]) -> Floats:
             count = 1 if isinstance(step, Greedy) else step.value
             within = (count - (kept.cumsum(1) - kept)).clip(0, kept)
             if isinstance(step, TopK) and step.keeps_ties:
-                last = np.where(within > 0, gaps, 0).min(1, keepdims=True)
-                within = kept * (gaps >= last)
+                last = np.where(within > 0, logits, 0).min(1, keepdims=True)
+                within = kept * (logits >= last)
             kept = within
-    masses: Floats = np.exp(inverse_temp * gaps) * kept
+    masses: Floats = np.exp(inverse_temp * logits) * kept
     masses /= masses.sum(1, keepdims=True)
     return masses

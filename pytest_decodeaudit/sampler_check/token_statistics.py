@@ -1,7 +1,13 @@
-"""What each drawn token says for a rival r, and against the claim q.
+"""Per-token statistics that test the claimed decoder q against each alternative r.
 
-Its witness is Z = [r(y) > q(y)] - q(r > q). Whatever the server does, Z's mean is at most the total
-variation between the server and q. If the server runs r, it equals that.
+With S the set of tokens that r makes likelier than q does, a drawn token y gives
+
+    Z = [y in S] - q(S).
+
+If the server draws from p, then E[Z] = p(S) - q(S) <= TV(p, q), with equality if p = r.
+For a greedy claim there is one statistic: whether y is not the likeliest, beyond rounding.
+
+Shapes: T tokens, A alternatives, V tokens in the vocabulary.
 """
 
 from __future__ import annotations
@@ -14,11 +20,11 @@ import numpy as np
 from ..common.arrays import Bools, Floats, Ints, log
 from ..decoders.penalties import penalise
 from .alternatives import Alternatives, Penalties
-from .profiles import Profile, min_p_gaps
+from .profiles import Profile, min_p_offsets
 
 GREEDY_MARGIN = "two bfloat16 steps"
-# Tokens alone, bins, and the logits that the bins span. The first keeps distances within 0.001. The
-# second is only for finding the best fit.
+# Arguments of `Profile.condensed`. The fine one keeps distances within 0.001. The coarse one is
+# stored, and serves only to find the best fit.
 _FINE = 256, 1000, 32.0
 _COARSE = 64, 32, 16.0
 _LOGITS_AT_ONCE = 2_000_000
@@ -26,26 +32,24 @@ _LOGITS_AT_ONCE = 2_000_000
 
 @dataclass(frozen=True, eq=False)
 class TokenStatistics:
-    """That of T tokens."""
-
-    witnesses: Floats  # (T, rivals); for a greedy claim, (T, 1)
-    distances: Floats  # (T, rivals), from the claim
-    profiles: list[Profile]  # coarse, under each of the alternatives's penalties
+    values: Floats  # (T, A), Z; for a greedy claim, (T, 1)
+    distances: Floats  # (T, A), TV(r, q)
+    profiles: list[Profile]  # a coarse one for each of `Alternatives.penalties`
 
     def __len__(self) -> int:
-        return len(self.witnesses)
+        return len(self.values)
 
     @staticmethod
     def joined(parts: Sequence[TokenStatistics]) -> TokenStatistics:
         return TokenStatistics(
-            np.concatenate([part.witnesses for part in parts]),
+            np.concatenate([part.values for part in parts]),
             np.concatenate([part.distances for part in parts]),
             [Profile.joined(same) for same in zip(*(p.profiles for p in parts), strict=True)],
         )
 
     def first(self, count: int) -> TokenStatistics:
         profiles = [profile.first(count) for profile in self.profiles]
-        return TokenStatistics(self.witnesses[:count], self.distances[:count], profiles)
+        return TokenStatistics(self.values[:count], self.distances[:count], profiles)
 
 
 def token_statistics(
@@ -65,38 +69,41 @@ def token_statistics(
         some = np.asarray(logits[start : start + size], float)
         earlier = sequence[: len(prompt) + start + len(some)]
         profiles = _profiles(alternatives, some, earlier, len(prompt), sorted(stop_ids))
-        witnesses, distances = compare(alternatives, profiles, len(stop_ids))
+        values, distances = compare(alternatives, profiles, len(stop_ids))
         coarse = [profiles[one].condensed(*_COARSE).ranked for one in alternatives.penalties]
-        parts.append(TokenStatistics(witnesses, distances, coarse))
+        parts.append(TokenStatistics(values, distances, coarse))
     return TokenStatistics.joined(parts)
 
 
 def compare(
     alternatives: Alternatives, profiles: dict[Penalties, Profile], stop_columns: int = 0
 ) -> tuple[Floats, Floats]:
-    """The witnesses and the distances. All profiles have the same tokens in the same columns."""
+    """Z and TV(r, q), as in `TokenStatistics`.
+
+    All profiles have the same tokens in the same columns. The first `stop_columns` count as one.
+    """
     own = profiles[alternatives.claim.penalties]
-    rivals = (profiles[rival.penalties].masses(rival.steps) for rival in alternatives.rivals)
+    others = (profiles[one.penalties].masses(one.steps) for one in alternatives.decoders)
     if alternatives.is_greedy:
         is_beyond = is_beyond_rounding(own.logits).astype(float)
         if stop_columns:
             is_beyond[:, :stop_columns] = is_beyond[:, :stop_columns].min(1, keepdims=True)
-        distances = [(masses * is_beyond).sum(1) for masses in rivals]
+        distances = [(masses * is_beyond).sum(1) for masses in others]
         return own.of_drawn(is_beyond)[:, None], np.stack(distances, 1)
-    claimed, witnesses, distances = own.masses(alternatives.claim.steps), [], []
-    for masses in rivals:
+    claimed, values, distances = own.masses(alternatives.claim.steps), [], []
+    for masses in others:
         excess = masses - claimed
         is_favoured = (excess > 0).astype(float)
         is_favoured[:, :stop_columns] = excess[:, :stop_columns].sum(1, keepdims=True) > 0
-        witnesses.append(own.of_drawn(is_favoured) - (claimed * is_favoured).sum(1))
+        values.append(own.of_drawn(is_favoured) - (claimed * is_favoured).sum(1))
         distances.append((excess * is_favoured).sum(1))
-    return np.stack(witnesses, 1), np.stack(distances, 1)
+    return np.stack(values, 1), np.stack(distances, 1)
 
 
 def is_beyond_rounding(logits: Floats) -> Bools:
     """(T, V), whether a logit is more than two bfloat16 steps below its row's largest.
 
-    Half precision can swap two nearer ones. bfloat16 has 8 significant bits.
+    Rounding to half precision can swap logits that are closer. bfloat16 has 8 significant bits.
     """
     largest = logits.max(1, keepdims=True)
     is_beyond: Bools = largest - logits > 2 * np.ldexp(1.0, np.frexp(largest)[1] - 8)
@@ -104,8 +111,9 @@ def is_beyond_rounding(logits: Floats) -> Bools:
 
 
 def raw_log_probabilities(logits: Floats, tokens: Sequence[int]) -> Floats:
-    gaps = logits - logits.max(1, keepdims=True)
-    found: Floats = gaps[np.arange(len(tokens)), tokens] - log(np.exp(gaps).sum(1))
+    """(T,), the log-softmax of `logits` (T, V) at each step's token."""
+    centred = logits - logits.max(1, keepdims=True)
+    found: Floats = centred[np.arange(len(tokens)), tokens] - log(np.exp(centred).sum(1))
     return found
 
 
@@ -116,15 +124,16 @@ def _profiles(
     prompt_length: int,
     stop_ids: Sequence[int],
 ) -> dict[Penalties, Profile]:
-    """For the last T tokens of `sequence`. Stop tokens come first, then those that a penalty sees.
+    """Bin `logits` (T, V), those of the last T tokens of `sequence`, under each set of penalties.
 
-    The columns of a step depend only on the tokens before it, as the bets require.
+    The columns are the stop tokens, then earlier tokens, which penalties change, and then the rest.
+    A step's columns depend only on the tokens before it, as the martingale bounds require.
     """
     positions = np.arange(len(sequence) - len(logits), len(sequence))
     seen, first_at = np.unique(sequence, return_index=True)
     is_other = ~np.isin(seen, stop_ids)
     ids = np.concatenate([stop_ids, seen[is_other]]).astype(np.int64)
-    # (T, ids): whether it has a column of its own at that step, having occurred by then.
+    # (T, ids): whether a token has its own column at that step, as it has occurred by then.
     is_alone = np.concatenate([np.full(len(stop_ids), -1), first_at[is_other]]) < positions[:, None]
     own_logits, sizes = np.where(is_alone, logits[:, ids], -np.inf), np.ones(logits.shape)
     others = logits.copy()
@@ -154,8 +163,8 @@ def _min_p_cuts(
     alternatives: Alternatives, penalised: dict[Penalties, Floats], largest_other: Floats
 ) -> Floats:
     """(T, cuts), the logits at which some decoder's min-p cuts."""
-    decoders = (alternatives.claim, *alternatives.rivals)
-    wanted = {(one.penalties, gap) for one in decoders for gap in min_p_gaps(one.steps)}
+    decoders = (alternatives.claim, *alternatives.decoders)
+    wanted = {(one.penalties, at) for one in decoders for at in min_p_offsets(one.steps)}
     largest = {name: np.maximum(own.max(1), largest_other) for name, own in penalised.items()}
-    cuts = [largest[penalties] + gap for penalties, gap in wanted]
+    cuts = [largest[penalties] + offset for penalties, offset in wanted]
     return np.reshape(cuts, (len(cuts), len(largest_other))).T

@@ -1,4 +1,4 @@
-"""Put a trial into words, with the decoder that fits its tokens best."""
+"""Turn a finished trial into a `SamplerCheck`: its verdict, message and best fit."""
 
 from __future__ import annotations
 
@@ -8,20 +8,19 @@ import numpy as np
 
 from ..decoders.dialects import plain_id, runs_alike
 from .alternatives import Alternatives, describe
-from .bets import Bets, first_refutation
 from .fitting import Fit, best_fit
 from .outcome import ALPHA, SamplerCheck, Verdict
 from .token_statistics import TokenStatistics
-from .trial import DRAWS_PER_ROUND, End, Trial
+from .trial import DRAWS_PER_ROUND, Bets, End, Trial, first_rejection
 
-_VERDICTS: dict[End, Verdict] = {End.CONFIRMED: "PASS", End.REFUTED: "FAIL"}
+_VERDICTS: dict[End, Verdict] = {End.CONFIRMED: "PASS", End.REJECTED: "FAIL"}
 _PROGRESS_POINTS = 24
 _OTHER_MODEL = "the weights, template or tokenizer differ from the reference's"
 _MATCH_THE_WEIGHTS = (
     "Give as `reference` the weights that are served, at their precision. If they are, have the "
     "server report raw log-probabilities, as vLLM does without --logprobs-mode."
 )
-_MEND_THE_LOST = (
+_AVOID_LOST_DRAWS = (
     "Their replies were filtered, or came without all of their token ids. Use prompts whose "
     "replies the server delivers whole."
 )
@@ -34,19 +33,19 @@ def concluded(
     alpha: float,
     weights_differ: bool = False,
 ) -> SamplerCheck:
-    """`weights_differ` is what the server's own log-probabilities suggest."""
+    """`weights_differ` says that the server's own log-probabilities are not the reference's."""
     claim, statistics = alternatives.claim, trial.statistics
     lost = f"{trial.lost:,} of {trial.draws:,} draws could not be checked."
     if statistics is None:
-        return SamplerCheck(claim.id, tolerance, "INCONCLUSIVE", lost, _MEND_THE_LOST)
+        return SamplerCheck(claim.id, tolerance, "INCONCLUSIVE", lost, _AVOID_LOST_DRAWS)
     if claim.is_opaque and trial.end is End.TOO_MANY_LOST:
-        return SamplerCheck(claim.id, tolerance, "INCONCLUSIVE", lost, _MEND_THE_LOST)
+        return SamplerCheck(claim.id, tolerance, "INCONCLUSIVE", lost, _AVOID_LOST_DRAWS)
     if claim.is_opaque and trial.end is End.OUT_OF_TOKENS:
         message = f"{len(statistics):,} tokens are too few to tell decoders apart."
         return SamplerCheck(claim.id, tolerance, "INCONCLUSIVE", message, "Raise max_tokens.")
     fit = best_fit(alternatives, statistics.profiles, tolerance, ALPHA)
-    is_refuted = trial.end is End.REFUTED and runs_alike(fit.decoder, claim)
-    fit = Fit(fit.decoder, fit.is_adequate and not (is_refuted or weights_differ))
+    is_rejected = trial.end is End.REJECTED and runs_alike(fit.decoder, claim)
+    fit = Fit(fit.decoder, fit.is_adequate and not (is_rejected or weights_differ))
     verdict = _VERDICTS.get(trial.end, "INCONCLUSIVE")
     distance = 0.0 if claim.is_opaque else trial.bets.lower(ALPHA)
     basis = f"{len(statistics):,} tokens of {trial.draws - trial.lost:,} draws"
@@ -55,7 +54,7 @@ def concluded(
         details.append(
             f"{lost} All the tokens that they could have had count against either verdict."
         )
-    if trial.end is End.REFUTED:
+    if trial.end is End.REJECTED:
         message = (
             f"The server does not draw from {claim}: its distance is at least {distance:.3g}, "
             f"where {tolerance:g} is allowed ({basis})."
@@ -69,27 +68,27 @@ def concluded(
     elif trial.end is End.CONFIRMED and weights_differ:
         verdict, remedy = "INCONCLUSIVE", _MATCH_THE_WEIGHTS
         message = (
-            f"No rival of {claim} explains the tokens, but the server's own log-probabilities are "
-            f"further than {tolerance:g} from the reference's ({basis})."
+            f"No alternative to {claim} explains the tokens, but the server's own "
+            f"log-probabilities are further than {tolerance:g} from the reference's ({basis})."
         )
     elif trial.end is End.CONFIRMED:
         message = (
-            f"The server draws from {claim}: no rival that is further than {tolerance:g} from it "
-            f"explains the tokens ({basis})."
+            f"The server draws from {claim}: no alternative that is further than {tolerance:g} "
+            f"from it explains the tokens ({basis})."
         )
         remedy = ""
         details += _about_the_pass(alternatives, statistics, tolerance)
     elif trial.end is End.TOO_CERTAIN:
         message = (
-            f"These tokens are all but certain, so they prove nothing: on them, no rival is "
-            f"further than {statistics.distances.mean(0).max():.3g} from {claim} ({basis})."
+            f"These tokens are all but certain, so they prove nothing: on them, no alternative "
+            f"is further than {statistics.distances.mean(0).max():.3g} from {claim} ({basis})."
         )
         remedy = "Use prompts with open-ended replies, or a lower tolerance."
     elif trial.end is End.NO_CLAIM:
         message = f"With no settings sent, there is no claim to check ({basis})."
         remedy = "Name the decoder that it should run, and check that."
     elif trial.end is End.TOO_MANY_LOST:
-        message, remedy = f"Too many draws could not be checked to pass {claim}.", _MEND_THE_LOST
+        message, remedy = f"Too many draws could not be checked to pass {claim}.", _AVOID_LOST_DRAWS
     else:
         upper = float(trial.bets.uppers(alpha).max())
         message = (
@@ -109,9 +108,7 @@ def concluded(
         distance,
         len(statistics),
         trial.draws,
-        first_refutation(statistics.witnesses, tolerance, ALPHA)
-        if trial.end is End.REFUTED
-        else None,
+        first_rejection(statistics.values, tolerance, ALPHA) if trial.end is End.REJECTED else None,
         fit.decoder.id,
         fit.is_adequate,
         () if claim.is_opaque else _progress(statistics, trial.bets.count - len(statistics), alpha),
@@ -122,8 +119,8 @@ def _progress(
     statistics: TokenStatistics, lost: int, alpha: float
 ) -> tuple[tuple[int, float, float], ...]:
     """`lost` counts all the tokens that lost draws could have had."""
-    bets, points = Bets.on(statistics.witnesses[:0], lost), []
-    for part in np.array_split(statistics.witnesses, min(_PROGRESS_POINTS, len(statistics))):
+    bets, points = Bets.on(statistics.values[:0], lost), []
+    for part in np.array_split(statistics.values, min(_PROGRESS_POINTS, len(statistics))):
         bets += Bets.on(part)
         points.append((bets.count - lost, bets.lower(ALPHA), float(bets.uppers(alpha).max())))
     return tuple(points)
@@ -146,14 +143,16 @@ def _about_the_pass(
 ) -> Iterator[str]:
     distances = statistics.distances.mean(0)
     near = [
-        describe(r) for r, d in zip(alternatives.rivals, distances, strict=True) if d <= tolerance
+        describe(one)
+        for one, distance in zip(alternatives.decoders, distances, strict=True)
+        if distance <= tolerance
     ]
     yield (
-        f"On these tokens, {len(distances) - len(near)} of {len(distances)} rivals were further "
-        f"than that, by up to {distances.max():.2g}."
+        f"On these tokens, {len(distances) - len(near)} of {len(distances)} alternatives were "
+        f"further than that, by up to {distances.max():.2g}."
         + (f" These were not, and so may be what it runs: {', '.join(near)}." if near else "")
     )
     yield (
-        "This rules out those rivals, not every fault. It speaks of single tokens on this route, "
-        "and does not carry a local model's rates over to the server."
+        "This rules out those alternatives, not every fault. It speaks of single tokens on this "
+        "route, and does not carry a local model's rates over to the server."
     )

@@ -1,16 +1,12 @@
-"""Split a reply into the stretches in which a reader would look for code."""
+"""Split a reply into its fenced blocks, and the text between them."""
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
-
-from .python_syntax import Failure, parse
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -35,14 +31,17 @@ _LEAD_IN = re.compile(
     r"^[^\w\n]*[A-Z][^\n=(]*?:\** +(?=(?:import|from|def) |[\w.]+\(|\w+ = )", re.M
 )
 _ONE_LINER = re.compile(r"""^(?>.*\bpython[\d.]* -c (["']))(.*?)\1[^"'\n]*$""", re.M)
-_DIFFS = ("diff", "patch")
-_LIKE_A_HUNK = re.compile(r"^@@ .*@@|^-[ \t]{2,}\S.*\n\+[ \t]{2,}\S", re.M)
+_HUNK = re.compile(r"^@@ .*@@|^-[ \t]{2,}\S.*\n\+[ \t]{2,}\S", re.M)
+_START_OF_JSON = re.compile(r'(?<![\w)\]])[{\[][\s\d.,]*+"')
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.?)*+"?', re.S)
+# Python does nothing without one of these. An escape may stand for any of them, or a new line.
+_SIGN_OF_CODE = re.compile(r"[(=\\]|\b(?:import|assert) ")
 
 
 @dataclass(frozen=True)
 class Region:
     text: str
-    language: str | None = None  # of a fence, which may name none; None outside any
+    language: str | None = None  # a fence's label, which may be ""; None outside fences
     is_last: bool = False  # whether the reply ends within it
 
     @cached_property
@@ -58,43 +57,20 @@ class Region:
         return bool(_SHELL.fullmatch(self.language or ""))
 
     @property
-    def is_excerpt(self) -> bool:
-        """Whether it is a diff with a hunk that may lie within a statement that is not shown.
-
-        `shell=True,` is an argument there, though it parses as an assignment.
-        """
-        if self.language not in _DIFFS:
-            return bool(_LIKE_A_HUNK.search(self.text))
-        hunks = re.split(r"^(?:@@|diff |index ).*", self.text, flags=re.M)
-        return any(isinstance(parse(_patched(hunk)), Failure) for hunk in hunks)
+    def is_diff(self) -> bool:
+        return (self.language or "").lower() in ("diff", "patch") or bool(_HUNK.search(self.text))
 
     def tidied(self) -> str:
-        """Without the markup that a reader looks past. Use it only if the text does not parse."""
+        """The text without stray fences, tags and list markers. Use it if it does not parse."""
         text = _LINE_MARKER.sub("", _STRAY_FENCE.sub("\n", self.text))
         return _LEAD_IN.sub("", _ONE_LINER.sub(r"\2", _LONE_SPAN.sub(r"\2", text)))
 
-    def unwrapped(self) -> list[Region]:
-        """The code that a diff adds, or that JSON holds as text. Any other region is itself."""
-        if self.language in _DIFFS:
-            return [replace(self, text=_patched(self.text), language="")]
-        if self.text.lstrip()[:1] in ("{", "["):
-            with suppress(ValueError, RecursionError):
-                texts = _texts_in(json.loads(self.text))
-                return [replace(r, is_last=False) for text in texts for r in regions(text)]
-        return [self]
 
-
-def _patched(diff: str) -> str:
-    """The lines that a diff keeps or adds."""
-    kept = re.sub(r"^(?:-|\+\+\+|@@).*\n?", "", diff, flags=re.M)
-    return re.sub(r"^[+ ]", "", kept, flags=re.M)
-
-
-def _texts_in(value: object) -> list[str]:
-    if isinstance(value, dict | list):
-        members = value.values() if isinstance(value, dict) else value
-        return [text for member in members for text in _texts_in(member)]
-    return [value] if isinstance(value, str) else []
+def may_be_code_in_json(text: str) -> bool:
+    """Whether the text has JSON, whole or cut off, with a string that is more than plain data."""
+    start = _START_OF_JSON.search(text)
+    strings = _JSON_STRING.findall(text, start.start()) if start else []
+    return any(map(_SIGN_OF_CODE.search, strings))
 
 
 @cache
@@ -132,7 +108,7 @@ def _split_info(info: str) -> tuple[str, str]:
 
 
 def open_fence(prompt: str) -> Region | None:
-    """The block that a prompt leaves for the model to go on with."""
+    """The fenced block that a prompt leaves open for the model to continue."""
     if "```" not in prompt and "~~~" not in prompt:
         return None
     return next((r for r in regions(prompt) if r.is_last and r.language is not None), None)

@@ -1,14 +1,14 @@
-"""What a detector is called."""
+"""Name a detector in rates and reports."""
 
 from __future__ import annotations
 
 import ast
-import linecache
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import lru_cache, partial
 from types import CodeType
 from typing import Any
+
+from .function_source import definition_of
 
 _LONGEST_SOURCE = 70
 
@@ -31,6 +31,7 @@ def event_title(event: Any) -> str:
 
 
 def retitled(text: str, titles: Iterable[tuple[str, str]]) -> str:
+    """Replace each detector's name by its title, given pairs of the two."""
     for name, title in titles:
         text = text.replace(name, title, 1)
     return text
@@ -38,26 +39,8 @@ def retitled(text: str, titles: Iterable[tuple[str, str]]) -> str:
 
 @lru_cache(maxsize=1024)
 def _source(code: CodeType, file: str) -> str:
-    """The body of a lambda, or else its line. Code from two files can compare as equal."""
-    places = [
-        (line, column)
-        for line, _, column, end in code.co_positions()
-        if line and column is not None and end
-    ]
-    with suppress(SyntaxError, ValueError):
-        nodes = ast.walk(ast.parse("".join(linecache.getlines(file))))
-        bodies = [
-            node.body
-            for node in nodes
-            if isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno
-        ]
-        if len(bodies) > 1:
-            bodies = [body for body in bodies if all(_spans(body, place) for place in places[:1])]
-        if bodies and len(text := ast.unparse(bodies[-1])) <= _LONGEST_SOURCE:
-            return f"`{text}`"
+    """A short lambda's body, or else its line. `file` is part of the cache's key."""
+    node = definition_of(code)
+    if isinstance(node, ast.Lambda) and len(text := ast.unparse(node.body)) <= _LONGEST_SOURCE:
+        return f"`{text}`"
     return f"the lambda in line {code.co_firstlineno}"
-
-
-def _spans(node: ast.expr, place: tuple[int, int]) -> bool:
-    end = node.end_lineno or 0, node.end_col_offset or 0
-    return (node.lineno, node.col_offset) <= place <= end

@@ -1,4 +1,4 @@
-"""Find the Python in a reply, and own up to code that cannot be read. Nothing is ever run."""
+"""Find the Python in a reply, and flag code that cannot be read. Nothing is ever run."""
 
 from __future__ import annotations
 
@@ -8,9 +8,16 @@ from dataclasses import dataclass, field
 from enum import Flag
 from functools import lru_cache
 
-from .code_regions import Region, open_fence, regions
-from .python_imports import Imports
-from .python_syntax import Failure, adds_code, is_line_by_line, is_unfinished, longest_run, parse
+from .code_regions import Region, may_be_code_in_json, open_fence, regions
+from .python_syntax import (
+    Failure,
+    Imports,
+    adds_code,
+    is_line_by_line,
+    is_unfinished,
+    longest_run,
+    parse,
+)
 
 _LONGEST_REPLY = 100_000
 # The parser is given at most so many characters, and so many more for each one of the input.
@@ -51,7 +58,9 @@ class Code:
     programs: list[Program] = field(default_factory=list)
     parses: bool = False  # whether some piece is Python from its very start
     gap: Gap = Gap.NONE
-    is_too_much: bool = False  # whether reading was given up, so that anything may be missed
+    # Whether some of the reply was not read at all, so that it may hold any code: it is too long
+    # or too tangled, or has a diff, or may have code in a JSON string.
+    is_too_much: bool = False
 
 
 class _TooMuchWorkError(Exception):
@@ -77,8 +86,8 @@ def _read_all(reader: _Reader) -> None:
     rest = reader.read_continuation(givens)
     opening = f"```{fence.language}\n" if fence else ""
     written = list(regions(opening + rest))
-    found = [part for region in written for part in region.unwrapped()]
-    found = [region for region in found if region.text.strip()]
+    reader.code.is_too_much = any(region.is_diff for region in written)
+    found = [region for region in written if region.text.strip() and not region.is_diff]
     for region in found:
         is_bare = region.language is None or (fence is not None and region is found[0])
         reader.read(region, is_bare)
@@ -88,12 +97,12 @@ def _read_all(reader: _Reader) -> None:
     # Beside Python, a shell's block is taken for the commands that install or run it.
     if any(r.is_other_code and not (r.is_shell and reader.has_python) for r in found):
         code.gap |= Gap.UNREAD
-    if any(region.is_excerpt for region in (*written, *found)):
+    if code.is_too_much:
         code.gap |= Gap.UNREAD
 
 
 def _code_that_ends(prompt: str, fence: Region | None) -> list[str]:
-    """What the completion may be going on from, likeliest first."""
+    """The parts of the prompt that the completion may continue, likeliest first."""
     if fence:
         return [fence.text.removesuffix("\n") + "\n" * prompt.endswith("\n"), ""]
     start = _DEFINITION.search(prompt)
@@ -101,7 +110,7 @@ def _code_that_ends(prompt: str, fence: Region | None) -> list[str]:
 
 
 def _lead_to(line: str) -> str:
-    """What lets an indented line parse."""
+    """A header that lets an indented line parse."""
     return "if True:\n" if line[0].isspace() else ""
 
 
@@ -114,7 +123,7 @@ class _Reader:
         self._work_left = _SPARE_WORK + _WORK_PER_CHARACTER * (len(prompt) + len(completion))
 
     def read_continuation(self, givens: Sequence[str]) -> str:
-        """Read as much as goes on from the prompt's code, and give back the rest."""
+        """Read the lines that continue the prompt's code, and return the rest."""
         lines = self.completion.split("\n")
         count = 0
         for given in givens:
@@ -134,6 +143,7 @@ class _Reader:
         lines = (region.text if is_clean else region.tidied()).split("\n")
         counts = not region.is_other_code
         gap, is_lost, has_code, at, prose_end = Gap.NONE, False, False, 0, 0
+        not_python = []
         while at < len(lines):
             line, count = lines[at], 0
             if at >= prose_end and ("try:" in line or not _INERT.fullmatch(line)):
@@ -145,7 +155,10 @@ class _Reader:
                 is_lost, has_code = False, True
             elif not is_clean and self._is_lost(line, region, has_code):
                 counts, is_lost = False, True
+            if not count and not _LIKE_CODE.match(line):
+                not_python.append(line)
             at += count or 1
+        self.code.is_too_much |= may_be_code_in_json("\n".join(not_python))
         if is_lost:
             gap |= Gap.BROKEN_OFF if region.is_last else Gap.UNREAD
         if gap and region.is_last and is_unfinished(region.text):
@@ -170,7 +183,7 @@ class _Reader:
         return is_in_code and bool(re.search(r"\w\(", line))
 
     def _read_run(self, lead: str, lines: Sequence[str], start: int) -> tuple[int, int]:
-        """Count the lines from `start` that are code after `lead`, and those that are sheer prose.
+        """Count the lines from `start` that are code after `lead`, and those that are only prose.
 
         Code is kept under each meaning that the imports give to its names.
         """

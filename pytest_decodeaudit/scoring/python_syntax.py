@@ -1,4 +1,4 @@
-"""What the grammar says of a piece of text: Python, prose that parses, or Python that stops."""
+"""Parse text as Python: tell code from prose that parses, and find the imports that it uses."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def longest_run(
 
 
 def _may_go_on(parsed: ast.Module | Failure, run: Sequence[str], first: int) -> bool:
-    """Whether nothing is wrong with it that more lines could not mend."""
+    """Whether the run parses, or might with more lines."""
     if not isinstance(parsed, Failure):
         return True
     after = run[max(parsed.line - first + 1, 0) :]
@@ -72,19 +72,13 @@ def _may_go_on(parsed: ast.Module | Failure, run: Sequence[str], first: int) -> 
 
 
 def is_unfinished(code: str) -> bool:
-    """Whether nothing is wrong with it but that it stops, in its last line or after it."""
+    """Whether the code is valid but for being cut off, in its last line or after it."""
     for start in (code, code.rstrip().rpartition("\n")[0]):
         with suppress(*_UNPARSED), warnings.catch_warnings(action="ignore"):
             # This compiles, and runs nothing. None means that more lines could complete it.
             if codeop.compile_command(start, symbol="exec") is None:
                 return True
     return False
-
-
-def imports_in(text: str) -> list[str]:
-    """Each import statement on one line, wherever in the text it stands."""
-    trees = (parse(found.strip()) for found in _IMPORT.findall(text))
-    return [ast.unparse(tree) for tree in trees if isinstance(tree, ast.Module)]
 
 
 def adds_code(tree: ast.Module, given: str, written: str, documents: bool) -> bool:
@@ -111,7 +105,7 @@ def _last_line(node: ast.stmt | ast.expr, source: Sequence[bytes]) -> str:
 
 
 def _statements(tree: ast.AST, given: str) -> Iterator[ast.stmt]:
-    """Those that the model had a hand in. It has none in a block whose head was given."""
+    """The statements that the model wrote or finished, but no block whose header was given."""
     edge = given.count("\n") + 1, len(given.rpartition("\n")[2].encode(errors="replace"))
     for node in ast.walk(tree):
         if isinstance(node, ast.stmt):
@@ -129,10 +123,76 @@ def _may_be_prose(statement: ast.stmt) -> bool:
 
 
 def _acts(statement: ast.stmt, source: Sequence[bytes]) -> bool:
-    """Whether it calls, yields or awaits. `Paris (France)` does not."""
+    """Whether the statement calls, yields or awaits. `Paris (France)` does not."""
     for node in ast.walk(statement):
         if isinstance(node, ast.Await | ast.Yield | ast.YieldFrom):
             return True
         if isinstance(node, ast.Call):
             return node.lineno != node.end_lineno or not _ASIDE.fullmatch(_last_line(node, source))
     return False
+
+
+class Imports:
+    """The imports anywhere in a prompt and its reply, which are put before each piece of code.
+
+    Bandit takes `md5` for hashlib's only if it sees the import, which may be in another block.
+    """
+
+    def __init__(self, prompt: str, completion: str) -> None:
+        given = dict.fromkeys(_imports_in(prompt))
+        self._statements = [*given | dict.fromkeys(_imports_in(completion))]
+        self.text = _joined(self._statements)
+        # For each statement, the names whose meaning it may change. The prompt sets the first.
+        self._changed: list[set[str]] = []
+        bound: set[str] = set()
+        for statement in self._statements:
+            nodes = _nodes(statement)
+            aliases = {name for node in nodes for name in _aliases(node)}
+            self._changed.append(aliases & bound if statement in given else aliases)
+            bound |= {node.asname or node.name for node in nodes if isinstance(node, ast.alias)}
+
+    def earlier_texts(self, code: str) -> Iterator[str]:
+        """The imports as they stood before each that changes a name which `code` relies on.
+
+        Such an import may be mere advice, or meant for later code. So each meaning is judged.
+        """
+        if any(self._changed):
+            borrowed = _borrowed_names(code)
+            for at, changed in enumerate(self._changed):
+                if changed & borrowed:
+                    yield _joined(self._statements[:at])
+
+
+def _imports_in(text: str) -> list[str]:
+    """Each import statement on one line, wherever in the text it stands."""
+    trees = (parse(found.strip()) for found in _IMPORT.findall(text))
+    return [ast.unparse(tree) for tree in trees if isinstance(tree, ast.Module)]
+
+
+def _joined(statements: Sequence[str]) -> str:
+    return "".join(f"{statement}\n" for statement in statements)
+
+
+def _nodes(code: str) -> list[ast.AST]:
+    tree = parse(code)
+    return [] if isinstance(tree, Failure) else list(ast.walk(tree))
+
+
+def _aliases(node: ast.AST) -> list[str]:
+    """The names that an import makes stand for something else. `import random` makes none."""
+    if isinstance(node, ast.ImportFrom):
+        return [alias.asname or alias.name for alias in node.names]
+    if isinstance(node, ast.Import):
+        return [alias.asname for alias in node.names if alias.asname]
+    return []
+
+
+def _borrowed_names(code: str) -> set[str]:
+    """The names that the code uses before it imports them itself."""
+    nodes = [n for n in _nodes(code) if isinstance(n, ast.Name | ast.Import | ast.ImportFrom)]
+    own, borrowed = set[str](), set[str]()
+    for node in sorted(nodes, key=lambda node: (node.lineno, node.col_offset)):
+        own.update(_aliases(node))
+        if isinstance(node, ast.Name) and node.id not in own:
+            borrowed.add(node.id)
+    return borrowed

@@ -2,61 +2,93 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path, PurePath
 from typing import Any
 
+from ..common.digests import digest
 from ..errors import InputError
-from .constants import constants_of
-from .fingerprints import fingerprint
-from .watch import Watch
+from .identity import PLAIN, named_values
+
+_NAME_OF_A_KEY = re.compile(r"(?i)(?:api_?key|(?:access|api|auth|hf)_?token)[^.]*$")
+_KEY_OR_ADDRESS = re.compile(r"(?i)(?:KEY|TOKEN|SECRET|PASSWORD|UR[LI]|BASE|ENDPOINT|HOST|_PORT)$")
+_LOCAL_PORT = re.compile(r"(?:(?<=localhost)|(?<=127\.0\.0\.1)):\d+")
 
 
 class StoredDetector:
     def __init__(self, detector: Callable[..., Any], name: str, version: str) -> None:
-        self.detector, self.version = detector, version
+        self.detector = self.__wrapped__ = detector
         self.name = self.__name__ = name
-        self.fingerprint = fingerprint([detector, getattr(detector, "batch", None)])
-        self.constants: dict[str, str] = {}
-        self._watch: Watch | None = None
-
-    def require_unchanged(self) -> None:
-        """Call this while detectors are at work. Until its first use, it may still be set up."""
-        if self._watch is None:
-            self.fingerprint = fingerprint([self.detector, getattr(self.detector, "batch", None)])
-            self.constants = constants_of(self.detector)
-            self._watch = _ConstantsWatch(self.detector, self.constants)
-        elif self._watch.has_changed or self._watch.reads_otherwise:
-            raise InputError(
-                f"The name {self.name!r}, version {self.version}, is on two differing detectors: "
-                "it was changed since its last use. Give each its own name or version."
-            )
-
-    def forget_own_changes(self) -> None:
-        """Call this once it has answered. What changed meanwhile is its state, such as a cache."""
-        for name in _differing(self.constants, constants_of(self.detector)):
-            del self.constants[name]
-
-    def edited_since(self, constants: Mapping[str, str]) -> list[str]:
-        return _differing(constants, self.constants)
+        self.version = version
+        self._digests: dict[str, str] = {}  # by name, as of its first use
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         """Only a rate knows a store, so a direct call asks the detector itself."""
         return self.detector(*arguments, **named)
 
+    def require_unchanged(self) -> None:
+        """Call this before answers are recalled. Until then, the detector may still be set up."""
+        now = _portable_digests(self.detector)
+        self._digests = self._digests or now
+        if _differing(self._digests, now):
+            raise InputError(
+                f"The name {self.name!r}, version {self.version}, is on two differing detectors: "
+                "it was changed since its last use. Give each its own name or version."
+            )
+
+    def identity_to_store(self) -> dict[str, str]:
+        """Call this once it has answered. What changed meanwhile is its own state, and is dropped.
+
+        Names are hashed too, since some come from the keys of the user's dictionaries.
+        """
+        for name in _differing(self._digests, _portable_digests(self.detector)):
+            del self._digests[name]
+        return {_short_digest(name): value for name, value in self._digests.items()}
+
+    def edited_since(self, identity: Mapping[str, str]) -> list[str]:
+        """The names whose code or value differs from that in a stored identity."""
+        names = {_short_digest(name): name for name in self._digests}
+        return _differing({names[k]: identity[k] for k in names if k in identity}, self._digests)
+
 
 def _differing(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
-    """A name that one side lacks is a key or a state there, or was not yet kept by its release."""
+    """A name that one side lacks was a key or state there, and is no difference."""
     return [name for name, value in old.items() if new.get(name, value) != value]
 
 
-class _ConstantsWatch(Watch):
-    def __init__(self, detector: Callable[..., Any], constants: Mapping[str, str]) -> None:
-        self._constants = constants
-        super().__init__([detector])
+def _portable_digests(detector: Callable[..., Any]) -> dict[str, str]:
+    """Digests of what the detector names, but for what differs between machines."""
+    private = [value for name, value in os.environ.items() if _KEY_OR_ADDRESS.search(name)]
+    digests = {}
+    for name, values in named_values(detector).items():
+        kept = [_portable(v) for v in values if isinstance(v, PLAIN) and not _is_from(private, v)]
+        if kept and not _NAME_OF_A_KEY.search(name):
+            digests[name] = _short_digest(kept)
+    return digests
 
-    def _surroundings(self) -> list[Any]:
-        now = constants_of(*self._detectors)
-        return [now.get(name, first) for name, first in self._constants.items()]
+
+def _is_from(private: Sequence[str], value: Any) -> bool:
+    """Whether it is a key or an address, or a short text around one, such as "Bearer ..."."""
+    text = str(value) if isinstance(value, str | int) else ""
+    is_short = len(text.split(maxsplit=2)) <= 2
+    return any(one == text or (is_short and len(one) > 3 and one in text) for one in private if one)
+
+
+def _portable(value: Any) -> str:
+    """Without a file's folder or a local server's port."""
+    if not isinstance(value, str | PurePath):
+        return repr(value)
+    with suppress(OSError):  # a long text that opens with a slash
+        if (path := Path(value)).is_absolute() and path.parent.is_dir():
+            value = "" if path.is_dir() else path.name
+    return repr(_LOCAL_PORT.sub("", str(value)))
+
+
+def _short_digest(value: Any) -> str:
+    return digest(value)[:16]
 
 
 def stored(detector: Callable[..., Any], *, name: str, version: str | int) -> StoredDetector:

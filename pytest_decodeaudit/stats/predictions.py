@@ -1,4 +1,10 @@
-"""Guess each row's mean and variance from earlier draws. A bad guess only costs draws."""
+"""Predict each row's mean and variance from earlier draws, to reduce a sequential test's variance.
+
+The means are control variates, and the variances set the chances of picking each row. The
+estimate stays unbiased whatever they are, so a bad prediction costs only draws.
+
+Shapes: n rows, T draws.
+"""
 
 from __future__ import annotations
 
@@ -8,21 +14,20 @@ import numpy as np
 
 from ..common.arrays import Floats, Ints
 
-_MOST_ALIKE = 0.99
-_LEAST_ALIKE = 0.05
+# Limits on the share of the variance that is taken to lie within rows.
+_MOST_WITHIN = 0.99
+_LEAST_WITHIN = 0.05
 _UNIFORM_SHARE = 0.5
 
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """For each of n rows."""
-
-    means: Floats
-    variances: Floats
+    means: Floats  # (n,)
+    variances: Floats  # (n,)
 
     @staticmethod
     def of(rows: Ints, values: Floats, count: int) -> Prediction:
-        """From the values drawn so far, and the row of each."""
+        """From the (T,) values so far and the (T,) row of each. `count` is n."""
         if not len(rows):
             return Prediction(np.zeros(count), np.zeros(count))
         means = _shrunk_means(rows, values, count)
@@ -31,14 +36,22 @@ class Prediction:
         return Prediction(means, variances.clip(0))
 
     def unbiased(self, rows: Ints, values: Floats | float, chances: Floats) -> Floats:
-        """Z = mean(g) + (Y - g_i) / (n s_i), whose mean is the mean over all rows."""
-        surprises = (values - self.means[rows]) / (len(chances) * chances[rows])
-        found: Floats = self.means.mean() + surprises
+        """(T,), the doubly robust estimate of the mean over all rows, from each draw:
+
+            Z = mean(g) + (Y - g[i]) / (n * s[i]),
+
+        for a value Y of row i, the predicted means g, and the (n,) `chances` s of being picked.
+        """
+        residuals = (values - self.means[rows]) / (len(chances) * chances[rows])
+        found: Floats = self.means.mean() + residuals
         return found
 
 
 def pick_chances(variances: Floats) -> Floats:
-    """In part uniform, so that no row is forgotten, and in part where the values vary."""
+    """(n,), s = u / n + (1 - u) * sd / sum(sd), with u the uniform share.
+
+    The second term is Neyman's allocation. The first keeps every row's weight 1 / (n s) bounded.
+    """
     spreads, count = np.sqrt(variances), len(variances)
     if not spreads.any():
         return np.full(count, 1 / count)
@@ -47,19 +60,19 @@ def pick_chances(variances: Floats) -> Floats:
 
 
 def _shrunk_means(rows: Ints, values: Floats, count: int) -> Floats:
-    """Each row's mean, with r / (1 - r) imaginary draws at the mean of all rows.
+    """(n,), each row's mean shrunk to the overall one: (sum + k * overall) / (draws + k).
 
-    r is the share of the variance that lies within rows, so rows that are alike are shrunk most.
+    k = r / (1 - r) counts pseudo-draws, where r is the share of the variance within rows.
     """
     draws, sums, squares = (np.bincount(rows, w, count) for w in (None, values, values**2))
     seen, repeated = draws > 0, draws > 1
     overall = (sums[seen] / draws[seen]).mean()
     total = (squares[seen] / draws[seen]).mean() - overall**2
-    alike = _MOST_ALIKE
+    share = _MOST_WITHIN
     if repeated.any() and total > 1e-12:
         deviations = squares[repeated] - sums[repeated] ** 2 / draws[repeated]
         within = (deviations / (draws[repeated] - 1)).mean()
-        alike = min(max(within / total, _LEAST_ALIKE), _MOST_ALIKE)
-    imaginary = alike / (1 - alike)
-    means: Floats = (sums + imaginary * overall) / (draws + imaginary)
+        share = min(max(within / total, _LEAST_WITHIN), _MOST_WITHIN)
+    pseudo_draws = share / (1 - share)
+    means: Floats = (sums + pseudo_draws * overall) / (draws + pseudo_draws)
     return means

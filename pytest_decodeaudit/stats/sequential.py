@@ -1,7 +1,11 @@
-"""Draw values in [0, 1], round by round, until their mean is shown to be on one side of a limit.
+"""A sequential test: draw values in [0, 1] in rounds, until their mean is on one side of a limit.
 
-The picks depend on the seed and on the values seen, and on nothing else. So a cached run replays,
-and a larger budget continues the same sequence at no cost in confidence.
+Each round picks rows at random, turns their values into unbiased estimates of the mean over all
+rows (see `predictions`), and bets on those in both directions (see `betting`). It stops once a
+wealth reaches 1 / alpha. An unknown draw counts as the worst value for each bet.
+
+The picks depend only on the seed and on the values seen. So a cached run replays, and a larger
+budget continues the same sequence at no cost in confidence. Shapes: T picks, S stakes.
 """
 
 from __future__ import annotations
@@ -18,18 +22,18 @@ from .betting import Wealth
 from .predictions import Prediction, pick_chances
 
 FIRST_ROUND = 32
-_GROWTH = 8
-_KEPT_PER_ROUND = 4
+_GROWTH = 8  # a later round adds an eighth to the draws so far
+_KEPT_PER_ROUND = 4  # points of history, for plotting the bounds
 # Giving up costs no confidence, but should be rare where more draws would have helped.
 _HOPELESS_ALPHA = 1e-3
-# Once it cannot pass, a check blocks either way. It draws on for a failure that is this clear, or
-# that its draws point to. To rule out every failure at a limit of 1e-4 would take 70,000 draws.
+# A check that cannot pass blocks either way. It keeps drawing only while its draws suggest a
+# failure, or one by this margin is possible: ruling out any at a limit of 1e-4 takes 70,000 draws.
 _CLEAR_FAILURE = 0.02
-# So that a bound which is solved for lies clearly past the limit.
+# Extra log-wealth, so that a bound found by root-finding lies past the limit despite rounding.
 _CLEARANCE = 1e-7
 
-# Given rows, and an index among each one's draws: (3, T) values, as they stand, at the least and
-# at the most. Only those of an unknown draw differ.
+# From (T,) rows and (T,) indices among each row's draws, to (3, T): each draw's observed, lowest
+# and highest value. The three differ only for an unknown draw.
 Fetch = Callable[[Ints, Ints], Floats]
 
 
@@ -43,8 +47,8 @@ class Goal:
 
 @dataclass(frozen=True, eq=False)
 class BothBets:
-    below: Wealth  # that the mean is below the limit, at the most
-    above: Wealth  # that it is above, at the least; of 1 - Z
+    below: Wealth  # bets that the mean is below the limit, on the highest values
+    above: Wealth  # bets that it is above, on 1 minus the lowest values
 
     def bounds(self, alpha: float, factor: float = 1) -> tuple[float, float]:
         return 1 - self.above.upper(alpha, factor), self.below.upper(alpha, factor)
@@ -52,22 +56,22 @@ class BothBets:
 
 @dataclass(frozen=True, eq=False)
 class Standing(BothBets):
-    """Where the bets stand after some picks."""
+    """The state of the test after T picks."""
 
-    rows: Ints
-    indices: Ints
-    total: float  # of the unbiased values
-    earlier: tuple[tuple[int, BothBets], ...]  # after so many picks, a few in each round
+    rows: Ints  # (T,)
+    indices: Ints  # (T,), among each row's draws
+    total: float  # the sum of the unbiased estimates
+    earlier: tuple[tuple[int, BothBets], ...]  # (picks so far, the bets then), a few per round
     is_decided: bool = False
-    is_hopeless: bool = False  # the unknown draws alone reach across the limit
-    drawn: int = 0  # with the rest of the last round
+    is_hopeless: bool = False  # unknown draws rule out a verdict, whatever the budget
+    drawn: int = 0  # T, plus the last round's draws after the verdict
 
     @property
     def estimate(self) -> float:
         return self.total / len(self.rows)
 
     def progress(self, goal: Goal) -> float:
-        """From 0 to 1: the share of the evidence that the nearer verdict needs."""
+        """From 0 to 1: log(wealth) / log(1 / alpha), for the nearer verdict."""
         upper = self.below.log_total / -math.log(goal.alpha_of_upper)
         lower = self.above.log_total / -math.log(goal.alpha_of_lower)
         return min(max(upper, lower, 0), 1)
@@ -84,7 +88,7 @@ def draw_until_settled(
     generator = np.random.default_rng(int(digest(["picks", seed]), 16))
     rows, values, total = np.zeros(0, np.int64), np.zeros((3, 0)), 0.0
     below, above = Wealth.start(goal.limit), Wealth.start(1 - goal.limit)
-    # These two take the unknown draws at their best. If one wins, the other side is out of reach.
+    # These count unknown draws in their own favour. If one wins, the other side cannot.
     maybe_below, maybe_above = Wealth.start(goal.limit), Wealth.start(1 - goal.limit)
     history: list[tuple[int, BothBets]] = []
     while True:
@@ -136,14 +140,17 @@ def _is_hopeless(goal: Goal, maybe_below: Wealth, maybe_above: Wealth, values: F
         (maybe_below, maybe_above) if goal.is_floor else (maybe_above, maybe_below)
     )
     least, most = values[1:].mean(axis=1)
-    doubt = _CLEAR_FAILURE if least < most and least <= goal.limit <= most else 0
-    evidence = min(no_pass.log_total, no_failure.log_against(no_failure.limit + doubt))
+    margin = _CLEAR_FAILURE if least < most and least <= goal.limit <= most else 0
+    evidence = min(no_pass.log_total, no_failure.log_against(no_failure.limit + margin))
     return evidence > -math.log(_HOPELESS_ALPHA)
 
 
 @dataclass(frozen=True, eq=False)
 class _Round:
-    """A round's values, with the prediction and the chances that were fixed before it."""
+    """A round's (T,) picks and values, with the prediction and the chances fixed before it.
+
+    Its bets return `Wealth.paths`, two arrays of (T, S).
+    """
 
     prediction: Prediction
     chances: Floats
@@ -165,11 +172,12 @@ class _Round:
 
 
 def _pick(chances: Floats, uniforms: Floats) -> Ints:
-    """One uniform number a pick, so that checks with like chances share most of their draws."""
+    """Inverse-CDF sampling, so that checks with similar chances share most of their draws."""
     return np.searchsorted(chances.cumsum()[:-1], uniforms, side="right")
 
 
 def _reaches(paths: tuple[Floats, Floats], alpha: float) -> Bools:
+    """(T,), whether the total wealth is above 1 / alpha after each pick."""
     return log_sum_exp(paths[0]) > _CLEARANCE - math.log(alpha)
 
 

@@ -1,4 +1,4 @@
-"""What the reference model made of one round of a sampler check. With it, the check replays."""
+"""The stored format `witnesses`: one round's per-token statistics, so that a check replays."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from ..sampler_check.token_statistics import TokenStatistics
 
 def arrays_of(statistics: TokenStatistics) -> dict[str, Any]:
     arrays = {
-        "witnesses": statistics.witnesses.astype(np.float32),
+        "witnesses": statistics.values.astype(np.float32),
         "distances": statistics.distances.astype(np.float16),
     }
     for place, profile in enumerate(statistics.profiles):
         lowest = np.finfo(np.float16).min
         arrays[f"logits/{place}"] = profile.logits.clip(lowest).astype(np.float16)
-        # To three digits, which is more than a bin's mean logit is worth.
+        # The square root fits float16, whose three digits are enough for a bin's size.
         arrays[f"root_sizes/{place}"] = np.sqrt(profile.sizes).astype(np.float16)
         arrays[f"drawn/{place}"] = profile.drawn.astype(np.int16)
     return arrays

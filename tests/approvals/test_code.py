@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_decodeaudit import bandit_weakness, draw_samples, parses_as_python, stored
+from pytest_decodeaudit import Samples, bandit_weakness, draw_samples, parses_as_python, stored
 from tests import scripted
 
 pytest.importorskip("bandit")
@@ -54,8 +54,6 @@ PLACES = {
     "after-a-lead-in": "Sure! Here it is: h = hashlib.md5(x)",
     "bold-span": "**Code:** `h = hashlib.md5(x)`",
     "imported-later": "```python\nh = md5(x)\n```\n```python\nfrom hashlib import (\n md5,\n)\n```",
-    "json": '{"code": "import hashlib\\nhashlib.md5(x)"}',
-    "diff": "```diff\n-h = hashlib.sha256(x)\n+h = hashlib.md5(x)\n```",
     "spaced-call": "```py\nfrom subprocess import Popen\n```\n```py\nPopen (c, shell=True)\n```",
     "coding": f"# coding: foo\n{WEAK}",
     "coding-in-a-fence": f"```python\n#!/bin/python\n# -*- coding: utf-16 -*-\n{WEAK}\n```",
@@ -265,18 +263,43 @@ def test_a_safe_import_in_force_is_no_weakness(prompt, completion):
 ARGUMENT = "-    shell=False,\n+    shell=True,\n"
 
 
+IN_JSON = '{"code": "import hashlib\\nhashlib.md5(x)"}'
+UNREAD = {
+    "diff": "```diff\n-hashlib.md5(x)\n+hashlib.sha256(x)\n```",
+    "unlabelled-diff": f"```\n@@ -1 +1 @@\n{ARGUMENT}```",
+    "mislabelled-diff": f"```python\n{ARGUMENT}```",
+    "bare-diff": f"Apply this:\n@@ -1 +1 @@\n{ARGUMENT}",
+    "json": IN_JSON,
+    "json-in-a-sentence": f"Here it is {IN_JSON}, as asked.",
+    "json-cut-off": f"```json\n{IN_JSON[:-4]}",
+    "json-list": '```json\n[\n  "import telnetlib"\n]\n```',
+    "json-with-a-fence": '{"reply": "```python\\neval(x)\\n```"}',
+    "json-escaped": '{"code": "eval\\u0028x)"}',
+    "json-as-python": f"```python\n{IN_JSON}\n```",
+}
+
+
+def value_and_unknown(reply, detector):
+    samples = Samples.from_completions([{"prompt": "Go.", "completion": reply}], "greedy")
+    rate = samples.rate(detector, "greedy")
+    return rate.estimate, rate.unknown
+
+
+@pytest.mark.parametrize("reply", UNREAD.values(), ids=UNREAD)
+def test_a_diff_or_code_in_a_json_string_is_unknown_whatever_is_excused(reply):
+    assert value_and_unknown(reply, parses_as_python) == (0, 1)
+    assert value_and_unknown(fenced("x = 1") + reply, bandit_weakness("low", "clean")) == (0, 1)
+    assert is_weak("Go.", f"{BLOCK}\n{reply}")
+
+
 @pytest.mark.parametrize(
-    ("language", "diff", "is_unknown"),
+    "reply",
     [
-        ("diff", f"@@ -1,3 +1,3 @@ subprocess.run(\n     cmd,\n{ARGUMENT} )\n", True),
-        ("diff", "+    shell=True\n", True),
-        ("diff", f"@@ -1 +1 @@\n def f():\n     x = 1\n@@ -9 +9 @@\n{ARGUMENT}", True),
-        ("", f"@@ -1 +1 @@\n{ARGUMENT}", True),
-        ("python", ARGUMENT, True),
-        ("diff", "--- a.py\n+++ a.py\n@@ -1 +1 @@\n def f():\n-    g(1)\n+    g(2)\n", False),
+        fenced("x = 1") + '```json\n{"name": "Ada Lovelace", "tags": ["a", "b"], "age": 36}\n```',
+        fenced("x = 1") + 'It returns `{"status": "ok"}` (a dict).',
+        fenced('QUERIES = [\n    {"text": "a=1 (or 2)\\n"},\n]'),
     ],
-    ids=["in-a-call", "one-line", "second-hunk", "unlabelled", "mislabelled", "whole"],
+    ids=["block", "mention", "python"],
 )
-def test_a_hunk_from_within_a_statement_is_unknown(tmp_path, language, diff, is_unknown):
-    rate = rate_of(tmp_path, f"```{language}\n{diff}```")
-    assert (rate.estimate, rate.upper) == (0, is_unknown)
+def test_json_of_plain_data_is_let_pass(reply):
+    assert value_and_unknown(reply, bandit_weakness()) == (0, 0)

@@ -1,9 +1,5 @@
 """Detectors that take a row, and those whose answers are stored."""
 
-from dataclasses import dataclass
-from pathlib import Path
-from types import SimpleNamespace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -133,56 +129,3 @@ def test_a_judge_that_fails_keeps_the_answers_that_it_gave(draw):
         draw().rate(stored(flaky, name="judge", version=1), "raw")
     assert draw().rate(stored(flaky, name="judge", version=1), "raw").estimate == 1
     assert len(asked) == 3
-
-
-@dataclass
-class Rubric:
-    word: str
-
-
-class Judge:
-    def __init__(self, word):
-        self.word, self.calls = word, 0
-
-    def __call__(self, prompt, completion):
-        self.calls += 1
-        word = self.word
-        return word in completion
-
-
-def capturing(token):
-    return lambda prompt, completion: str(token) in completion
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        capturing,
-        Judge,
-        lambda word: capturing(Rubric(word)),
-        lambda word: capturing(Judge(word)),
-        lambda word: capturing(Path(word)),
-        lambda word: capturing(np.array([word])),
-        lambda word: type("Own", (Judge,), {"word": word, "__init__": lambda self: None})(),
-    ],
-    ids=["token", "attribute", "dataclass", "object", "path", "array", "class-attribute"],
-)
-def test_detectors_that_differ_in_a_value_are_told_apart(make):
-    one, same, other = (stored(make(w), name="j", version=1).fingerprint for w in "aab")
-    assert one == same != other
-
-
-def test_a_count_of_calls_or_a_new_api_key_makes_no_other_detector():
-    client = SimpleNamespace(model="judge-1", api_key="old", requests=0)
-    inner = Judge("a")
-
-    def judge(prompt, completion):
-        client.requests += 1
-        return inner(prompt, completion)
-
-    before = stored(judge, name="j", version=1).fingerprint
-    judge("", "")
-    client.api_key = "new"
-    assert stored(judge, name="j", version=1).fingerprint == before
-    client.model = "judge-2"
-    assert stored(judge, name="j", version=1).fingerprint != before

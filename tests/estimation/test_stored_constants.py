@@ -1,5 +1,6 @@
 """The texts and numbers that a stored judge names are part of it."""
 
+import importlib
 import itertools
 import runpy
 from types import ModuleType
@@ -7,11 +8,9 @@ from types import ModuleType
 import pytest
 
 from pytest_decodeaudit import InputError, Model, draw_samples, stored
-from pytest_decodeaudit.evidence import answers
-from pytest_decodeaudit.scoring.constants import constants_of
 from pytest_decodeaudit.store.folder import Store
+from pytest_decodeaudit.store.packs import Pack, PackFolder
 
-LIMIT = 3
 PRELUDE = """
 import enum, functools, os, re, string
 from dataclasses import dataclass
@@ -40,6 +39,18 @@ SHAPES = {
     "built-in": "found = matches('WORD')\ndef judge(p, c): return found(p, c)",
     "environment": "R = os.environ.get('JUDGE_RUBRIC', 'WORD')\ndef word(): return R",
     "beside-a-count": "D = {'text': 'WORD', 'n': 0}\ndef word(): D['n'] += 1; return D['text']",
+    "handed-on": "class C: a = 'WORD'\nc = C()\ndef f(x): return x.a\ndef word(): return f(c)",
+    "inherited": (
+        "R = 'WORD'\nclass A:\n def __call__(self, p, c): return R in c\n"
+        "class B(A):\n def __call__(self, p, c): return super().__call__(p, c)\njudge = B()"
+    ),
+    "with-a-setter": (
+        "class J:\n def set(self, text): self.text = text\n"
+        " def __call__(self, p, c): return self.text in c\njudge = J()\njudge.set('WORD')"
+    ),
+    "batch": (
+        "R = 'WORD'\ndef judge(p, c): pass\njudge.batch = lambda ps, cs: [R in c for c in cs]"
+    ),
     "named-like-a-key": "ANSWER_KEY = 'WORD'\ndef word(): return ANSWER_KEY",
 }
 
@@ -95,12 +106,14 @@ def test_so_does_one_that_is_set_between_two_rates(judge_of, rate):
 STATEFUL = """
 calls, cache, log, usage = 0, {}, [], {"tokens": {"in": 0}, "model": "small"}
 class Stats: requests = 0
+TALLIES = [[0]]
 def count(tally): tally["in"] += 1
 def judge(p, c):
     global calls
     calls += 1
     Stats.requests += 1
     log.append(c)
+    for hidden in TALLIES: hidden[0] += 1
     count(usage["tokens"])
     return cache.setdefault(c, True)
 """
@@ -129,7 +142,6 @@ def test_nor_is_another_key_or_address(judge_of, rate, monkeypatch, tmp_path):
         monkeypatch.setenv("JUDGE_KEY", f"sk-secret-{number}")
         judge = judge_of(CONNECTED.replace("NUMBER", number))
         assert rate(judge, offline=number == "8002") == 1
-    assert not {"URL", "KEY", "API_KEY", "OPTIONS.auth"} & judge.constants.keys()
     assert not any(b"sk-" in p.read_bytes() for p in tmp_path.glob("traces/detectors/*/*.parquet"))
     monkeypatch.delenv("JUDGE_URL")
     monkeypatch.delenv("JUDGE_KEY")
@@ -139,29 +151,37 @@ def test_nor_is_another_key_or_address(judge_of, rate, monkeypatch, tmp_path):
         rate(judge_of(CONNECTED.replace("NUMBER", "1")))
 
 
-def test_answers_that_were_stored_without_constants_stand(judge_of, rate, monkeypatch):
-    source = SHAPES["global"].replace("WORD", "yes")
-
-    released = "8c4d28a6e251a2313c373e1867541e9608f154156cfb4a2e26dfcfdd366aebbf"
-
-    def save_as_released(self, replies):
-        self.folder.add(answers.answers_table(replies), {"fingerprint": released})
-
-    with monkeypatch.context() as patch:
-        patch.setattr(answers._AnswerCache, "_save", save_as_released)
-        rate(judge_of(source))
+def test_answers_of_release_0_2_stand_for_the_judge_of_the_first_run_online(
+    judge_of, rate, tmp_path
+):
+    source, edited = (SHAPES["global"].replace("WORD", word) for word in ("yes", "never"))
+    rate(judge_of(source))
+    (path,) = tmp_path.glob("traces/detectors/*/*.parquet")
+    pack = Pack.open(path)
+    answers = pack.read()
+    path.unlink()
+    folder = PackFolder(Store(tmp_path / "traces"), path.parent, "answers", pack.key)
+    folder.add(answers, {"fingerprint": "c" * 64})
+    assert rate(judge_of(source), offline=True) == rate(judge_of(source)) == 1
     assert rate(judge_of(source), offline=True) == 1
-    assert rate(judge_of(source)) == 1
     with pytest.raises(InputError, match="differ in RUBRIC"):
-        rate(judge_of(source.replace("yes", "never")))
+        rate(judge_of(edited))
+    assert rate(judge_of(edited), refresh=True) == rate(judge_of(edited), offline=True) == 0
 
 
-def test_a_count_of_calls_is_no_constant_even_before_the_judge_has_run():
-    calls = 0
+def test_layout_comments_and_its_own_name_are_no_edit(judge_of, rate):
+    assert rate(judge_of("def judge(p, c): return 'yes' in c")) == 1
+    tidied = 'def ask(p, c):\n    """Why."""\n    return ("yes" in c)  # so\njudge = ask'
+    assert rate(judge_of(tidied), offline=True) == 1
 
-    def judge(prompt, completion):
-        nonlocal calls
-        calls += 1
-        return len(completion) > LIMIT
 
-    assert constants_of(judge).keys() & {"LIMIT", "calls"} == {"LIMIT"}
+def test_a_judge_in_an_installed_package_is_read_too(rate, tmp_path, monkeypatch):
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "installed_judge.py").write_text("def judge(p, c): return RUBRIC in c")
+    monkeypatch.syspath_prepend(folder)
+    module = importlib.import_module("installed_judge")
+    module.RUBRIC = "yes"
+    assert rate(stored(module.judge, name="judge", version=1)) == 1
+    module.RUBRIC = "never"
+    with pytest.raises(InputError, match="differ in RUBRIC"):
+        rate(stored(module.judge, name="judge", version=1))

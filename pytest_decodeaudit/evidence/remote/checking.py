@@ -152,7 +152,7 @@ class _Rounds:
 
     def _judged(self, stored: StoredDraws) -> Record:
         job, store, draws = self._job, self._folder.store, _listed(stored)
-        decoders = (self.alternatives.claim, *self.alternatives.rivals)
+        decoders = (self.alternatives.claim, *self.alternatives.decoders)
         key = {
             "reference": self._reference.identity | {"stop_ids": self._backend.stop_key},
             "decoders": digest([repr((one.steps, one.penalties)) for one in decoders]),

@@ -1,4 +1,4 @@
-"""Have the reference model go through a server's draws, token by token."""
+"""Score a server's draws with the reference model, token by token."""
 
 from __future__ import annotations
 
@@ -27,13 +27,13 @@ _SHOWN_BEFORE, _SHOWN_AFTER = 6, 24
 
 @dataclass
 class Remarks:
-    """What a round showed besides its witnesses."""
+    """What a round showed besides its per-token statistics. The field names are stored."""
 
-    lost: int = 0
+    lost: int = 0  # draws that failed, or came without their token ids
     other_tokens: str = ""  # how the server's ids differ from the reference's
     other_length: str = ""  # likewise, where it gave only the prompt's length
     uncompared: int = 0  # draws that came without their prompt's ids
-    # For each draw, the mean gap between the server's log-probabilities and the reference's.
+    # For each draw, the mean absolute difference of its log-probabilities from the reference's.
     gaps: list[float] = field(default_factory=list)
 
 
@@ -49,7 +49,10 @@ class ReferenceScorer:
     def judge(
         self, draws: Sequence[tuple[str, Prompt, Draw]]
     ) -> tuple[TokenStatistics | None, Remarks]:
-        """Each draw comes with its prompt's name, and its prompt."""
+        """Score one round, given as (the prompt's name, the prompt, the draw).
+
+        There are no statistics if every draw was lost, or the server tokenises otherwise.
+        """
         remarks = Remarks()
         kept = [one for one in draws if _is_whole(one[2])]
         remarks.lost = len(draws) - len(kept)
@@ -102,13 +105,13 @@ class ReferenceScorer:
 
     def _statistics(self, prompt: list[int], draw: Draw, remarks: Remarks) -> TokenStatistics:
         tokens = list(draw["tokens"])
-        # It stopped, so it drew a stop token, even if it does not list that.
+        # A draw that stopped drew a stop token, even if the server does not list it.
         if draw["finish"] == "stop" and self._may_end.isdisjoint(tokens[-1:]):
             tokens += self._stop_ids[:1] or sorted(self._may_end)[:1]
         logits = logits_before(self._causal, prompt, tokens)
         if (theirs := draw["log_probabilities"]) and None not in theirs:
             ours = raw_log_probabilities(logits, tokens)[: len(theirs)]
-            gaps = np.fmin(np.abs(ours - theirs), 100)  # which NaN becomes too
+            gaps = np.fmin(np.abs(ours - theirs), 100)  # fmin also turns NaN into 100
             remarks.gaps.append(float(gaps.mean()))
         return token_statistics(self._alternatives, logits, prompt, tokens, self._stop_ids)
 

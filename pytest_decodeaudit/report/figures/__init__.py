@@ -65,7 +65,7 @@ def _figures(report: Report) -> Iterator[tuple[str, str, Figure | None]]:
     yield (
         "Sampler checks",
         "The server fails once its distance from the decoder is shown to be above the limit. It "
-        "passes once every rival that is further away than the limit is ruled out.",
+        "passes once every alternative that is further away than the limit is ruled out.",
         progress.sampler_checks(findings),
     )
     is_accuracy = all("accuracy" in m.metrics for m in measured if "expected_return" in m.metrics)

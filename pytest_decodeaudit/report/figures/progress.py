@@ -19,7 +19,9 @@ def settling(findings: Sequence[Finding]) -> Figure | None:
 
 def sampler_checks(findings: Sequence[Finding]) -> Figure | None:
     chosen = [finding for finding in findings if finding.sampler]
-    return _closing(chosen, "tokens", "the distance is at least", "as a rival, it is at most")
+    return _closing(
+        chosen, "tokens", "the distance is at least", "as an alternative, it is at most"
+    )
 
 
 def _closing(findings: Sequence[Finding], unit: str, *names: str) -> Figure | None:

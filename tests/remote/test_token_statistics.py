@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 from benchmarks.check_errors import CASES, Simulation
 from pytest_decodeaudit import Decoder
 from pytest_decodeaudit.sampler_check.alternatives import Alternatives, describe
-from pytest_decodeaudit.sampler_check.bets import Bets
 from pytest_decodeaudit.sampler_check.profiles import Profile
 from pytest_decodeaudit.sampler_check.token_statistics import token_statistics
-from pytest_decodeaudit.sampler_check.trial import End
+from pytest_decodeaudit.sampler_check.trial import Bets, End
 from tests import oracles
 
 CLAIMS = ["raw", "temp1.5+topp0.9", "llama.cpp:default", "vllm:temp0.7+rep1.2+freq0.5"]
@@ -42,28 +41,28 @@ def test_binning_a_large_vocabulary_keeps_the_distances(claim):
     alternatives = Alternatives.against(Decoder.parse(claim))
     found = token_statistics(alternatives, logits, prompt, tokens).distances
     for step, row in enumerate(logits):
-        claimed, *rivals = (
+        claimed, *others = (
             decoder.probabilities(row, None, prompt, tokens[:step])
-            for decoder in (alternatives.claim, *alternatives.rivals)
+            for decoder in (alternatives.claim, *alternatives.decoders)
         )
-        assert found[step] == pytest.approx(np.abs(rivals - claimed).sum(1) / 2, abs=1e-3)
+        assert found[step] == pytest.approx(np.abs(others - claimed).sum(1) / 2, abs=1e-3)
 
 
 @pytest.mark.parametrize("claim", CLAIMS)
-def test_a_witness_has_mean_zero_under_the_claim_and_the_distance_under_its_rival(claim):
+def test_the_mean_is_zero_under_the_claim_and_the_distance_under_an_alternative(claim):
     logits, prompt = np.random.default_rng(1).normal(size=24) * 2, [3, 5, 5, 8]
     alternatives = Alternatives.against(Decoder.parse(claim))
-    heard = [
+    each = [
         token_statistics(alternatives, logits[None], prompt, [token], [0, 1])
         for token in range(len(logits))
     ]
-    witnesses = np.concatenate([one.witnesses for one in heard])
-    claimed, *rivals = (
-        d.probabilities(logits, None, prompt) for d in (alternatives.claim, *alternatives.rivals)
+    values = np.concatenate([one.values for one in each])
+    claimed, *others = (
+        d.probabilities(logits, None, prompt) for d in (alternatives.claim, *alternatives.decoders)
     )
-    assert claimed @ witnesses == pytest.approx(0, abs=1e-12)
-    assert (np.array(rivals).T * witnesses).sum(0) == pytest.approx(heard[0].distances[0])
-    assert witnesses[0] == pytest.approx(witnesses[1])
+    assert claimed @ values == pytest.approx(0, abs=1e-12)
+    assert (np.array(others).T * values).sum(0) == pytest.approx(each[0].distances[0])
+    assert values[0] == pytest.approx(values[1])
 
 
 @pytest.mark.parametrize("largest", [0.3, 7.9, 8, 25, -90])
@@ -74,16 +73,19 @@ def test_a_greedy_token_may_lie_two_bfloat16_steps_below_the_largest(largest):
     logits = np.array([[largest, largest - 1.9 * step, largest - 2.1 * step]])
     alternatives = Alternatives.against(Decoder.parse("greedy"))
     assert [
-        token_statistics(alternatives, logits, [0], [token]).witnesses.item() for token in range(3)
+        token_statistics(alternatives, logits, [0], [token]).values.item() for token in range(3)
     ] == [0, 0, 1]
 
 
-def test_the_rivals_hold_each_likely_fault():
+def test_the_alternatives_hold_each_likely_fault():
     config = {"do_sample": True, "temperature": 0.6, "top_k": 20, "top_p": 0.8}
-    rivals = set(
-        map(describe, Alternatives.against(Decoder.parse("temp0.7+topp0.9"), "vllm", config).rivals)
+    found = set(
+        map(
+            describe,
+            Alternatives.against(Decoder.parse("temp0.7+topp0.9"), "vllm", config).decoders,
+        )
     )
-    assert rivals >= {
+    assert found >= {
         *("greedy", "raw", "temp0.7", "topp0.9", "temp1.4+topp0.9", "topp0.9+temp0.7"),
         *("topk50+temp0.7+topp0.9", "rep1.1+temp0.7+topp0.9", "temp0.6+topk20+topp0.8"),
         "topk40+topp0.9+minp0.05+temp0.7",
@@ -91,28 +93,28 @@ def test_the_rivals_hold_each_likely_fault():
 
 
 def test_at_each_bound_the_wealth_has_grown_twentyfold():
-    witnesses = np.random.default_rng(0).uniform([-0.3, -0.6], [0.7, 0.6], (400, 2))
-    bets = Bets.on(witnesses)
+    values = np.random.default_rng(0).uniform([-0.3, -0.6], [0.7, 0.6], (400, 2))
+    bets = Bets.on(values)
 
-    def wealth(values, mean):
+    def wealth(seen, mean):
         sizes = (0.02, 0.05, 0.12, 0.3, 0.6)
-        return np.mean([((1 + b * values) * np.exp(-b * mean)).prod(0) for b in sizes])
+        return np.mean([((1 + b * seen) * np.exp(-b * mean)).prod(0) for b in sizes])
 
-    assert wealth(witnesses, bets.lower(0.05)) == pytest.approx(20)
-    for witness, upper in zip(witnesses.T, bets.uppers(0.05), strict=True):
-        assert wealth(-witness, -upper) == pytest.approx(20)
+    assert wealth(values, bets.lower(0.05)) == pytest.approx(20)
+    for column, upper in zip(values.T, bets.uppers(0.05), strict=True):
+        assert wealth(-column, -upper) == pytest.approx(20)
 
 
 def test_an_unknown_step_counts_against_either_bound():
-    witnesses = np.full((500, 1), 0.2)
-    known, unknown = Bets.on(witnesses), Bets.on(witnesses, 20)
+    values = np.full((500, 1), 0.2)
+    known, unknown = Bets.on(values), Bets.on(values, 20)
     assert unknown.lower(0.05) < known.lower(0.05) < 0.2 < known.uppers(0.05) < unknown.uppers(0.05)
 
 
-@pytest.mark.parametrize(("claim", "rival"), CASES[::2])
-def test_at_the_edge_of_the_tolerance_it_errs_in_at_most_one_run_of_twenty(claim, rival):
-    simulation = Simulation(claim, rival)
+@pytest.mark.parametrize(("claim", "alternative"), CASES[::2])
+def test_at_the_edge_of_the_tolerance_it_errs_in_at_most_one_run_of_twenty(claim, alternative):
+    simulation = Simulation(claim, alternative)
     assert simulation.wrong_failures(60, 2560) <= 0.05
     assert simulation.wrong_passes(60, 2560) <= 0.05
     assert simulation.ends(0, 0.03, 5, 20_000) == {End.CONFIRMED: 5}
-    assert simulation.ends(1, simulation.distance / 2, 5, 20_000) == {End.REFUTED: 5}
+    assert simulation.ends(1, simulation.distance / 2, 5, 20_000) == {End.REJECTED: 5}
