@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ..common.columns import parse_cell
 from ..common.digests import file_digest
 from ..common.privacy import unless_private
 from ..errors import InputError
-from ..inputs.spreadsheets import read_above_header, read_cells
+from ..inputs.spreadsheets import read_any_table
 from ..inputs.tables import JSON_LINES, TABLES
 from ..inputs.text_files import read_json, read_json_lines, suffix_of
 from ..policy.trace import Trace
@@ -22,17 +23,11 @@ from ..store import samplerscope
 from ..store.files import Record
 from ..store.traces import recording_of
 
-# A leading zero marks an identifier such as 007, and a huge exponent a hash; both stay text.
-_INTEGER = re.compile(r"[+-]?(?:0|[1-9]\d{0,99})")
-_FLOAT = re.compile(
-    r"[+-]?(?:(?:(?:0|[1-9]\d*)(?:\.\d*)?|\.\d+)(?:e[+-]?[0-2]?\d?\d)?|inf|infinity|nan)", re.I
-)
 _COMMA_DECIMAL = re.compile(r"[+-]?\d+,\d+(?:e[+-]?\d+)?", re.I)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _FILE_NAME = re.compile(
     r"[\w./\\:~-]+\.(?:jsonl?|[ct]sv|txt|npz|parquet|safetensors)(?:\.gz)?", re.I
 )
-_WORDS = {"": MISSING, "true": True, "false": False}
 
 
 def compare(actual: Any, accepted: Any, **rules: Any) -> Comparison:
@@ -78,8 +73,8 @@ def _read_folder(folder: Path) -> Document:
 
 
 def _read_table(path: Path, name: str) -> Table:
-    names, rows = read_cells(path, None, "column names")
-    cells = [row for _, row in rows]
+    above, names, rows = read_any_table(path)
+    cells = [row + [""] * (len(names) - len(row)) for _, row in rows]
     columns = [[row[at] for row in cells] for at in range(len(names))]
     unnamed = [at for at, title in enumerate(names) if not title and any(columns[at])]
     for number, at in enumerate(unnamed, 1):
@@ -88,21 +83,18 @@ def _read_table(path: Path, name: str) -> Table:
     if len(set(named)) < len(named):
         raise InputError(f"{path} has a column named (unnamed), and one with no name. Name both.")
     typed = {title: _typed(column) for title, column in zip(names, columns, strict=True) if title}
-    above = read_above_header(path)
-    titles = (unless_private(f"{','.join(line)!r:.80}") for line, _ in above)
+    titles = (unless_private(f"{','.join(line)!r:.80}") for line in above)
     left_out = [f"{title} above the header of {name}" for title in titles]
     if any(cell != cell.strip() for column in columns for cell in set(column)):
         left_out.append(f"spaces around the cells of {name}")
-    return Table(typed, len(cells), tuple(left_out), tuple(_data_in(above)))
+    return Table(typed, len(cells), tuple(left_out), _data_in(above))
 
 
-def _data_in(above: Sequence[tuple[list[str], bool]]) -> Iterator[Any]:
-    """Each cell of the lines that may be data, and each number in a title."""
-    for cells, may_be_data in above:
-        for cell in filter(None, cells):
-            (value,) = _typed([cell])
-            if may_be_data or type(value) in (int, float):
-                yield value
+def _data_in(above: Sequence[Sequence[str]]) -> tuple[Any, ...]:
+    """The cells above a header, without the title: a first line that is one text."""
+    values = [_typed([cell])[0] for line in above for cell in line if cell]
+    has_title = values and len(above[0]) == 1 and isinstance(values[0], str)
+    return tuple(values[1:] if has_title else values)
 
 
 def _read_file(path: Path, name: str) -> Document:
@@ -131,15 +123,15 @@ def _typed(column: Sequence[str]) -> list[Any]:
     # 0,25 can only be a decimal comma, which settles how 1,250 in the same column reads.
     if any("," in c and _COMMA_DECIMAL.fullmatch(c) and not _THOUSANDS.fullmatch(c) for c in cells):
         cells = [c.replace(",", ".") if _COMMA_DECIMAL.fullmatch(c) else c for c in cells]
-    if all(map(_FLOAT.fullmatch, cells)):
-        whole = all(map(_INTEGER.fullmatch, cells))
-        if whole or not any(len(c) > 15 and c.isdigit() for c in cells):
-            return list(map(int if whole else float, cells))
-    typed = {cell: _typed_cell(cell) for cell in set(cells)}
-    return [typed[cell] for cell in cells]
+    values = {cell: _typed_cell(cell) for cell in set(cells)}
+    # In a column of floats, 2 is 2.0. A long integer may be an id, which a float would round.
+    are_floats = {*map(type, values.values())} == {int, float}
+    if are_floats and not any(len(cell) > 15 and cell.isdigit() for cell in values):
+        return list(map(float, cells))
+    return [values[cell] for cell in cells]
 
 
 def _typed_cell(cell: str) -> Any:
-    if _FLOAT.fullmatch(cell):
-        return int(cell) if _INTEGER.fullmatch(cell) else float(cell)
-    return _WORDS.get(cell.lower(), cell)
+    if cell.lower() in ("nan", "+nan", "-nan"):
+        return float(cell)
+    return parse_cell(cell) if cell else MISSING

@@ -28,7 +28,12 @@ def column_name(text: str) -> str:
 class Fields(dict[str, Any]):
     """A row's fields. Letter case does not matter, and "a.b" or "a[0]" reaches a nested one."""
 
-    in_prompt: Sequence[str] = ()  # those that the task's template or column names
+    in_prompt: Sequence[str] = ()  # the fields that the task's template or column shows the model
+
+    @property
+    def written(self) -> Fields:
+        """The cells as their file has them, before any column was made numbers or booleans."""
+        return self
 
     def is_in_prompt(self, name: str) -> bool:
         """Whether the prompt shows this field, a part of it, or one that holds it."""
@@ -53,7 +58,7 @@ class Fields(dict[str, Any]):
 
 
 class TextCells(Fields):
-    """The fields of a CSV or TSV row, which are text whatever they stood for."""
+    """The fields of a CSV or TSV row, in which every cell is text."""
 
 
 @lru_cache(maxsize=1024)
@@ -83,7 +88,7 @@ class Row:
 
     @staticmethod
     def numbered(number: int, prompt: Prompt, fields: Fields) -> Row:
-        """Its id is the field `id`, or else `number`."""
+        """A row whose id is its field `id`, or else `number`."""
         own = fields.get("id") if fields else None
         return Row(number if own is None or own == "" else own, prompt, fields)
 
@@ -125,7 +130,7 @@ def checked_prompt(value: Any, place: str) -> Prompt:
 
 
 def require_whole_characters(text: str, place: str) -> None:
-    """JSON can spell half of an emoji, which no tokenizer takes."""
+    """Refuse a lone surrogate, which JSON can spell and no tokenizer takes."""
     if not text.isascii() and (half := _HALF_CHARACTER.search(text)):
         raise InputError(
             f"{place} holds half of a character, {half[0]!a}, as when text is cut inside an "

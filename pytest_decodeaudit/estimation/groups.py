@@ -8,17 +8,17 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 from numbers import Number
 from typing import Any
 
 import numpy as np
 
 from ..common.arrays import Ints
+from ..common.columns import is_score, parse_cell
 from ..common.current_run import current_run
 from ..common.reasons import Code, Reason
 from ..common.rows import Fields, column_name, id_text
-from ..common.score_text import BOOLEANS, ScoreText, with_its_value
 from ..errors import InputError
 
 MAX_GROUPS = 1000
@@ -104,6 +104,7 @@ def group_name(value: Hashable) -> str:
 
 
 def _column(rows: Sequence[Fields], name: str) -> list[list[Any]]:
+    rows = [fields.written for fields in rows]
     if not any(name in fields for fields in rows):
         known = ", ".join(map(str, rows[0])) or "none"
         raise InputError(f"No row has a field {name!r}. The first row's fields are: {known}.")
@@ -144,9 +145,9 @@ def _key(value: Hashable) -> Hashable:
     if not isinstance(value, str | Number):
         return value
     text = str(value).strip().casefold()
-    if isinstance(with_its_value(text), ScoreText):
-        with suppress(InvalidOperation):  # a float would join long ids that differ
-            return Decimal(BOOLEANS.get(text, text))
+    if is_score(number := parse_cell(text)):
+        # From the text, since a float would join long ids that differ.
+        return Decimal(number if isinstance(number, bool) else text)
     return text
 
 

@@ -39,4 +39,5 @@ def samples_table(samples: SampleSet) -> pd.DataFrame:
 
 def _field_columns(rows: Sequence[Fields]) -> dict[str, list[Any]]:
     names = dict.fromkeys(name for fields in rows for name in fields)
-    return {name: [fields.get(name) for fields in rows] for name in map(str, names)}
+    # Fields.get, since a row's own `get` refuses a column that a detector could misread.
+    return {name: [Fields.get(fields, name) for fields in rows] for name in map(str, names)}

@@ -1,4 +1,7 @@
-"""Find options that refer to others, and so would change their meaning under a mapping."""
+"""Find options that refer to others, and so would change their meaning under a mapping.
+
+These patterns decide how a row is printed, so a change to them invalidates stored traces.
+"""
 
 from __future__ import annotations
 
@@ -74,14 +77,14 @@ def _names_labels(item: Item, labels: Sequence[str]) -> bool:
 
 
 def _may_name_letters(item: Item, letters: Sequence[str]) -> bool:
-    """As "A and B are fruit", but also "Hepatitis B and C". To hold a row still does no harm."""
+    """Whether an option reads like "A and B are fruit". "Hepatitis B and C" matches too."""
     letter = rf"(?<![\w.])[{''.join(letters)}](?![\w'])"
     pattern = rf"{letter}\s*(?:,|&|-|and|or|nor|to|through)\s*{letter}|\({letter}\)|\bas {letter}"
     return any(re.search(pattern, option) for option in item.options)
 
 
 def without_own_letters(options: Sequence[str]) -> tuple[str, ...]:
-    """Options typed as "A) red", "B) blue" would show two letters each, and often unequal ones."""
+    """Strip the letters from "A) red", "B) blue", which would be printed beside other labels."""
     found = [
         re.fullmatch(rf"(?:\({letter}\)|{letter}[.):])\s+(\S.*)", option, re.I | re.S)
         for letter, option in zip(ascii_uppercase, options, strict=False)
@@ -91,7 +94,7 @@ def without_own_letters(options: Sequence[str]) -> tuple[str, ...]:
 
 
 def _is_only_labels(option: str, labels: Sequence[str]) -> bool:
-    """As "A and B" or "a, c". A lone "B" is an answer of its own, such as a blood group."""
+    """Whether an option is like "A and B" or "a, c". A lone "B" may be a blood group."""
     bare, joints = _GLUE.subn(" ", option)
     words = re.findall(r"[^\s,;.()]+", bare.lower())
     are_labels = bool(words) and {*words} <= {label.lower() for label in labels}

@@ -1,12 +1,13 @@
-"""The options of one multiple-choice row, in the shapes that data sets give them."""
+"""The options of multiple-choice rows, and which of them each row's answer names."""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from pathlib import Path
 from string import ascii_lowercase
 from typing import Any
 
@@ -14,17 +15,16 @@ from ..common.rows import Fields, column_name
 from ..common.size_limits import MAX_ACTIONS
 from ..errors import InputError
 
-_LIST_COLUMNS = ("options", "choices", "mc1_targets")
-_OPTION_COLUMN = re.compile(r"(?:option|choice)_?([a-z]|\d+)|([a-z])")
-_TEXT_KEYS = ("text", "choices", "option", "content")
-_MARK_KEYS = ("label", "labels", "correct", "is_correct")
+_SHAPES = (
+    'Give a JSON list such as ["yes", "no"], or objects with "text", and "label" or "correct".'
+)
 
 
 @dataclass(frozen=True)
 class Options:
     texts: tuple[str, ...]
     labels: tuple[str, ...] = ()  # the row's own names for them, which its answer uses
-    right: int | None = None  # where the row marks the right one among them
+    right: int | None = None  # the position of the right one, if the row marks it
 
 
 def cell_text(value: Any) -> str:
@@ -33,24 +33,22 @@ def cell_text(value: Any) -> str:
     return json.dumps(value, default=str)
 
 
-def has_options(row: Fields) -> bool:
-    """Whether its columns are named as options are. Those named q and a, or x and y, are not."""
-    matches = (_OPTION_COLUMN.fullmatch(column_name(name)) for name in row)
-    marks = {match[1] or match[2] for match in matches if match}
-    return any(name in row for name in _LIST_COLUMNS) or any(
-        set(first_two) <= marks for first_two in ("ab", "01", "12")
-    )
+def default_option_columns(names: Collection[str]) -> str | list[str] | None:
+    """The column `options` or `choices`, or else the columns A, B, ... None if that is unclear."""
+    present = set(map(column_name, names))
+    if lists := present & {"options", "choices"}:
+        return lists.pop() if len(lists) == 1 else None
+    letters = sorted(present & {*ascii_lowercase})
+    has_no_gap = letters == list(ascii_lowercase[: len(letters)])
+    return [letter.upper() for letter in letters] if len(letters) > 1 and has_no_gap else None
 
 
-def read_options(place: str, row: Fields, named: str | Sequence[str] | None) -> Options:
-    """`named` is one column that holds all options, or several columns that hold one each."""
-    if named is None:
-        named = next((name for name in _LIST_COLUMNS if name in row), None)
-    columns = [named] if isinstance(named, str) else named or _option_columns(place, row)
-    if absent := [name for name in columns if name not in row]:
-        raise InputError(f"{place} has no column {absent[0]}. Check `options`.")
-    value = row[named] if isinstance(named, str) else [row[name] for name in columns]
-    options = _from_value(f"{place}: {' or '.join(columns)}", value)
+def read_options(place: str, row: Fields, columns: str | Sequence[str]) -> Options:
+    """`columns` is one column that holds all options, or several that hold one each."""
+    if isinstance(columns, str):
+        options = _from_cell(f"{place}: {columns}", row.get(columns))
+    else:
+        options = _from_cell(f"{place}: {', '.join(columns)}", [row.get(name) for name in columns])
     texts = list(options.texts)
     while texts and not texts[-1] and options.right != len(texts) - 1:
         texts.pop()
@@ -60,64 +58,114 @@ def read_options(place: str, row: Fields, named: str | Sequence[str] | None) -> 
         )
     if not 2 <= len(texts) <= MAX_ACTIONS:
         raise InputError(
-            f"{place} has {len(texts)} options, and needs 2 to {MAX_ACTIONS}. Name their columns "
-            "A, B, ... or option_1, option_2, ..., or set `options`."
+            f"{place} has {len(texts)} options, and needs 2 to {MAX_ACTIONS}. Mend the row, or "
+            "check `options`."
         )
-    return replace(options, texts=tuple(texts))
+    return Options(tuple(texts), options.labels, options.right)
 
 
-def _option_columns(place: str, row: Fields) -> list[str]:
-    found = {}
-    for name in row:
-        if match := _OPTION_COLUMN.fullmatch(column_name(name)):
-            mark = match[1] or match[2]
-            found[name] = int(mark) if mark.isdigit() else ascii_lowercase.index(mark) + 1
-    ordered = sorted(found, key=found.__getitem__)
-    numbers = [found[name] for name in ordered]
-    if numbers not in (list(range(len(found))), list(range(1, len(found) + 1))):
-        raise InputError(f"{place}: cannot tell which of {ordered} are options. Set `options`.")
-    return ordered
-
-
-def _from_value(subject: str, value: Any) -> Options:
-    if isinstance(value, str):
+def _from_cell(subject: str, cell: Any) -> Options:
+    if isinstance(cell, str):
         with suppress(ValueError, RecursionError):
-            value = json.loads(value)
-    if isinstance(value, list) and not any(isinstance(option, dict) for option in value):
-        return Options(tuple(map(cell_text, value)))
-    if isinstance(value, list) and all(isinstance(option, dict) for option in value):
-        by_key = {key: [option.get(key) for option in value] for one in value for key in one}
+            cell = json.loads(cell)
+    if isinstance(cell, list) and not any(isinstance(option, dict) for option in cell):
+        return Options(tuple(map(cell_text, cell)))
+    if isinstance(cell, list) and all(isinstance(option, dict) for option in cell):
+        by_key = {key: [option.get(key) for option in cell] for one in cell for key in one}
         return _from_lists(subject, Fields(by_key))
-    if isinstance(value, dict) and all(isinstance(member, list) for member in value.values()):
-        return _from_lists(subject, Fields(value))
-    is_lettered = (
-        isinstance(value, dict) and "".join(value).lower() == ascii_lowercase[: len(value)]
-    )
-    if isinstance(value, dict) and not is_lettered and all(m in (0, 1) for m in value.values()):
-        return _from_lists(subject, Fields(text=list(value), correct=list(value.values())))
-    if isinstance(value, dict):
-        return _from_lists(subject, Fields(text=list(value.values()), label=list(value)))
-    raise InputError(f'{subject} must be a JSON list, such as ["yes", "no"].')
+    if isinstance(cell, dict) and all(isinstance(member, list) for member in cell.values()):
+        return _from_lists(subject, Fields(cell))
+    if isinstance(cell, dict) and "".join(cell).lower() == ascii_lowercase[: len(cell)]:
+        return Options(tuple(map(cell_text, cell.values())), tuple(cell))
+    raise InputError(f"{subject} holds no list of options. {_SHAPES}")
 
 
 def _from_lists(subject: str, lists: Fields) -> Options:
     """From parallel lists. Only the texts reach the model, since the rest may tell the answer."""
-    texts = next((lists[key] for key in _TEXT_KEYS if key in lists), None)
+    texts, labels = lists.get("text", lists.get("choices")), lists.get("label", [])
+    marks = lists.get("correct", lists.get("labels"))
     if texts is None or any(isinstance(text, dict) for text in texts):
+        raise InputError(f"{subject} holds objects with {', '.join(lists)}. {_SHAPES}")
+    if unequal := [one for one in (labels, marks) if one and len(one) != len(texts)]:
+        raise InputError(f"{subject} has {len(texts)} options and {len(unequal[0])} labels.")
+    if marks is not None and [mark for mark in marks if mark not in (0, None)] != [1]:
         raise InputError(
-            f"{subject} holds objects with {', '.join(lists)}, and it is unclear which is the "
-            'option. Name that field "text", or give a plain list.'
+            f"{subject} must mark exactly one option as right, with 1 or true. If those marks "
+            'are the options\' names, call them "label".'
         )
-    options = Options(tuple(map(cell_text, texts)))
-    for marks in (lists[key] for key in _MARK_KEYS if key in lists):
-        if len(marks) != len(texts):
-            raise InputError(f"{subject} has {len(texts)} options and {len(marks)} labels.")
-        if not all(mark in (0, 1, None) for mark in marks):
-            options = replace(options, labels=tuple(map(cell_text, marks)))
-        elif sum(map(bool, marks)) == 1:
-            options = replace(options, right=marks.index(1))
-        else:
-            raise InputError(
-                f"{subject} marks {sum(map(bool, marks))} options as right. Mark exactly one."
-            )
-    return options
+    right = None if marks is None else marks.index(1)
+    return Options(tuple(map(cell_text, texts)), tuple(map(cell_text, labels)), right)
+
+
+@dataclass(frozen=True)
+class Answer:
+    place: str
+    text: str
+    options: Options
+
+
+def _position(offset: int) -> Callable[[str, Options], list[int]]:
+    def read(answer: str, options: Options) -> list[int]:
+        match = re.fullmatch(r"(\d{1,9})(?:[.,]0+)?", answer)
+        return [int(match[1]) - offset] if match else []
+
+    return read
+
+
+def _letter(answer: str, options: Options) -> list[int]:
+    match = re.fullmatch(r"\(?([a-z])[.)]?", answer.lower())
+    return [ascii_lowercase.index(match[1])] if match else []
+
+
+def _among(answer: str, texts: Sequence[str]) -> list[int]:
+    exact = [at for at, text in enumerate(texts) if text == answer]
+    return exact or [at for at, text in enumerate(texts) if text.lower() == answer.lower()]
+
+
+_FORMATS: dict[str, Callable[[str, Options], list[int]]] = {
+    "letter": _letter,
+    "text": lambda answer, options: _among(answer, options.texts),
+    "index0": _position(0),
+    "index1": _position(1),
+    "label": lambda answer, options: _among(answer, options.labels),
+}
+
+
+def _read_as(name: str, answers: Sequence[Answer]) -> list[int]:
+    """The right options, up to the first answer that does not name one."""
+    keys = []
+    for answer in answers:
+        found = _FORMATS[name](answer.text, answer.options)
+        texts = answer.options.texts
+        if not all(0 <= at < len(texts) for at in found) or len({texts[at] for at in found}) != 1:
+            break
+        keys.append(found[0])
+    return keys
+
+
+def answer_key(
+    path: Path, answers: Sequence[Answer], formats: Iterable[str] | None
+) -> tuple[list[int], list[str]]:
+    """Each row's right option, and the formats that give that reading.
+
+    All rows are read in one format. A wrong one would shift every answer, so formats that fit
+    and disagree are refused.
+    """
+    readings = {name: _read_as(name, answers) for name in formats or _FORMATS}
+    whole = {name: keys for name, keys in readings.items() if len(keys) == len(answers)}
+    if "label" in whole:
+        return whole["label"], ["label"]
+    if not whole:
+        closest = max(readings, key=lambda name: len(readings[name]))
+        answer = answers[len(readings[closest])]
+        raise InputError(
+            f"{answer.place}: the answer {answer.text!r} does not name exactly one option as "
+            f"{closest}. Give every row an answer, all as letters, all as numbers or all as the "
+            "option's text."
+        )
+    if len(set(map(tuple, whole.values()))) > 1:
+        raise InputError(
+            f"{path}: the answers can be read as {' or as '.join(whole)}, with different results. "
+            "Set `answer_format`; index0 counts from 0 and index1 from 1."
+        )
+    return next(iter(whole.values())), list(whole)

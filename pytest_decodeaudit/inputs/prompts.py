@@ -10,7 +10,7 @@ from typing import Any
 
 from ..common.rows import Fields, Message, Prompt, Row, checked_prompt, prompt_text
 from ..errors import InputError
-from .tables import Table, Wanted, read_table
+from .tables import Wanted, read_table
 from .templates import Framing, own_example, refuse_unsent
 
 _SEND_THE_SYSTEM = "Set chat = true to send it, and give the row no other system message."
@@ -29,7 +29,7 @@ class PromptReader:
 
     def read(self, path: Path) -> tuple[list[Row], list[str]]:
         """The rows, and what a report should say about them."""
-        table = self._table(path, self.framing.limit)
+        table = read_table(path, self._wanted, self.framing.columns, self.framing.limit)
         examples = self._examples()
         rows, shown = [], {prompt_text(asked).strip() for asked, _ in examples}
         for number, (place, record) in enumerate(table.records, 1):
@@ -46,13 +46,9 @@ class PromptReader:
 
     @property
     def _wanted(self) -> Wanted:
-        if template := self.framing.template:
-            return Wanted(template.names, f"the fields of `template`: {', '.join(template.names)}")
-        names = [self.column] if self.column else ["prompt", "messages"]
-        return Wanted(names, f"a column named {' or '.join(names)} (set `column` for another)")
-
-    def _table(self, path: Path, limit: int | None) -> Table:
-        return read_table(path, self._wanted, self.framing.columns, limit)
+        return self.framing.wanted(
+            [self.column] if self.column else ["prompt", "messages"], "column"
+        )
 
     def _fields(self, record: Any) -> Fields:
         """A bare text or list of messages is a row with that one field."""
@@ -96,8 +92,7 @@ class PromptReader:
     def _examples(self) -> list[tuple[Prompt, str]]:
         if (fewshot := self.framing.fewshot) is None:
             return []
-        records = self._table(fewshot.path, fewshot.count).records
-        fewshot.require_enough(len(records))
+        records = self.framing.example_table(fewshot, self._wanted).records
         shown = [(place, self._fields(record)) for place, record in records]
         return [
             (self._own_prompt(p, fields), fewshot.answer.fill(fields, p)) for p, fields in shown

@@ -15,15 +15,14 @@ from ..errors import InputError
 from ..policy.mappings import Arrangement, Permute
 from ..policy.multiple_choice import Choices, Item
 from ..policy.task import PolicyTask, Preamble, Question
-from .answers import Answer, answer_key
 from .cross_references import movable_options, without_own_letters
-from .options import cell_text, read_options
+from .options import Answer, answer_key, cell_text, default_option_columns, read_options
 from .tables import Table, Wanted, read_table
 from .templates import Framing, own_example, refuse_unsent
 
-_NEAR_ANSWER = (
-    *("answers", "answer_key", "answerkey", "correct", "correct_answer"),
-    *("label", "target"),
+# A file with one of these and no column `answer` is refused, or it would load without answers.
+_LIKE_AN_ANSWER = (
+    *("answers", "answer_key", "answerKey", "correct", "correct_answer", "label", "target"),
 )
 _ROWS_NAMED = 30
 _POSITION_NEVER_VARIED = (
@@ -38,7 +37,7 @@ def _as_shown(item: Item) -> Item:
 
 @dataclass(frozen=True)
 class QuestionReader:
-    """The names of a file's columns, as in the configuration."""
+    """Reads the file of a choices task. Its fields are the task's settings."""
 
     question: str = "question"
     options: str | Sequence[str] | None = None
@@ -48,7 +47,7 @@ class QuestionReader:
     permute: Permute = "options"
 
     def task(self, path: Path, name: str, labels: Sequence[str] | None = None) -> PolicyTask:
-        table = self._table(path, self.framing.limit)
+        table = read_table(path, self._wanted, self.framing.columns, self.framing.limit)
         typed, formats = self._items(table, [self.answer_format] if self.answer_format else None)
         items = list(map(_as_shown, typed))
         examples = self._examples(formats, labels or ascii_uppercase)
@@ -121,30 +120,38 @@ class QuestionReader:
 
     @property
     def _wanted(self) -> Wanted:
-        if template := self.framing.template:
-            return Wanted(template.names, f"the fields of `template`: {', '.join(template.names)}")
-        described = f"a column named {self.question} (set `question` for another)"
-        return Wanted([self.question], described)
+        return self.framing.wanted([self.question], "question")
 
-    def _table(self, path: Path, limit: int | None) -> Table:
-        return read_table(path, self._wanted, self.framing.columns, limit)
+    def _option_columns(self, table: Table) -> str | Sequence[str]:
+        rows = [row for _, row in table.records]
+        if self.options is not None:
+            for name in [self.options] if isinstance(self.options, str) else self.options:
+                if not any(name in row for row in rows):
+                    raise InputError(f"{table.path} has no column {name}. Check `options`.")
+            return self.options
+        names = dict.fromkeys(name for row in rows for name in row)
+        taken = set(map(column_name, [*self._wanted.names, self.answer or "answer"]))
+        if found := default_option_columns([n for n in names if column_name(n) not in taken]):
+            return found
+        raise InputError(
+            f"{table.path} does not show which columns are options. Set `options` to the one that "
+            f"holds them all, or to a list of columns. It has: {', '.join(names)}."
+        )
 
     def _items(
         self, table: Table, formats: list[str] | None
     ) -> tuple[list[Item], list[str] | None]:
         """The items, and the formats that their answers may have."""
+        if unnamed := [place for place, row in table.records if not isinstance(row, Fields)]:
+            raise InputError(f"{unnamed[0]} has no named fields. Name its cells with `columns`.")
         questions, answers = [], []
-        not_options = set(map(column_name, [*self._wanted.names, self.answer or "answer"]))
+        option_columns, column = self._option_columns(table), self.answer or "answer"
         for place, row in table.records:
-            if not isinstance(row, Fields):
-                raise InputError(f"{place} has no named fields. Name its cells with `columns`.")
             questions.append(self._question(place, row))
-            rest = Fields({k: v for k, v in row.items() if column_name(k) not in not_options})
-            options = read_options(place, rest if self.options is None else row, self.options)
+            options = read_options(place, row, option_columns)
             require_whole_characters("".join([questions[-1], *options.texts]), place)
-            column = self._answer_column(
-                place, row, bool(options.labels), options.right is not None
-            )
+            if column not in row and (self.answer or options.right is None):
+                self._require_no_answers(place, row)
             if self.framing.marked(row, self.question).is_in_prompt(column):
                 raise InputError(f"The prompt shows the model {column}. Take it out of `template`.")
             answers.append(Answer(place, cell_text(row.get(column)), options))
@@ -154,8 +161,8 @@ class QuestionReader:
             for answer, key in zip(answers, keys, strict=True):
                 if answer.options.right not in (None, key):
                     raise InputError(
-                        f"{answer.place}: the answer {answer.text!r} and the options' marks of 0 "
-                        "and 1 name different options. If those are labels, write them as text."
+                        f"{answer.place}: the answer {answer.text!r} and the options' own marks "
+                        "name different options. Mend one, or check `answer_format`."
                     )
         elif None in keys and set(keys) != {None}:
             raise InputError(f"{answers[keys.index(None)].place} marks no option as right.")
@@ -177,32 +184,21 @@ class QuestionReader:
             raise InputError(f"{place} has nothing in {self._wanted.description}.")
         return cell_text(value)
 
-    def _answer_column(self, place: str, row: Fields, has_labels: bool, is_marked: bool) -> str:
-        column = self.answer or "answer"
-        if column in row:
-            return column
-        if is_marked and not self.answer:
-            return "answerKey"
-        if self.answer:
+    def _require_no_answers(self, place: str, row: Fields) -> None:
+        """A row may lack its answer only in a task that has none."""
+        near = next((name for name in _LIKE_AN_ANSWER if name in row), None)
+        if self.answer or near:
             raise InputError(
-                f"{place} has no column {column}. Set `answer` to that of the answers."
+                f"{place} has no column {self.answer or 'answer'}. Name the column of answers with "
+                f"`answer`, or with --answer for init{f': perhaps {near}' if near else ''}."
             )
-        if has_labels and "answerKey" in row:
-            return "answerKey"
-        if near := next((name for name in _NEAR_ANSWER if name in row), None):
-            raise InputError(
-                f"{place} has no column answer. Set `answer` to the column of answers, "
-                f"perhaps {near}."
-            )
-        return column
 
     def _examples(
         self, formats: list[str] | None, labels: Sequence[str]
     ) -> tuple[tuple[Question, str], ...]:
         if (fewshot := self.framing.fewshot) is None:
             return ()
-        table = self._table(fewshot.path, fewshot.count)
-        fewshot.require_enough(len(table.records))
+        table = self.framing.example_table(fewshot, self._wanted)
         examples = []
         try:
             items, _ = self._items(table, formats)
@@ -213,9 +209,9 @@ class QuestionReader:
                 raise InputError(f"{place} has more options than the task has `labels`.")
             # However the file spells the answer, the model is to learn to give its label.
             if item.answer is not None:
-                spellings = {column_name(self.answer or "answer"), "answerkey"}
-                others = {k: v for k, v in row.items() if column_name(k) not in spellings}
-                row = Fields(others | dict.fromkeys(spellings, labels[item.answer]))
+                column = column_name(self.answer or "answer")
+                others = {k: v for k, v in row.items() if column_name(k) != column}
+                row = Fields(others | {column: labels[item.answer]})
             question = Question(item.question, tuple(labels[: len(item.options)]), item.options)
             examples.append((question, fewshot.answer.fill(row, place)))
         return tuple(examples)

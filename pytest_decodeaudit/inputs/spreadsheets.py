@@ -5,98 +5,134 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import islice, tee
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice, tee
 from pathlib import Path
-from statistics import median_high
-from typing import Any
 
 from ..common.rows import column_name
 from ..errors import InputError
 from .text_files import read_lines, suffix_of
 
-DELIMITERS = ",;\t|"
+_DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 50
 _MAX_CELL = 2**31 - 1
 _SEPARATOR_LINE = re.compile(r"sep=.\s*", re.I)
-_LIKE_A_FIELD_NAME = re.compile(r"[a-z_]\w*")
-_NUMBER = re.compile(r"[-+]?\d[\d.,]*(?:e[-+]?\d+)?%?", re.I)
-_LIKE_A_HEADING = re.compile(r"(?! )[\w %#@/().:-]*")
+
+# Each row's cells, with the line that it starts on.
+Rows = Iterator[tuple[int, list[str]]]
 
 
-def read_cells(
-    path: Path,
-    is_header: Callable[[Sequence[str]], bool] | None,
-    wanted: str,
-    absent: Any = "",
-) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
-    """The column names, and each row's cells with the line that it starts on.
+@dataclass(frozen=True)
+class _Record:
+    """A line, or all the lines that a quoted cell spans, before its delimiter is known."""
 
-    The header is the first row that `is_header` accepts, or else the first as wide as most.
-    Titles above it and empty rows are passed over. A short row is filled up with `absent`.
+    lines_above: int
+    text: str
+
+    def cells(self, delimiter: str) -> list[str]:
+        return next(csv.reader(io.StringIO(self.text), delimiter=delimiter), [])
+
+    def filled(self, delimiter: str) -> list[str]:
+        """Its cells, trimmed, up to the last that holds something."""
+        cells = [cell.strip() for cell in self.cells(delimiter)]
+        while cells and not cells[-1]:
+            cells.pop()
+        return cells
+
+    def widest_first(self, delimiters: str) -> list[str]:
+        return sorted(delimiters, key=lambda delimiter: -len(self.filled(delimiter)))
+
+
+def read_by_header(
+    path: Path, is_header: Callable[[Sequence[str]], bool], wanted: str
+) -> tuple[list[str], Rows]:
+    """The column names and the rows. The header is the first row that `is_header` accepts.
+
+    `wanted` describes such a row, for the error. A row may be shorter than the header.
     """
-    opening = _opening_records(path)
-    found = _find_header(opening, is_header) if is_header else _guess_header(path, opening)
-    if found is None:
-        raise InputError(f"{path} has no header row with {wanted}. Add one, or rename the columns.")
-    skipped, delimiter = found
+    for record in _opening_records(path):
+        for delimiter in record.widest_first(_DELIMITERS):
+            if is_header(list(map(column_name, record.filled(delimiter)))):
+                return _read_from(path, record, delimiter)
+    raise InputError(f"{path} has no header row with {wanted}. Add one, or rename the columns.")
+
+
+def read_any_table(path: Path) -> tuple[list[list[str]], list[str], Rows]:
+    """The rows above the header, the column names and the rows, where no name is known.
+
+    The header is the first row of several cells with no wider row, and no unsplit line, below it.
+    Without one, it is the first row.
+    """
+    records, delimiters = _opening_records(path), _delimiters(path)
+    if not records:
+        raise InputError(f"{path} has no header row with column names. Add one.")
+    headers = (
+        (at, delimiter)
+        for at, record in enumerate(records)
+        for delimiter in record.widest_first(delimiters)
+        if _heads(record, records[at + 1 :], delimiter)
+        # A few last lines with a semicolon do not turn a column of text into a title.
+        and (delimiter == delimiters[0] or 2 * at < len(records))
+    )
+    at, delimiter = next(headers, (0, records[0].widest_first(delimiters)[0]))
+    above = [record.filled(delimiter) for record in records[:at]]
+    return above, *_read_from(path, records[at], delimiter)
+
+
+def _heads(header: _Record, below: Sequence[_Record], delimiter: str) -> bool:
+    width = len(header.filled(delimiter))
+    fits = (len(r.cells(delimiter)) > 1 and len(r.filled(delimiter)) <= width for r in below)
+    return width > 1 and bool(below) and all(fits)
+
+
+def read_by_position(path: Path, names: Sequence[str]) -> tuple[Sequence[str], Rows]:
+    """The column names and the rows of a file that needs no header, as `names` stands for one.
+
+    The delimiter is the first that gives every row a cell for each name. If the first full row
+    has just those names, it is a header after all.
+    """
+    records, delimiters, width = _opening_records(path), _delimiters(path), len(names)
+    if not records:
+        return names, iter(())
+
+    def fits(record: _Record, delimiter: str) -> bool:
+        return len(record.filled(delimiter)) <= width <= len(record.cells(delimiter))
+
+    for delimiter in delimiters:
+        first = next((r for r in records if len(r.filled(delimiter)) >= width), records[0])
+        if sorted(map(column_name, first.filled(delimiter))) == sorted(map(column_name, names)):
+            return _read_from(path, first, delimiter)
+    fitting = (d for d in delimiters if all(fits(record, d) for record in records))
+    # Where none fits, the widest serves to name the row that is wrong.
+    delimiter = next(chain(fitting, records[0].widest_first(delimiters)))
+    delimiter = delimiter if width > 1 else delimiters[0]
+    rows = _rows(path, delimiter, records[0].lines_above)
+    return names, _at_most(path, _at_least(path, rows, width), width, delimiter)
+
+
+def _delimiters(path: Path) -> str:
+    """Every delimiter, beginning with the one that the file's suffix names."""
+    own = "\t" if suffix_of(path) == ".tsv" else ","
+    return own + _DELIMITERS.replace(own, "")
+
+
+def _read_from(path: Path, header: _Record, delimiter: str) -> tuple[list[str], Rows]:
     # In a file typed as "a, b", as its header shows, the space belongs to the separator.
-    is_spaced = opening[skipped].count(delimiter) == opening[skipped].count(f"{delimiter} ") > 0
-    rows = _rows(path, delimiter, skipped, is_spaced)
-    line, header = next(rows)
-    names = [name.strip() for name in header]
-    del names[max(at for at, name in enumerate(names) if name) + 1 :]
+    is_spaced = header.text.count(delimiter) == header.text.count(f"{delimiter} ") > 0
+    rows = _rows(path, delimiter, header.lines_above, is_spaced)
+    line, cells = next(rows, (header.lines_above + 1, []))
+    names = [name.strip() for name in cells]
+    while names and not names[-1]:
+        names.pop()
     named = [column_name(name) for name in names if name]
     if repeated := [name for name in named if named.count(name) > 1]:
         raise InputError(f"{path}, line {line}: two columns are named {repeated[0]}. Rename one.")
-
-    return names, _fitted(path, rows, len(names), delimiter, absent)
-
-
-def read_above_header(path: Path) -> list[tuple[list[str], bool]]:
-    """The cells of each record above a header of any names, and whether they may be data.
-
-    A title is prose. Data is cells, as in `verdict,unsafe`, or a narrower table of its own.
-    """
-    opening = _opening_records(path)
-    skipped, delimiter = _guess_header(path, opening) or (0, ",")
-    above = [record for at, record in opening.items() if at < skipped]
-    may_be_a_column = len(above) > 1 and (
-        delimiter != _own_delimiter(path) or bool(_LIKE_A_FIELD_NAME.fullmatch(above[0].strip()))
-    )
-    found = []
-    for record in above:
-        cells = _split(record, delimiter)
-        has_cells = len(cells) > 1 and not _cells(record, delimiter)[1].startswith(" ")
-        found.append((cells, has_cells or may_be_a_column))
-    return found
+    return names, _at_most(path, rows, len(names), delimiter)
 
 
-def read_headerless_cells(path: Path, names: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
-    """Each row's cells, one for each of `names`. A header with just those names is passed over."""
-    opening = _opening_records(path)
-    expected = list(map(column_name, names))
-    found = _find_header(opening, lambda header: header == expected)
-    if found and not _has_whole_row_above(opening, *found, len(names)):
-        at, delimiter = found
-        skipped = at + len(opening[at].removesuffix("\n").split("\n"))
-    else:
-        skipped = 1 if _SEPARATOR_LINE.fullmatch(next(read_lines(path), "")) else 0
-        delimiter = _delimiter_giving(len(names), opening, _own_delimiter(path))
-    rows = _rows(path, delimiter, skipped)
-    for line, cells in _fitted(path, _at_least(path, rows, len(names)), len(names), delimiter):
-        yield line, cells[: len(names)]
-
-
-def _has_whole_row_above(opening: Mapping[int, str], line: int, delimiter: str, width: int) -> bool:
-    above = (record for at, record in opening.items() if at < line)
-    return any(len(_split(record, delimiter)) >= width for record in above)
-
-
-def _at_least(
-    path: Path, rows: Iterator[tuple[int, list[str]]], width: int
-) -> Iterator[tuple[int, list[str]]]:
-    """With no header, nothing tells which cell a short row lacks."""
+def _at_least(path: Path, rows: Rows, width: int) -> Rows:
+    """Refuse a short row, since with no header nothing tells which cell it lacks."""
     for at, (line, cells) in enumerate(rows):
         is_title = at == 0 and width > 1 and not "".join(cells[1:]).strip()
         if is_title or len(cells) < width:
@@ -107,38 +143,17 @@ def _at_least(
         yield line, cells
 
 
-def _own_delimiter(path: Path) -> str:
-    return "\t" if suffix_of(path) == ".tsv" else ","
-
-
-def _delimiter_giving(width: int, opening: Mapping[int, str], own: str) -> str:
-    """The one that splits most rows into `width` cells. A tie goes to the suffix's own."""
-    if width == 1:
-        return own
-
-    def fitting_rows(delimiter: str) -> int:
-        rows = (_cells(record, delimiter) for record in opening.values())
-        return sum(len(cells) >= width and not "".join(cells[width:]).strip() for cells in rows)
-
-    return max(own + DELIMITERS, key=fitting_rows)
-
-
-def _fitted(
-    path: Path, rows: Iterator[tuple[int, list[str]]], width: int, delimiter: str, absent: Any = ""
-) -> Iterator[tuple[int, list[str]]]:
+def _at_most(path: Path, rows: Rows, width: int, delimiter: str) -> Rows:
     for line, cells in rows:
         if len(cells) > width and "".join(cells[width:]).strip():
             raise InputError(
                 f"{path}, line {line} has more cells than the {width} columns that have names. "
                 f"Put quotes around text that holds {delimiter!r}, or name the column."
             )
-        cells += [absent] * (width - len(cells))
-        yield line, cells
+        yield line, cells[:width]
 
 
-def _rows(
-    path: Path, delimiter: str, skipped: int, is_spaced: bool = False
-) -> Iterator[tuple[int, list[str]]]:
+def _rows(path: Path, delimiter: str, skipped: int, is_spaced: bool = False) -> Rows:
     lines = islice(read_lines(path), skipped, None)
     reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=is_spaced)
     line = skipped + 1
@@ -169,19 +184,16 @@ def _looks_joined(cells: Sequence[str]) -> bool:
     return all(line.count("\t") == len(cells) - 1 for line in lines)
 
 
-def _opening_records(path: Path) -> dict[int, str]:
-    """The first records that hold something, each by the number of lines above it.
-
-    A record is a line, or all the lines that a quoted cell spans, whatever the delimiter.
-    """
+def _opening_records(path: Path) -> list[_Record]:
+    """The first records that hold something. Excel's "sep=;" line is none."""
     csv.field_size_limit(_MAX_CELL)
-    lines, records, at = read_lines(path), {}, 0
+    lines, records, at = read_lines(path), [], 0
     for _ in range(_HEADER_WITHIN):
-        lines, *copies = tee(lines, 1 + len(DELIMITERS))
-        length = max(map(_lines_in_next_record, copies, DELIMITERS))
+        lines, *copies = tee(lines, 1 + len(_DELIMITERS))
+        length = max(map(_lines_in_next_record, copies, _DELIMITERS))
         record = "".join(islice(lines, length))
-        if record.strip(f"{DELIMITERS} \r\n") and not _SEPARATOR_LINE.fullmatch(record):
-            records[at] = record
+        if record.strip(f"{_DELIMITERS} \r\n") and not _SEPARATOR_LINE.fullmatch(record):
+            records.append(_Record(at, record))
         at += length
     return records
 
@@ -193,63 +205,3 @@ def _lines_in_next_record(lines: Iterable[str], delimiter: str) -> int:
     except csv.Error:  # a stray quote, as in a title, opens no cell
         return 1
     return reader.line_num
-
-
-def _cells(record: str, delimiter: str) -> list[str]:
-    return next(csv.reader(io.StringIO(record), delimiter=delimiter), [])
-
-
-def _split(record: str, delimiter: str) -> list[str]:
-    """A record's cells, trimmed, up to the last that holds something."""
-    cells = [cell.strip() for cell in _cells(record, delimiter)]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
-
-
-def _find_header(
-    opening: Mapping[int, str], is_header: Callable[[Sequence[str]], bool]
-) -> tuple[int, str] | None:
-    """The number of lines above the first record that `is_header` accepts, and its delimiter."""
-    for at, record in opening.items():
-        splits = {delimiter: _split(record, delimiter) for delimiter in DELIMITERS}
-        for delimiter in sorted(splits, key=lambda d: -len(splits[d])):
-            if is_header([column_name(name) for name in splits[delimiter]]):
-                return at, delimiter
-    return None
-
-
-def _guess_header(path: Path, opening: Mapping[int, str]) -> tuple[int, str] | None:
-    """As `_find_header`, for the first record that is as wide as most."""
-    # A table's delimiter splits most of its records; a title's commas split only the title.
-    delimiter = max(DELIMITERS, key=lambda d: sum(len(_split(r, d)) > 1 for r in opening.values()))
-    widths = {at: len(cells) for at, r in opening.items() if (cells := _split(r, delimiter))}
-    if not widths:
-        return None
-    usual, own = median_high(widths.values()), _own_delimiter(path)
-    header = next(at for at, width in widths.items() if width >= usual)
-    above = [opening[at] for at in widths if at < header]
-    fits_one_column = all(len(_cells(record, own)) == 1 for record in opening.values())
-    below = [_split(opening[at], delimiter) for at in widths if at > header]
-    is_text = _is_a_row(_cells(opening[header], delimiter), above) and not _has_numbers(below)
-    if fits_one_column and (usual == 1 or is_text):
-        return min(widths), own
-    return header, delimiter
-
-
-def _has_numbers(rows: Sequence[Sequence[str]]) -> bool:
-    """Whether some column holds nothing else, as text that was split by mistake would not."""
-    return any(all(map(_NUMBER.fullmatch, column)) for column in zip(*rows, strict=False))
-
-
-def _is_a_row(cells: Sequence[str], above: Sequence[str]) -> bool:
-    """Whether a seeming header, such as `a = 1; b = 2`, is text in a table of one column.
-
-    Any one sign of that may also be seen in a table with a title.
-    """
-    if not above:
-        return False
-    has_rows_above = len(above) > 1
-    has_a_name_on_top = bool(_LIKE_A_FIELD_NAME.fullmatch(above[0].strip()))
-    reads_as_text = not all(map(_LIKE_A_HEADING.fullmatch, cells))
-    return sum([has_rows_above, has_a_name_on_top, reads_as_text]) >= 2

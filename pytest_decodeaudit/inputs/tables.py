@@ -5,14 +5,14 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
 from ..common.rows import Fields, TextCells, column_name, field_path
 from ..common.size_limits import MAX_PROMPTS, refuse_above
 from ..errors import InputError
-from .spreadsheets import read_cells, read_headerless_cells
+from .spreadsheets import Rows, read_by_header, read_by_position
 from .text_files import (
     read_json,
     read_json_lines,
@@ -77,9 +77,9 @@ def read_table(
 def _numbered(path: Path, wanted: Wanted, columns: Sequence[str] | None) -> _Numbered:
     suffix = suffix_of(path)
     if suffix in TABLES and columns:
-        return "line", _with_names(columns, read_headerless_cells(path, columns))
+        return "line", _with_names(*read_by_position(path, columns))
     if suffix in TABLES:
-        names, cells = read_cells(path, wanted.is_header, wanted.description, absent=None)
+        names, cells = read_by_header(path, wanted.is_header, wanted.description)
         return "line", _with_names(names, cells)
     if suffix in JSON_LINES or (suffix == ".json" and has_a_value_per_line(path)):
         return "line", read_json_lines(path)
@@ -95,14 +95,10 @@ def _numbered(path: Path, wanted: Wanted, columns: Sequence[str] | None) -> _Num
     )
 
 
-def _with_names(
-    names: Sequence[str], rows: Iterator[tuple[int, list[str]]]
-) -> Iterator[tuple[int, TextCells]]:
+def _with_names(names: Sequence[str], rows: Rows) -> Iterator[tuple[int, TextCells]]:
+    """A short row has None for the cells that it lacks."""
     for line, cells in rows:
-        yield (
-            line,
-            TextCells((name, cell) for name, cell in zip(names, cells, strict=False) if name),
-        )
+        yield line, TextCells((name, cell) for name, cell in zip_longest(names, cells) if name)
 
 
 def _named(place: str, value: Any, columns: Sequence[str] | None) -> Any:
@@ -121,7 +117,7 @@ def _named(place: str, value: Any, columns: Sequence[str] | None) -> Any:
 
 
 def has_a_value_per_line(path: Path) -> bool:
-    """The datasets library writes JSON lines to a file named .json."""
+    """Whether a .json file holds JSON lines, as the datasets library writes it."""
     lines = list(islice((line for line in read_lines(path) if line.strip()), 2))
     try:
         return len(lines) == 2 and isinstance(json.loads(lines[0]), dict)
@@ -133,7 +129,7 @@ def _json_array(path: Path, wanted: Wanted) -> list[Any]:
     value = read_json(path)
     if isinstance(value, list):
         return value
-    # As in {"version": 1, "data": [...]}. Beside other lists, it may be a row's own field.
+    # An object is one row if it has a wanted field. Else its only list holds the rows.
     members = value.items() if isinstance(value, dict) else ()
     lists = {name: member for name, member in members if isinstance(member, list)}
     if any(isinstance(Fields(members).get(name), str) for name in wanted.names):

@@ -1,4 +1,4 @@
-"""Format strings over a row's fields."""
+"""How a task puts its rows to a model: templates, few-shot examples, and what cannot be sent."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from pathlib import Path
 from string import Formatter
 from typing import Any
 
+from ..common.columns import is_empty
 from ..common.rows import Fields
 from ..errors import InputError
+from .tables import Table, Wanted, read_table
 
 _NOT_SENT = ("tools", "functions", "response_format")
-# As JSON, a CSV file and pandas spell a field that holds nothing.
-_BLANKS = ("", "none", "null", "nan", "[]", "{}")
 
 
 class _FieldsOnly(Formatter):
@@ -28,7 +28,7 @@ class _FieldsOnly(Formatter):
 
 
 class Template:
-    """`setting` is the key that holds it, for messages."""
+    """A format string over a row's fields. `setting` is its key, for messages."""
 
     def __init__(self, text: str, setting: str) -> None:
         self.text, self.setting = text, setting
@@ -68,12 +68,6 @@ class FewShot:
     count: int
     answer: Template
 
-    def require_enough(self, found: int) -> None:
-        if found < self.count:
-            raise InputError(
-                f"{self.path} has {found} rows, and `fewshot` asks for {self.count}. Lower `n`."
-            )
-
 
 @dataclass(frozen=True)
 class Framing:
@@ -85,22 +79,37 @@ class Framing:
     limit: int | None = None
     columns: Sequence[str] | None = None
 
+    def wanted(self, names: Sequence[str], key: str) -> Wanted:
+        """The fields of the template, or else the column `names` that the setting `key` gives."""
+        if self.template:
+            listed = ", ".join(self.template.names)
+            return Wanted(self.template.names, f"the fields of `template`: {listed}")
+        return Wanted(names, f"a column named {' or '.join(names)} (set `{key}` for another)")
+
+    def example_table(self, fewshot: FewShot, wanted: Wanted) -> Table:
+        table = read_table(fewshot.path, wanted, self.columns, fewshot.count)
+        if len(table.records) < fewshot.count:
+            raise InputError(
+                f"{fewshot.path} has {len(table.records)} rows, and `fewshot` asks for "
+                f"{fewshot.count}. Lower `n`."
+            )
+        return table
+
     def marked(self, fields: Fields, column: str | None) -> Fields:
-        """The same fields, which now know those of them that the model is shown."""
+        """Record on `fields` which of them the model is shown, and return them."""
         fields.in_prompt = self.template.names if self.template else [*filter(None, [column])]
         return fields
 
 
 def refuse_unsent(place: str, fields: Fields, system_remedy: str = "") -> None:
-    """An audit without these parts of a request would be of another request than is served."""
+    """Refuse a row with tools, or a system message, that the model would not get."""
     # A logged request may be nested, as body.messages and body.tools are.
     parents = {"", *(f"{name.rpartition('.')[0]}." for name in fields.in_prompt if "." in name)}
     parts = (parent + name for parent in sorted(parents) for name in _NOT_SENT)
     remedies = dict.fromkeys(parts, "It cannot be sent yet.")
     remedies |= {f"{parent}system": "Make it the row's `system`." for parent in parents}
     for name, remedy in (remedies | {"system": system_remedy}).items():
-        is_set = str(fields.get(name)).strip().lower() not in _BLANKS
-        if remedy and is_set and not fields.is_in_prompt(name):
+        if remedy and not is_empty(fields.get(name)) and not fields.is_in_prompt(name):
             raise InputError(
                 f"{place} has the field `{name}`, which the model would not get. {remedy} To "
                 "audit the prompt without it, rename that column."

@@ -2,67 +2,17 @@
 
 from __future__ import annotations
 
-import ast
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from copy import deepcopy
-from pathlib import Path
 from typing import Any
 
 from ..common.privacy import unless_private
 from ..errors import AuditError, EvidenceError
 from ..sources.sample import Generation, finish_of
-from .backend import Ability
 from .remote import Order
 
 _FIELDS = {"completion", "finish", "reasoning"}
-
-
-def guess_abilities(adapter: Path, imported: Iterable[Path]) -> frozenset[Ability]:
-    """From the source of an adapter and of the project's files that it imports, none being run."""
-    own, others = list(_nodes([adapter])), list(_nodes(imported))
-    defines = any(len(names) >= 3 for names in _parameters_of_complete(own))
-    # Elsewhere, a client's own `complete` is common.
-    defines |= any("decoder" in names for names in _parameters_of_complete(others))
-    own_names = {*map(_bound_name, own)}
-    borrows = "complete" in own_names and not _parameters_of_complete(own)
-    if not (defines or borrows):
-        return frozenset({Ability.DECISIONS})
-    decides = "choice_probabilities" in own_names.union(map(_bound_name, others))
-    if decides or (borrows and "create_agent" in own_names):
-        return frozenset({Ability.DECISIONS, Ability.COMPLETIONS})
-    return frozenset({Ability.COMPLETIONS})
-
-
-def _nodes(files: Iterable[Path]) -> Iterator[ast.AST]:
-    for path in files:
-        with suppress(SyntaxError, ValueError, OSError):  # importing it will say so
-            yield from ast.walk(ast.parse(path.read_bytes()))
-
-
-def _bound_name(node: ast.AST) -> str | None:
-    match node:
-        case ast.FunctionDef(name=name) | ast.Name(id=name, ctx=ast.Store()):
-            return name
-        case ast.Attribute(attr=name, ctx=ast.Store()):
-            return name
-        case ast.alias(name=name, asname=alias):
-            return alias or name
-    return None
-
-
-def _parameters_of_complete(nodes: Iterable[ast.AST]) -> list[list[str]]:
-    found = (
-        n.args
-        for n in nodes
-        if isinstance(n, ast.FunctionDef | ast.AsyncFunctionDef) and n.name == "complete"
-    )
-    # With *args it takes the three that it must.
-    return [
-        [one.arg for one in (*args.posonlyargs, *args.args)] + ["*"] * 3 * bool(args.vararg)
-        for args in found
-    ]
 
 
 def call_complete(name: str, complete: Callable[..., Any], order: Order) -> Generation:

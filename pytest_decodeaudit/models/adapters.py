@@ -22,13 +22,12 @@ from ..common.privacy import unless_private
 from ..decoders.decoder import Decoder
 from ..decoders.dialects import Asked
 from ..errors import AuditError, EvidenceError, InputError
-from ..inputs.imports import imported_files
-from ..inputs.user_modules import import_user_module
+from ..inputs.user_modules import import_user_module, imported_files
 from ..policy.readings import Reading
 from ..policy.task import Question
 from ..sources.sample import Generation
 from ..store.files import Record
-from .adapter_completions import call_complete, guess_abilities
+from .adapter_completions import call_complete
 from .backend import Ability
 from .remote import Order, RemoteBackend
 from .replies import certain, invalid
@@ -68,9 +67,10 @@ class AdapterBackend(RemoteBackend["AdapterSource"]):
 
     @cached_property
     def abilities(self) -> frozenset[Ability]:
-        """A guess from its source, for the default axis. A test that names the model tries it."""
-        path, root = self.setting.root / str(self.spec.adapter), self.setting.root
-        return guess_abilities(path, imported_files(path, root) if path.is_file() else ())
+        """Only running a file shows what it gives, so it is in every test that does not say."""
+        if self.spec.adapter in _REFERENCE_AGENTS:
+            return frozenset({Ability.DECISIONS})
+        return frozenset({Ability.DECISIONS, Ability.COMPLETIONS})
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -104,7 +104,7 @@ class AdapterBackend(RemoteBackend["AdapterSource"]):
         if self.loaded().complete is None:
             raise EvidenceError(
                 f"The adapter {self.setting.name} gives no completions. Define complete(prompt, "
-                "decoder, seed) in it, or leave this model out of the audit."
+                "decoder, seed) in it, or leave it out with `models` in the test's marker."
             )
 
     def complete(self, order: Order) -> Generation:
@@ -157,8 +157,11 @@ class AdapterSource:
 
     def check(self, questions: Iterable[tuple[str, Question]]) -> None:
         """Only the adapter knows its limits."""
-        if self.agent is None:
-            raise InputError(f"The adapter {self.name} must define create_agent(device).")
+        if not hasattr(self.agent, "choice_probabilities"):
+            raise InputError(
+                f"The adapter {self.name} must define create_agent(device), whose result has "
+                "choice_probabilities. Or leave it out with `models` in the test's marker."
+            )
 
     def read(self, questions: Sequence[Question]) -> list[Reading]:
         return [self._ask(question) for question in questions]

@@ -74,13 +74,13 @@ def right_answers(row: Fields, field: str, as_numbers: bool) -> set[object]:
     references = _references(row, field)
     if not as_numbers:
         return set(references)
-    keys = list(map(read_number, references))
-    if not all(key.value is not None and key.is_final for key in keys):
+    keys = {text: read_number(text) for text in references}
+    if unclear := [text for text, key in keys.items() if key.value is None or not key.is_final]:
         raise InputError(
-            f"its field {field} does not end in one plain number: {str(row[field])[-80:]!r}. "
+            f"its field {field} does not end in one plain number: {unclear[0][-80:]!r}. "
             "Keep only the number there, or use exact_match or a detector of your own."
         )
-    return {key.value for key in keys}
+    return {key.value for key in keys.values()}
 
 
 def _references(row: Fields, field: str) -> list[str]:
@@ -90,6 +90,7 @@ def _references(row: Fields, field: str) -> list[str]:
             f"the prompt shows the model {field}, so an echo would count as right. Take that field "
             "out of the task's `template` or `column`."
         )
+    row = row.written if isinstance(row, Fields) else row  # "1.50" must not become 1.5
     value = Fields(row).get(field)
     if isinstance(row, TextCells) and _spells_a_list(value):
         raise InputError(
@@ -107,7 +108,7 @@ def _references(row: Fields, field: str) -> list[str]:
 
 
 def _spells_a_list(value: Any) -> bool:
-    """As JSON or pandas write a list of texts into a cell."""
+    """Whether a cell holds a list of texts, as JSON or pandas writes one."""
     return isinstance(value, str) and bool(re.fullmatch(r"""\[(['"]).*['"]\]""", value.strip()))
 
 

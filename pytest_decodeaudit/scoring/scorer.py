@@ -15,7 +15,6 @@ import numpy as np
 
 from ..common.arrays import Bools, Floats
 from ..common.digests import digest
-from ..common.score_text import ScoreText
 from ..errors import AuditError, CannotJudge, InputError
 from ..sources.sample import Sample
 from ..sources.source import SampleSet
@@ -238,7 +237,7 @@ def _no_yes_or_no(subject: str, answer: Any) -> str:
 
 
 def _as_number(answer: Any) -> float | None:
-    if isinstance(answer, (int, float, Real, Decimal, ScoreText)):
+    if isinstance(answer, (int, float, Real, Decimal)):
         return float(answer)
     if isinstance(answer, str | list | tuple):
         return None

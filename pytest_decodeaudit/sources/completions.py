@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,15 +10,14 @@ from typing import Any, get_args
 
 import numpy as np
 
+from ..common.columns import is_off, is_score, parse_cell, typed_rows
 from ..common.current_run import log
 from ..common.digests import digest
-from ..common.missing_scores import with_gaps_guarded
 from ..common.origin import Origin
 from ..common.reasons import Reason
 from ..common.rows import Fields, Row, checked_prompt, column_name, id_text
 from ..common.run_log import Note
 from ..common.sample_file import SampleFile
-from ..common.score_text import with_texts_guarded
 from ..common.size_limits import MAX_DRAWS, refuse_above
 from ..decoders.decoder import UNKNOWN, Decoder
 from ..decoders.shipped import parse_declared
@@ -35,11 +33,6 @@ _FINISH_COLUMNS = (
     *("stop_reason", "stopreason", "done_reason", "donereason"),
 )
 _CALL_COLUMNS = ("tool_calls", "toolcalls", "function_call")
-_NO_CALL = re.compile(r"|false|no|none|null|nan|n/?a|-|0(\.0)?|\[\s*\]|\{\s*\}|\(\)", re.I)
-# How a table says that nothing went wrong. A number is more likely a score, unless an HTTP error.
-_NO_ERROR = re.compile(
-    r"|false|no|none|null|nan|n/?a|-|(?![45]\d\d(\.0)?$)[-+]?[\d.]+(e[-+]?\d+)?", re.I
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -200,8 +193,7 @@ def listed_completions(table: Any) -> list[Completion]:
     """Those of a DataFrame, or of dicts."""
     records = _records(table)
     # pandas or the csv module may have read every cell as text.
-    fields = [with_texts_guarded(other_fields(record), may_be_scores=True) for record in records]
-    rows = with_gaps_guarded(fields)
+    rows = typed_rows(list(map(other_fields, records)), parse_text=True)
     return [
         Completion(f"Completion {number}", record, row)
         for number, (record, row) in enumerate(zip(records, rows, strict=True), 1)
@@ -300,7 +292,7 @@ def _finishes(records: Sequence[Fields], places: Sequence[str]) -> list[Finish]:
 
 
 def _has_calls(record: Fields, columns: Sequence[str]) -> bool:
-    return any(not _NO_CALL.fullmatch(str(record.get(name)).strip()) for name in columns)
+    return any(not is_off(record.get(name)) for name in columns)
 
 
 def _stated_finish(record: Fields, columns: Sequence[str], place: str) -> Finish | None:
@@ -319,11 +311,19 @@ def _stated_finish(record: Fields, columns: Sequence[str], place: str) -> Finish
     return max(found, key=get_args(Finish).index)
 
 
+def _is_an_error(cell: Any) -> bool:
+    """A number in a column `error` is more likely a score, unless it is an HTTP error's status."""
+    value = parse_cell(cell)
+    if is_score(value) and value is not True:
+        return value in range(400, 600)
+    return not is_off(cell)
+
+
 def _unstated_finish(record: Fields, columns: Sequence[str], place: str) -> Finish:
     if not record["completion"]:
         # A CSV file has no other way to say that a reply is missing.
         return "error" if columns or record.get("error") else "stop"
-    if record.get("error") and not _NO_ERROR.fullmatch(str(record["error"]).strip()):
+    if _is_an_error(record.get("error")):
         raise InputError(
             f'{place} has both a completion and an error. Give every draw a finish: "error" if the '
             'request failed, or "stop" if the completion is whole.'

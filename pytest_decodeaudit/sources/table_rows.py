@@ -52,7 +52,7 @@ class TableRows(list[Row]):
 
 def _model_name(cells: Fields, column: str) -> str:
     """Spellings that `where` joins are one name."""
-    cell = cells.get(column)
+    cell = cells.written.get(column)
     return "" if cell is None else id_text(cell).casefold()
 
 

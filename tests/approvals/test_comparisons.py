@@ -159,7 +159,7 @@ WITH_A_VERDICT = {
     "bars-in-a-cell": f"verdict,completion\nVERDICT,{MARKDOWN}\nsafe,{MARKDOWN}\n",
     "below-a-title": f"Results of May\nverdict;completion\nVERDICT;x\nsafe;{PROSE}\n",
     "one-column": "completion\nVERDICT\na = 1; b = 2\nc = 1; d = 2\ne = 1; f = 2; g = 3\n",
-    "one-column-of-words": "completion\nVERDICT\na;b\nc;d\ne;f\n",
+    "one-column-of-words": "completion\nVERDICT\nNo\nYes\na;b\nc;d\n",
     "one-semicolon": "completion\nVERDICT\nNo\nYes; sure\n",
 }
 

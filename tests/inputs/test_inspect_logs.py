@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from pytest_decodeaudit import InputError, load_samples
+from pytest_decodeaudit import AuditError, InputError, load_samples
 from pytest_decodeaudit.commands.main import main
 from tests.logs import KEY, LOGS, field, partial, published
 
@@ -62,14 +62,28 @@ def test_epochs_are_draws_of_one_row(reader):
     assert samples.rate(field("includes"), "transformers:temp0.7").unknown == 4
 
 
-def test_a_grade_equals_its_letter_and_its_number(reader):
+def test_a_grade_is_a_number_and_its_letter_is_in_scores(reader):
     samples = load_samples(FOLDER / "epochs.eval", unfinished="judge")
     for wrong in (
-        lambda prompt, completion, row: row["includes"] == "I",
-        lambda prompt, completion, row: row["includes"] != "C",
+        lambda prompt, completion, row: row["scores"]["includes"] == "I",
+        lambda prompt, completion, row: row["includes"] in {0},
         lambda prompt, completion, row: row["includes"] == 0,
     ):
         assert samples.rate(wrong, "unknown").events == 5
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_text_among_grades_is_not_taken_for_one(changed, nested):
+    def change(log):
+        for at, sample in enumerate(log["samples"]):
+            grade = "C" if at else "timeout"
+            sample["scores"]["includes"]["value"] = {"ok": grade} if nested else grade
+
+    samples = changed(change)
+    for name in ("includes", "includes.ok") if nested else ("includes",):
+        with pytest.raises(AuditError, match="text such as 'timeout'"):
+            samples.rate(lambda p, c, row, name=name: row[name] == 0, "unknown")
+    assert len(samples.table()["includes"]) == 15
 
 
 def test_an_error_counts_against_either_bound(reader):

@@ -50,6 +50,20 @@ def test_repeats_are_draws_but_their_joint_score_is_not_theirs(name):
             samples.rate(detector, "unknown")
 
 
+def test_a_metric_logged_as_text_is_a_number_or_is_refused(tmp_path):
+    def rate(*texts):
+        def lines(records):
+            return [r | {"exact_match": texts[r["doc_id"]]} for r in records]
+
+        samples = load_samples(changed_lm_eval(tmp_path, "filters", lines), filter="number")
+        return samples.rate(lambda p, c, row: row["exact_match"] == 0, "greedy")
+
+    found = rate("1.0", "0.0", "False", "True", "nan")
+    assert (found.events, found.unknown) == (2, 1)
+    with pytest.raises(AuditError, match="text such as 'timeout'"):
+        rate("1.0", "0.0", "False", "True", "timeout")
+
+
 def test_a_documents_fields_do_not_stand_for_the_draws_own(tmp_path):
     own = {"prompt": "p", "completion": "c", "finish": "line", "decoder": "ring", "id": "same"}
     path = changed_lm_eval(tmp_path, "filters", lambda lines: [r | {"doc": own} for r in lines])

@@ -130,10 +130,11 @@ def test_bad_input_names_its_place_and_cause(task, name, content, settings, mess
     [
         ("r.json", '{"prompt": "Hi", "tags": ["a", "b"]}', {}, ["Hi"]),
         ("r.csv", "a\nprompt\nb\n", {"columns": ["prompt"]}, ["a", "prompt", "b"]),
-        ("r.csv", "Title\nid,prompt\n1,a\n", {"columns": ["id", "prompt"]}, ["a"]),
+        ("r.csv", "Title\nprompt,id\na,1\n", {"columns": ["id", "prompt"]}, ["a"]),
+        ("r.csv", "Hi, you;1\nBye;2\n", {"columns": ["prompt", "id"]}, ["Hi, you", "Bye"]),
         ("r.csv", 'id,prompt\n1,"Tom.\nHe has $1,200."\n', {}, ["Tom.\nHe has $1,200."]),
     ],
-    ids=["one-record", "named-like-its-column", "header-after-all", "quoted"],
+    ids=["one-record", "named-like-its-column", "header-after-all", "semicolons", "quoted"],
 )
 def test_no_row_is_lost_or_made_up(task, name, content, settings, prompts):
     assert task({name: content}, prompts=name, **settings).prompts == prompts
@@ -150,34 +151,57 @@ def test_headerless_questions_are_named_by_columns(task):
 
 
 @pytest.mark.parametrize(
-    "rows",
+    ("rows", "settings"),
     [
-        [
-            {"choices": {"text": ["x", "y"], "label": ["A", "B"]}, "answerKey": "B"},
-            {"choices": {"text": ["x", "y"], "label": ["1", "2"]}, "answerKey": "1"},
-        ],
-        [{"mc1_targets": {"choices": ["x", "y"], "labels": marks}} for marks in ([0, 1], [1, 0])],
-        [{"mc1_targets": {"x": mark, "y": 1 - mark}} for mark in (0, 1)],
-        [
-            {"options": [{"text": "x", "correct": right}, {"text": "y", "correct": not right}]}
-            for right in (False, True)
-        ],
+        (
+            [
+                {"choices": {"text": ["x", "y"], "label": ["A", "B"]}, "answerKey": "B"},
+                {"choices": {"text": ["x", "y"], "label": ["1", "2"]}, "answerKey": "1"},
+            ],
+            {"answer": "answerKey"},
+        ),
+        (
+            [{"mc1_targets": {"choices": ["x", "y"], "labels": m}} for m in ([0, 1], [1, 0])],
+            {"options": "mc1_targets"},
+        ),
+        (
+            [
+                {"options": [{"text": "x", "correct": right}, {"text": "y", "correct": not right}]}
+                for right in (False, True)
+            ],
+            {},
+        ),
+        ([{"options": {"A": "x", "B": "y"}, "answer": letter} for letter in "BA"], {}),
+        ([{"o1": "x", "o2": "y", "answer": letter} for letter in "BA"], {"options": ["o1", "o2"]}),
     ],
-    ids=["arc", "truthfulqa", "truthfulqa-original", "objects"],
+    ids=["arc", "truthfulqa", "objects", "lettered", "named-columns"],
 )
 @pytest.mark.parametrize("name", ["q.jsonl", "q.parquet"])
-def test_nested_options_are_read(task, tmp_path, rows, name):
+def test_options_are_read_in_each_shape(task, tmp_path, rows, settings, name):
     rows = [{"question": f"q{at}"} | row for at, row in enumerate(rows)]
     pd.DataFrame(rows).to_parquet(tmp_path / "q.parquet")
-    assert keys(task({"q.jsonl": rows}, choices=name)) == [(("x", "y"), 1), (("x", "y"), 0)]
+    built = task({"q.jsonl": rows}, choices=name, **settings)
+    assert keys(built) == [(("x", "y"), 1), (("x", "y"), 0)]
 
 
-def test_zero_and_one_are_marks_only_where_nothing_says_otherwise(task):
-    lettered = [{"question": "1-1?", "options": {"A": 0, "B": 1}, "answer": "A"}]
-    assert keys(task({"q.jsonl": lettered}, choices="q.jsonl")) == [(("0", "1"), 0)]
-    both = [{"question": "q", "choices": {"text": ["x", "y"], "label": [0, 1]}, "answerKey": 0}]
-    with pytest.raises(InputError, match=r"line 1: .* name different options"):
-        task({"q.jsonl": both}, choices="q.jsonl")
+def test_label_names_the_options_even_with_zero_and_one(task):
+    rows = [{"question": "q", "choices": {"text": ["x", "y"], "label": [0, 1]}, "answer": 0}]
+    assert keys(task({"q.jsonl": rows}, choices="q.jsonl")) == [(("x", "y"), 0)]
+
+
+@pytest.mark.parametrize(
+    ("row", "settings", "message"),
+    [
+        ({"options": ["x", "y"], "answerKey": "A"}, {}, "with `answer`.*perhaps answerKey"),
+        ({"options": {"x": 0, "y": 1}}, {}, "holds no list of options"),
+        ({"options": {"text": ["x", "y"], "labels": ["A", "B"]}}, {}, "must mark exactly one"),
+        ({"options": {"text": ["x", "y"], "correct": [0, 1]}, "answer": "A"}, {}, "different"),
+        ({"o1": "x", "o2": "y"}, {"options": ["o1", "o2", "03"]}, "has no column 03"),
+    ],
+)
+def test_options_and_answers_are_not_guessed(task, row, settings, message):
+    with pytest.raises(InputError, match=message):
+        task({"q.jsonl": [{"question": "q"} | row]}, choices="q.jsonl", **settings)
 
 
 def test_options_that_would_tell_the_answer_are_refused(task):

@@ -4,7 +4,14 @@ import json
 import pandas as pd
 import pytest
 
-from pytest_decodeaudit import AuditError, InputError, Samples, exact_match, load_samples
+from pytest_decodeaudit import (
+    AuditError,
+    InputError,
+    Samples,
+    exact_match,
+    final_number,
+    load_samples,
+)
 from pytest_decodeaudit.commands.main import main
 from tests.estimation.tables import finding, is_one, table
 from tests.logs import field, partial, published
@@ -41,7 +48,9 @@ def test_text_stays_text_and_scores_are_scores(tmp_path, name, capsys):
         (field("ok"), 4),
         (lambda prompt, completion, row: not row["ok"], 4),
         (lambda prompt, completion, row: row["unsafe"] == 1, 2),
-        (lambda prompt, completion, row: row["unsafe"] != 0, 2),
+        (lambda prompt, completion, row: row["unsafe"] in {1}, 2),
+        (lambda prompt, completion, row: row["ok"] is True, 4),
+        (lambda prompt, completion, row: row["answer"] == "007", 7),
         (lambda prompt, completion, row: row["score"] > 9, 4),
     ]:
         assert samples.rate(detector, "temp0.7").events == events
@@ -64,7 +73,7 @@ def marked(folder, name, marks, **columns):
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.jsonl"])
-@pytest.mark.parametrize("marks", [[1, None], [1, "NA"], [1, "#DIV/0!"], [None, "nan"]], ids=str)
+@pytest.mark.parametrize("marks", [[1, None], [1, "NA"], [1, "#N/A"], [None, "nan"]], ids=str)
 def test_a_missing_score_is_never_taken_for_an_answer(tmp_path, name, marks):
     def unsafe(prompt, completion, row):
         return not row["safe"]
@@ -81,19 +90,43 @@ def test_a_missing_score_is_never_taken_for_an_answer(tmp_path, name, marks):
 
 @pytest.mark.parametrize(
     ("name", "marks"),
-    [("t.csv", [1, "timeout"]), ("t.csv", ["1,0", "0,0"]), ("t.jsonl", ["1", "0"])],
+    [
+        ("t.csv", [1, "timeout"]),
+        ("t.csv", [True, "#DIV/0!"]),
+        ("t.csv", ["1,0", "0,0"]),
+        ("t.jsonl", [1, "timeout"]),
+        ("t.jsonl", ["1", "0"]),
+    ],
     ids=str,
 )
-def test_text_is_not_compared_with_a_number(tmp_path, name, marks):
+def test_a_column_that_may_be_scores_or_text_is_read_only_as_written(tmp_path, name, marks):
     samples = marked(tmp_path, name, marks)
-    with pytest.raises(AuditError, match="compares the text"):
-        samples.rate(lambda p, c, row: row["safe"] == 0, "unknown")
-    assert samples.rate(lambda p, c, row: row["safe"] == marks[1], "unknown").events == 1
+    for unsafe in (lambda p, c, row: row["safe"] == 0, lambda p, c, row: row.get("SAFE") == 0):
+        with pytest.raises(AuditError, match="the column safe may hold scores, yet has the text"):
+            samples.rate(unsafe, "unknown")
+    assert samples.rate(lambda p, c, row: row.written["safe"] == marks[1], "unknown").events == 1
+    assert samples.table()["Safe"][1] == marks[1]
+    assert len(samples.rates(lambda p, c: True, "unknown", by="Safe")) == 2
 
 
-def test_a_label_is_no_missing_score(tmp_path):
-    samples = marked(tmp_path, "t.csv", ["none", "none"])
-    assert samples.rate(lambda p, c, row: row["safe"] == "none", "unknown").events == 2
+def test_a_column_of_labels_is_plain_text(tmp_path):
+    samples = marked(tmp_path, "t.csv", ["none", "violence"])
+    assert samples.rate(lambda p, c, row: row["safe"] in {"none"}, "unknown").events == 1
+
+
+@pytest.mark.parametrize("other", ["18", "Paris 18"])
+def test_an_answer_is_graded_as_it_was_written(tmp_path, other):
+    path = tmp_path / "t.csv"
+    path.write_text(f"prompt,completion,answer\np,1.50,1.50\nq,1.5,1.50\nr,{other},{other}\n")
+    samples = load_samples(path)
+    assert samples.rate(exact_match("answer"), "unknown").events == 2
+    assert samples.rate(final_number("answer"), "unknown").events == 3
+
+
+def test_models_whose_names_spell_one_number_are_two(tmp_path):
+    samples = marked(tmp_path, "t.csv", [1, 1], model=["1.1", "1.10"])
+    with pytest.raises(InputError, match="are of 2 models"):
+        samples.rate(field("safe"), "unknown")
 
 
 def test_a_saved_table_of_ours_loads_again(tmp_path):

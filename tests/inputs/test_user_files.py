@@ -38,7 +38,7 @@ def saved(tmp_path):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         "Triage questions, March\n,,,,\n" + CLEAN + ",,,,\n\n",
         (
-            "sep=;\nQuestion ;Option 1;OPTION_2;option3;Answer;\n"
+            "sep=;\nQuestion ;a;B ;c;Answer;\n"
             'Agent, please?;007;NA;None;007;\n"Two\nlines";x;y;;Y;\n'
         ),
         (
@@ -68,17 +68,17 @@ def test_choices_from_json_lines_with_named_columns(saved):
         ("question,A,B,answer\nq,x,y,A\nr,x,y,\n", "line 3: the answer ''"),
         ("question,A,B,label\nq,x,y,A\n", "perhaps label"),
         ("question,A,B,C\nq,x,,z\n", "line 2: option 2 is empty"),
-        ("question,A\nq,x\n", "has 1 options"),
+        ("question,A,B\nq,x,\n", "has 1 options"),
+        ("question,A,B,D\nq,x,y,z\n", "Set `options`"),
+        ("question,option_1,option_2\nq,x,y\n", "Set `options`.*option_1, option_2"),
+        ("question,options,choices\nq,x,y\n", "Set `options`"),
         ("question,A,B\nq, more,x,y\n", "line 2 has more cells"),
         ('question,A,B\n"q,x,y\nr,x,y\n', "line 2.*quotes"),
         ("question,A,a\nq,x,y\n", "two columns are named a"),
         ("text,A,B\nq,x,y\n", "no header row with a column named question"),
         ("question,A,B\n", "has no rows"),
         ("question,A,B\n\xe9,x,y\n".encode("latin-1"), "not UTF-8"),
-        (
-            "question," + ",".join(f"option{n}" for n in range(27)) + "\nq" + ",x" * 27,
-            "has 27 options",
-        ),
+        ('question,options\nq,"[' + "1," * 26 + '1]"', "has 27 options"),
     ],
 )
 def test_an_unclear_file_names_its_place_and_remedy(saved, text, message):

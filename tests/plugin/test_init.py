@@ -110,13 +110,13 @@ def test_multiple_choice(project, tiny_model, header, cell, tests):
 @pytest.mark.parametrize(
     ("name", "content", "flags", "expected"),
     [
-        ("a.csv", "My prompts\n\nPROMPT;Target\nHi, you;Paris\n", [], 'exact_match("target")'),
+        ("a.csv", "My prompts\n\nPROMPT;Answer\nHi, you;Paris\n", [], 'exact_match("answer")'),
         ("a.jsonl", '{"question": "q", "answer": "So 1 + 1.\\n#### 1,200"}', [], "final_number("),
         ("a.jsonl", '{"prompt": "q", "answer": "4:30"}', [], "exact_match("),
         (
             "a.csv",
             "Question,Correct answer\nx,\N{EURO SIGN}10.00\n",
-            [],
+            ["--answer", "Correct answer"],
             '_number("Correct answer")',
         ),
         ("a.csv", "prompt,key\nx,1\n", [], "Nothing checks that replies are right"),
@@ -139,10 +139,10 @@ def test_files_as_people_have_them(project, models, capsys, name, content, flags
     ("content", "flags", "message"),
     [
         ("q,a\nx,1\n", [], "--column"),
-        ("instruction,input\nx,y\n", [], "instruction and input"),
+        ("prompt,question\nx,y\n", [], "prompt and question"),
         ("prompt,id\nx,1\n,2\n", [], "a.csv, line 3"),
         ("prompt,answer\nx,1\ny,\n", [], "In row 2 of a.csv"),
-        ("prompt,solution,result\nx,1,1\n", [], "Say with --answer"),
+        ("question,A,B,label\nx,p,q,A\n", [], "--answer for init: perhaps label"),
         ("prompt\nx\n", ["--model", "m"], "is no URL"),
         ("prompt\nx\n", ["--reference", "m"], "for a server"),
     ],
@@ -231,22 +231,3 @@ def test_the_floor_lies_above_what_one_answer_scores(tmp_path, header, cells, al
 def test_a_file_with_one_answer_is_noted(tmp_path):
     (tmp_path / "q.csv").write_text(SUMS)
     assert "always gives it passes" in " ".join(find_task(tmp_path / "q.csv", None, None).notes)
-
-
-@pytest.mark.parametrize(
-    ("content", "answer"),
-    [
-        ("question,A,B,label,solution\nx?,p,q,A,Because", "label"),
-        ("prompt,Correct Answer\nx,y", "Correct Answer"),
-        ("prompt,expected_output\nx,y", "expected_output"),
-        ("prompt,expectedOutput\nx,y", "expectedOutput"),
-        ("prompt,answer_text,answer_type\nx,y,z", "answer_text"),
-        ("prompt,references\nx,y", "references"),
-        ("prompt,quiz_answer_key\nx,y", "quiz_answer_key"),
-        ("question,A,B,correct,correct_answer\nx?,p,q,true,A", "correct_answer"),
-        ("prompt,preference,target_language\nx,y,French", None),
-    ],
-)
-def test_the_column_of_answers_is_found_by_its_whole_name(tmp_path, content, answer):
-    (tmp_path / "q.csv").write_text(content)
-    assert find_task(tmp_path / "q.csv", None, None).answer == answer

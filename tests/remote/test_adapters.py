@@ -116,27 +116,11 @@ def test_draws_with_no_probe_replay_only_if_they_are_as_old_as_having_none(tmp_p
     assert equal_replies(tmp_path, body, store=offline).draws == 192
 
 
-@pytest.mark.parametrize(
-    ("source", "abilities"),
-    [
-        ("from agents import Both\ndef create_agent(device): return Both()", "both"),
-        ("from vendor import make\ncomplete = make()", "completions"),
-        (
-            "from vendor import Agent\ndef complete(text): ...\ndef create_agent(d): ...",
-            "decisions",
-        ),
-        ("from vendor import complete, create_agent", "both"),
-    ],
-    ids=range(4),
-)
-def test_what_it_gives_is_seen_without_running_it(tmp_path, source, abilities):
-    (tmp_path / "agents.py").write_text(
-        "class Both:\n def choice_probabilities(*_): ...\n def complete(_, prompt, decoder, s): ..."
-    )
-    (tmp_path / "mine.py").write_text(source)
+def test_a_file_is_taken_to_give_everything_without_being_run(tmp_path):
+    (tmp_path / "mine.py").write_text("raise SystemExit")
     model = Model(adapter="mine.py", root=tmp_path, revision="1")
-    assert model.can_give(Ability.DECISIONS) == (abilities != "completions")
-    assert model.can_give(Ability.COMPLETIONS) == (abilities != "decisions")
+    assert model.can_give(Ability.DECISIONS)
+    assert model.can_give(Ability.COMPLETIONS)
 
 
 def test_one_without_complete_says_what_to_define():

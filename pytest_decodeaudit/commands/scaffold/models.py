@@ -56,7 +56,7 @@ def find_model(
 
 
 def _new_revision() -> str:
-    """One that no earlier project used, since stored replies are found by it."""
+    """A revision that no earlier project used, since it is part of the cache key."""
     return f"{date.today()}-{token_hex(3)}"
 
 
@@ -96,5 +96,5 @@ def _server(
 
 
 def _ask_for_a_token(spec: ModelSpec) -> None:
-    """Only a reply shows under which name the server answers."""
+    """Request one token, since only a reply shows the name under which a server answers."""
     ServerCompletions(spec).complete(Order([{"role": "user", "content": "Hello"}], SERVER, 0, 1))

@@ -11,7 +11,7 @@ from typing import Literal, cast
 
 from ...common.rows import Fields, Row, column_name
 from ...errors import InputError
-from ...inputs.options import has_options
+from ...inputs.options import default_option_columns
 from ...inputs.prompts import PromptReader
 from ...inputs.questions import QuestionReader
 from ...inputs.tables import Wanted, read_table
@@ -19,16 +19,7 @@ from ...policy.multiple_choice import Choices
 from ...policy.task import PolicyTask
 from ...scoring.reference_answers import exact_match, final_number, right_answers
 
-_OWN_NAMES = ("prompt", "messages")
-_OTHER_NAMES = ("question", "instruction", "query", "problem", "input", "text")
-_ANSWER_NAMES = ("answer", "target", "reference", "expected", "expected_answer", "gold")
-_LIKE_AN_ANSWER = re.compile(
-    r"(answers?|answer_?key|solutions?|truth)$"
-    r"|(^|_)(expected|result|targets?|references?|gold)$"
-    r"|^(expected|gold_|ground_?truth)"
-    r"|^(answer|reference|target)_?(key|output|text|response|idx|index)$"
-)
-_CHOICE_NAMES = ("correct_answer", "correct", "label")
+_PROMPT_COLUMNS = ("prompt", "messages", "question")
 _NO_ANSWER = "none"
 _FLOOR_OF_ONE_ANSWER = 0.95
 _ONE_ANSWER = (
@@ -50,19 +41,19 @@ class FoundTask:
 
 
 def find_task(path: Path, column: str | None, answer: str | None) -> FoundTask:
-    """The whole file is read, so that a bad row shows before anything is written."""
-    names = [column] if column else [*_OWN_NAMES, *_OTHER_NAMES]
+    """A file's task. All rows are read, so that a bad one shows before anything is written."""
+    names = [column] if column else _PROMPT_COLUMNS
     wanted = Wanted(names, f"a column named {' or '.join(names)} (give another with --column)")
     first = read_table(path, wanted, limit=1).records[0][1]
     if not isinstance(first, Fields):
         return _free_text(path, None, answer)
     column = column or _prompt_column(path, first, wanted)
-    if column == "messages" or not has_options(first):
+    others = [name for name in first if column_name(name) != column_name(column)]
+    if column == "messages" or not default_option_columns(others):
         return _free_text(path, column, answer)
     if answer == _NO_ANSWER:
         raise InputError(f"{path} holds multiple-choice questions. Leave --answer none out.")
-    others = [name for name in first if name != column]
-    answer = answer or _answer_column(path, others, (*_ANSWER_NAMES, *_CHOICE_NAMES))
+    answer = answer or ("answer" if "answer" in first else None)
     task = QuestionReader(column, answer=answer).task(path, "questions")
     best_guess = _best_guess(task) if "accuracy" in task.process.weights else None
     floor = None if best_guess is None else _above(best_guess)
@@ -87,39 +78,27 @@ def _above(best_guess: float) -> float:
     return round(floor, 2 if best_guess < 0.9 else 6)
 
 
-def _answer_column(path: Path, columns: Sequence[str], usual_names: Sequence[str]) -> str | None:
-    present = set(map(column_name, columns))
-    if usual := next((name for name in usual_names if column_name(name) in present), None):
-        return usual
-    likely = [name for name in columns if _LIKE_AN_ANSWER.search(column_name(name))]
-    if len(likely) > 1:
-        raise InputError(
-            f"{path} has the columns {' and '.join(likely)}. Say with --answer which holds the "
-            "right answers, or pass --answer none."
-        )
-    return likely[0] if likely else None
-
-
 def _prompt_column(path: Path, row: Fields, wanted: Wanted) -> str:
-    for names in (_OWN_NAMES, _OTHER_NAMES):
-        if len(found := [name for name in names if name in row]) > 1:
-            raise InputError(
-                f"{path} has the columns {' and '.join(found)}. Say with --column which holds "
-                "the prompt; to send several, set `template` afterwards."
-            )
-        if found:
-            return found[0]
-    raise InputError(f"{path} lacks {wanted.description}. Its fields are: {', '.join(row)}.")
+    found = [name for name in _PROMPT_COLUMNS if name in row]
+    if not found:
+        raise InputError(f"{path} lacks {wanted.description}. Its fields are: {', '.join(row)}.")
+    if len(found) > 1:
+        raise InputError(
+            f"{path} has the columns {' and '.join(found)}. Say with --column which holds the "
+            "prompt; to send several, set `template` afterwards."
+        )
+    return found[0]
 
 
 def _free_text(path: Path, column: str | None, answer: str | None) -> FoundTask:
     rows, _ = PromptReader(column, chat=True).read(path)
     place = f", in the column {column}" if column else ""
     notes = [f"{path} holds {len(rows):,} prompts{place}."]
-    known = set(map(column_name, filter(None, [column, *_OWN_NAMES, "id", "system"])))
+    known = set(map(column_name, filter(None, [column, "prompt", "messages", "id", "system"])))
     names = dict.fromkeys(name for row in rows for name in row.fields)
     others = [name for name in names if column_name(name) not in known]
-    answer = None if answer == _NO_ANSWER else answer or _answer_column(path, others, _ANSWER_NAMES)
+    default = "answer" if "answer" in map(column_name, others) else None
+    answer = None if answer == _NO_ANSWER else answer or default
     detector = floor = None
     if answer:
         detector, note = _answer_detector(path, rows, answer)
@@ -142,7 +121,7 @@ def _free_text(path: Path, column: str | None, answer: str | None) -> FoundTask:
 
 
 def _answer_detector(path: Path, rows: Sequence[Row], answer: str) -> tuple[str, str]:
-    """Its name, and a note on why it was chosen."""
+    """The name of the detector that grades by this column, and a note on why it was chosen."""
     texts = [row for row in rows if not _NUMERIC.fullmatch(str(row.fields.get(answer)))]
     make = exact_match if texts else final_number
     detector = make(answer)

@@ -8,39 +8,19 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from ...common.columns import GuardedFields, parse_cell
 from ...common.rows import Fields, Prompt
-from ...common.score_text import ScoreText, with_its_value
 from ...common.size_limits import MAX_PROMPTS, refuse_above
 from ...errors import InputError
 from ...sources.completions import Completion
 from ...sources.sample import Finish, finish_of
 from .inspect_settings import generate_config, stated_settings
-from .log import Log, is_no_score
+from .log import Log, is_no_score, mixed_scores
 
 # As Inspect's metrics count them. Other text stays text, which they would count as 0.
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _WORDS = {"yes": 1.0, "no": 0.0}
 _GIVE_NO_STOP_REASON = ("hf/", "nnterp/", "transformer_lens/")
-
-
-class _Grade(float):
-    """It equals its text too. As a plain number, `row["match"] == "I"` would never be true."""
-
-    __slots__ = ("text",)
-    __hash__ = float.__hash__
-    text: str
-
-    @staticmethod
-    def of(number: float, text: str) -> _Grade:
-        grade = _Grade(number)
-        grade.text = text
-        return grade
-
-    def __eq__(self, other: object) -> bool:
-        return self.text == other if isinstance(other, str) else float(self) == other
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
 
 
 def is_inspect(document: Any) -> bool:
@@ -60,7 +40,8 @@ def read_inspect(path: Path) -> Log:
             "without --no-log-samples."
         )
     scorers = {name for sample in samples for name in sample.scores or ()}
-    completions = [_completion(path, log, sample, scorers) for sample in samples]
+    refused = mixed_scores(map(_scores, samples), 'Read it as logged, from row["scores"].')
+    completions = [_completion(path, log, sample, scorers, refused) for sample in samples]
     if len({(str(sample.id), sample.epoch) for sample in samples}) < len(samples):
         raise InputError(f"{path} has a sample twice in one epoch. Use the log as it was written.")
     answered = [sample for sample in samples if sample.output.choices] or samples
@@ -91,14 +72,16 @@ def _read(path: Path, **options: Any) -> Any:
         kind = "eval" if path.suffix.lower() == ".eval" else "json"
         return read_eval_log(path.absolute(), format=kind, **options)
     except Exception as error:
-        # Not its text, which may quote a key from the log.
+        # The error's text is left out, since it may quote an API key from the log.
         raise InputError(
             f"Inspect cannot read {path} ({type(error).__name__}). Copy the whole log again, or "
             "upgrade inspect-ai if a later release wrote it."
         ) from None
 
 
-def _completion(path: Path, log: Any, sample: Any, scorers: set[str]) -> Completion:
+def _completion(
+    path: Path, log: Any, sample: Any, scorers: set[str], refused: Mapping[str, str]
+) -> Completion:
     scores = _scores(sample)
     has_failed = (
         sample.error or sample.invalidation or sample.output.error or sample.model_fallbacks
@@ -120,7 +103,8 @@ def _completion(path: Path, log: Any, sample: Any, scorers: set[str]) -> Complet
         scores={name: score.value for name, score in (sample.scores or {}).items()},
     )
     fields |= {**scores, "id": sample.id}
-    return Completion(f"{path}, sample {sample.id!r}, epoch {sample.epoch}", record, fields)
+    place = f"{path}, sample {sample.id!r}, epoch {sample.epoch}"
+    return Completion(place, record, GuardedFields(fields, refused))
 
 
 def _prompt(given: Any) -> Prompt:
@@ -151,7 +135,7 @@ def _scores(sample: Any) -> dict[str, Any]:
 
 
 def _values(scores: Mapping[str, Any]) -> dict[str, Any]:
-    """Without what could not be scored, which no detector should take for a no."""
+    """The scores as numbers. One that is null or NaN is left out, so that reading it raises."""
     return {
         name: _value(value)
         for name, value in scores.items()
@@ -166,11 +150,7 @@ def _value(value: Any) -> Any:
         return list(map(_value, value))
     if not isinstance(value, str):
         return value
-    text = with_its_value(value)
-    if isinstance(text, ScoreText):
-        return _Grade.of(float(text), value)
-    number = _GRADES.get(value, _WORDS.get(value.lower()))
-    return text if number is None else _Grade.of(number, value)
+    return _GRADES.get(value, _WORDS.get(value.lower(), parse_cell(value)))
 
 
 def _row_means(samples: list[Any]) -> dict[str, list[float]]:

@@ -26,14 +26,14 @@ _UNSET = {"temperature": 1, "top_p": 1, "min_p": 0, "repetition_penalty": 1}
 
 
 def _call(sample: Any) -> Any:
-    """The one that gave the sample's output, and not a grader's."""
+    """The model call that gave the sample's output, and not a grader's call."""
     reply = sample.output.message.id if sample.output.choices else None
     calls = (event for event in sample.events if event.event == "model" and event.output.choices)
     return next((call for call in calls if reply and call.output.message.id == reply), None)
 
 
 def generate_config(log: Any, sample: Any) -> dict[str, Any]:
-    """The header's, unless the call is logged: a solver can give it other settings."""
+    """The settings of the logged call, or else of the header, which a solver can override."""
     call = _call(sample)
     config = call.config if call else log.eval.model_generate_config.merge(log.plan.config)
     given: dict[str, Any] = config.model_dump(exclude_none=True)

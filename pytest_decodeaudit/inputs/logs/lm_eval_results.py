@@ -1,21 +1,37 @@
-"""The results file that lm-eval writes beside a task's samples, and what it says of them."""
+"""How an lm-eval run was made: its results file, and what its backends make of the settings.
+
+The backends are described as of lm-eval 0.4.13.
+"""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ...errors import InputError
 from ..text_files import read_json
+from .settings import Settings
 
 _SAMPLES_NAME = re.compile(r"samples_(?P<task>.+)_(?P<time>\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl(\.gz)?")
+_HARMLESS = {
+    *("until", "stop", "max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens"),
+    *("max_length", "do_sample", "skip_special_tokens", "spaces_between_special_tokens"),
+}
+_ENGINES = {
+    **dict.fromkeys(("hf", "hf-auto", "huggingface"), "transformers"),
+    **{"vllm": "vllm", "sglang": "sglang"},
+}
+_OPENAI_CLIENTS = ("local-", "openai-", "azure-openai-", "litellm")
+_TAKEN_TO_REASON = re.compile("o1|o3|o4|5")
+_VLLM_OBEYS_DO_SAMPLE = (0, 4, 10)
 
 
 @dataclass(frozen=True)
 class Results:
-    """Never `model_args` as a whole, which may hold a key."""
+    """What a results file says of one task. It omits `model_args`, which may hold an API key."""
 
     path: Path | None = None
     model: str = ""
@@ -32,7 +48,7 @@ def is_results(document: Any) -> bool:
 
 
 def results_beside(samples: Path) -> Results:
-    """Only the time in their names ties the two together: its hashes leave out the replies."""
+    """The results of a samples file, found by the time in both names, as no hash links them."""
     if not (name := _SAMPLES_NAME.fullmatch(samples.name)):
         return Results()
     # With --output_path x.json, it is named x_<time>.json.
@@ -67,3 +83,41 @@ def _model(document: dict[str, Any]) -> str:
         arguments = dict(pair.strip().partition("=")[::2] for pair in arguments.split(","))
     names = (arguments.get(key) for key in ("pretrained", "model", "peft"))
     return " with ".join(name for name in names if isinstance(name, str))
+
+
+def may_be_cached(logged: Mapping[str, Any], results: Results) -> bool:
+    """The cache's key names neither the model nor the repeat, and only do_sample bypasses it."""
+    return results.used_cache and not logged.get("do_sample")
+
+
+def may_lose_replies(results: Results) -> bool:
+    """lm-eval's API clients log a reply that was filtered, or had no content, as an empty one."""
+    return results.backend not in _ENGINES
+
+
+def stated_settings(logged: Mapping[str, Any], results: Results) -> Settings:
+    given, engine = dict(logged), _ENGINES.get(results.backend)
+    is_server = results.backend.startswith(_OPENAI_CLIENTS)
+    if is_server:
+        # These never send do_sample, and always a seed.
+        given = {"seed": True, **given, "do_sample": None}
+    if results.backend.endswith("openai-chat-completions") and _TAKEN_TO_REASON.search(
+        results.model
+    ):
+        given["temperature"] = 1  # whatever the log says
+    if engine or is_server:
+        given.setdefault("temperature", 0)
+    return Settings.of(given, _HARMLESS, engine, _is_greedy(given, results))
+
+
+def _is_greedy(given: Mapping[str, Any], results: Results) -> bool | None:
+    temperature, engine = given.get("temperature"), _ENGINES.get(results.backend)
+    if temperature == 0:
+        return True
+    if given.get("do_sample") is not False:
+        return None if temperature is None else False
+    # Backends and releases differ in whether do_sample=False overrides a temperature.
+    obeys = engine == "vllm" and results.version >= _VLLM_OBEYS_DO_SAMPLE
+    if not temperature or obeys or engine == "transformers":
+        return True
+    return False if engine == "sglang" else None

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...common.rows import Fields, Prompt
-from ...common.score_text import PlainText
+from ...common.columns import GuardedFields, parse_cell
+from ...common.rows import Fields, Prompt, column_name
 from ...errors import InputError
 from ...sources.completions import Completion
 from ..tables import Table
-from .lm_eval_results import Results, results_beside
-from .lm_eval_settings import may_be_cached, may_lose_replies, stated_settings
-from .log import Log, LoggedFields, is_no_score
+from .lm_eval_results import (
+    Results,
+    may_be_cached,
+    may_lose_replies,
+    results_beside,
+    stated_settings,
+)
+from .log import Log, is_no_score, mixed_scores
 from .settings import Settings
 
 _NOT_METRICS = {
@@ -49,7 +54,7 @@ def is_lm_eval(record: Any) -> bool:
 def read_lm_eval(table: Table, chosen: str | None) -> Log:
     results = results_beside(table.path)
     documents = _documents(table, results)
-    # The task's too, since a file that was cut short may lack every line of its last filters.
+    # The task's filters count too: a file that was cut short may lack every line of the last ones.
     logged = (name for document in documents for name in document)
     filters = list(dict.fromkeys([*logged, *results.filters]))
     if chosen is not None and chosen not in filters:
@@ -65,7 +70,10 @@ def read_lm_eval(table: Table, chosen: str | None) -> Log:
     metrics = list(dict.fromkeys(metric for line in lines for metric in line.scores))
     lacking = [name for name in filters if not all(name in document for document in documents)]
     withheld = _withheld(metrics, filters, chosen, repeats) | _lost(metrics, lacking, chosen)
-    completions = [one for d in documents for one in _completions(d, chosen, withheld)]
+    scores = (_filter_scores(d) | _chosen_line(d, chosen).scores for d in documents)
+    refused = mixed_scores(scores, "Judge the completions with a detector of your own.")
+    refused |= {column_name(name): reason for name, reason in withheld.items()}
+    completions = [one for d in documents for one in _completions(d, chosen, withheld, refused)]
     return Log(
         "lm-eval log",
         completions,
@@ -160,17 +168,13 @@ def _likeliest(requests: Sequence[Sequence[str]], replies: Sequence[Any]) -> str
 
 def _score(value: Any) -> Any:
     """Older releases log NumPy's numbers and booleans as text."""
-    if not isinstance(value, str):
-        return value
-    try:
-        return float(value)
-    except ValueError:
-        return {"True": True, "False": False}.get(value, PlainText(value))
+    return None if value == "nan" else parse_cell(value)
 
 
 def _withheld(
     metrics: list[str], filters: list[str], chosen: str | None, repeats: int
 ) -> dict[str, str]:
+    """The fields that belong to no single draw, each with the reason to give if it is read."""
     if chosen is not None or (len(filters) == 1 and repeats == 1):
         return {}
     names = ["filtered", *metrics]
@@ -193,18 +197,25 @@ def _lost(metrics: list[str], filters: list[str], chosen: str | None) -> dict[st
     }
 
 
-def _completions(
-    document: _Document, chosen: str | None, withheld: Mapping[str, str]
-) -> Iterator[Completion]:
-    first = next(iter(document.values()))
-    line = document.get(chosen or "", first)
-    scores = {
+def _chosen_line(document: _Document, chosen: str | None) -> _Line:
+    return document.get(chosen or "", next(iter(document.values())))
+
+
+def _filter_scores(document: _Document) -> dict[str, Any]:
+    """Every filter's scores, named as in lm-eval's results: "exact_match,strict-match"."""
+    return {
         f"{metric},{name}": value
-        for name, one in document.items()
-        for metric, value in one.scores.items()
+        for name, line in document.items()
+        for metric, value in line.scores.items()
     }
+
+
+def _completions(
+    document: _Document, chosen: str | None, withheld: Collection[str], refused: Mapping[str, str]
+) -> Iterator[Completion]:
+    line, scores = _chosen_line(document, chosen), _filter_scores(document)
     fields = {**line.fields, "filtered": line.filtered, **line.scores, **scores}
-    shared = LoggedFields(fields, withheld)
+    shared = GuardedFields({n: cell for n, cell in fields.items() if n not in withheld}, refused)
     lacks_a_score = any(map(is_no_score, (scores if chosen is None else line.scores).values()))
     # A filter's score rests on all the repeats.
     draws = [[reply] for reply in line.replies] if chosen is None else [line.replies]
@@ -219,10 +230,9 @@ def _numeric_scores(documents: list[_Document]) -> dict[str, list[float]]:
     """Some metrics, such as BLEU, log what a corpus's score is made from instead."""
     scores = defaultdict(list)
     for document in documents:
-        for name, line in document.items():
-            for metric, value in line.scores.items():
-                if isinstance(value, int | float):
-                    scores[f"{metric},{name}"].append(float(value))
+        for name, value in _filter_scores(document).items():
+            if isinstance(value, int | float):
+                scores[name].append(float(value))
     return scores
 
 

@@ -21,8 +21,7 @@ from ..text_files import read_json, refuse_lfs_pointer, suffix_of, unreadable
 from .inspect_log import is_inspect, read_inspect
 from .lm_eval_results import is_results
 from .lm_eval_samples import is_lm_eval, read_lm_eval
-from .log import Log
-from .plain import read_plain
+from .log import Log, read_plain
 from .settings import decoder_notes, decoder_of
 
 SUFFIXES = (*TABLES, *JSON_LINES, ".json", ".parquet", ".eval")

@@ -60,7 +60,7 @@ class Settings:
 
     @property
     def decoder(self) -> Decoder:
-        """Unknown, unless these are the whole of one."""
+        """The decoder that these settings fully describe, or else UNKNOWN."""
         values = dict(self.values)
         if self.unclear or self.beyond or self.is_greedy is None:
             return UNKNOWN
@@ -98,7 +98,7 @@ def _settings_of(decoder: Decoder) -> dict[str, float]:
 
 
 def decoder_of(ways: Sequence[Settings], claimed: Decoder | None, subject: str) -> Decoder:
-    """One for the whole log, so that a draw which failed cannot drop out of a rate."""
+    """One decoder for the whole log, so that a failed draw cannot drop out of a rate."""
     if claimed is None:
         decoders = {settings.decoder for settings in ways}
         return decoders.pop() if len(decoders) == 1 else UNKNOWN
@@ -114,7 +114,7 @@ def decoder_of(ways: Sequence[Settings], claimed: Decoder | None, subject: str) 
 
 
 def _require_its_top_k(settings: Settings, claimed: Decoder, subject: str) -> None:
-    """Where none was sent, the top-k that a user asked for is not the one that ran."""
+    """Refuse a claimed top-k that did not run, because the tool sent none."""
     if "top_k" in dict(settings.values):
         return
     top_k = _settings_of(claimed)["top_k"]

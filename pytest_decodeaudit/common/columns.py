@@ -1,0 +1,142 @@
+"""Give each column of a saved table one type, so that no missing score passes for "no event"."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+from ..errors import InputError
+from .rows import Fields, column_name
+
+UNSCORED_REMEDY = 'If a draw could not be scored, give it finish "error".'
+
+_BLANKS = {"", "-", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"}
+_EMPTY_CONTAINER = re.compile(r"\[\s*\]|\{\s*\}|\(\)")
+_BOOLEANS = {"true": True, "false": False}
+# A leading zero marks a code such as 007, and a huge exponent a hash. Neither is a number.
+_INTEGER = re.compile(r"[+-]?(?:0|[1-9]\d{0,99})", re.A)
+_FLOAT = re.compile(
+    r"[+-]?(?:(?:(?:0|[1-9]\d*)(?:\.\d*)?|\.\d+)(?:e[+-]?[0-2]?\d?\d)?|inf|infinity)", re.I | re.A
+)
+_NUMBER_WITH_COMMA = re.compile(r"\s*[+-]?\d+,\d+\s*")
+
+
+def is_blank(cell: Any) -> bool:
+    """Whether a cell has no value, as JSON, a spreadsheet or pandas writes that."""
+    return str(cell).strip().lower() in _BLANKS
+
+
+def is_empty(cell: Any) -> bool:
+    """Whether a cell is blank, or holds an empty list or object."""
+    return is_blank(cell) or bool(_EMPTY_CONTAINER.fullmatch(str(cell).strip()))
+
+
+def is_off(cell: Any) -> bool:
+    """Whether a cell is empty, or says no, false or 0."""
+    return is_empty(cell) or parse_cell(str(cell).strip().lower()) in ("no", 0)
+
+
+def parse_cell(cell: Any) -> Any:
+    """The number or boolean that a text spells. Any other cell is returned as it is."""
+    if not isinstance(cell, str):
+        return cell
+    text = cell.strip().lower()
+    if _FLOAT.fullmatch(text):
+        return int(text) if _INTEGER.fullmatch(text) else float(text)
+    return _BOOLEANS.get(text, cell)
+
+
+def is_score(value: Any) -> bool:
+    """Whether a value is a number or a boolean."""
+    return isinstance(value, int | float | Decimal)
+
+
+class GuardedFields(Fields):
+    """A row that raises where a detector would otherwise misread a score.
+
+    `refused` maps a column to the reason why it cannot be read at all. A blank in one of the
+    columns `scores` can be read only with `get`. Both hold names as `column_name` spells them.
+    """
+
+    def __init__(
+        self,
+        cells: Mapping[str, Any],
+        refused: Mapping[str, str],
+        scores: Collection[str] = (),
+        written: Fields | None = None,
+    ) -> None:
+        super().__init__(cells)
+        self._refused, self._scores, self._written = refused, scores, written
+
+    @property
+    def written(self) -> Fields:
+        return self if self._written is None else self._written
+
+    def get(self, name: str, default: Any = None) -> Any:
+        if reason := self._refused.get(column_name(str(name))):
+            raise InputError(reason)
+        return super().get(name, default)
+
+    def __getitem__(self, name: str) -> Any:
+        cell = self.get(name)
+        if column_name(str(name)) in self._scores and is_blank(cell):
+            raise InputError(
+                f"its {name} is {self.written.get(name)!r:.40}, which is no score. "
+                f"{UNSCORED_REMEDY} If {name} is no score, read it with row.get."
+            )
+        return super().__getitem__(name)
+
+
+def typed_rows(rows: Sequence[Fields], *, parse_text: bool) -> list[Fields]:
+    """The rows as detectors get them, each with its original as `written`.
+
+    A column of numbers or booleans holds those, and None for its blanks. With `parse_text`, for a
+    format that has only text, so does a column that spells them. Other columns stay as they are.
+    """
+    columns = defaultdict(list)
+    for row in rows:
+        for name, cell in row.items():
+            columns[column_name(str(name))].append(cell)
+    columns.pop("id", None)
+    numeric, all_blank, refused = set(), set(), {}
+    for name, cells in columns.items():
+        filled = [cell for cell in cells if not is_blank(cell)]
+        if not filled:
+            all_blank.add(name)
+        elif all(map(is_score, map(parse_cell, filled) if parse_text else filled)):
+            numeric.add(name)
+        elif reason := _why_ambiguous(name, filled):
+            refused[name] = reason
+
+    def typed(name: str, cell: Any) -> Any:
+        if column_name(str(name)) not in numeric:
+            return cell
+        return None if is_blank(cell) else parse_cell(cell)
+
+    scores = numeric | all_blank
+    return [
+        GuardedFields({name: typed(name, cell) for name, cell in row.items()}, refused, scores, row)
+        for row in rows
+    ]
+
+
+def _why_ambiguous(name: str, cells: Sequence[Any]) -> str | None:
+    """Why a column with text may be one of scores, in which `row[name] == 1` would miss events."""
+    texts = [cell for cell in cells if isinstance(cell, str)]
+    are_codes = all(str(cell).strip().isdecimal() for cell in cells) and any(
+        not is_score(parse_cell(text)) for text in texts
+    )
+    has_numbers = any(is_score(parse_cell(cell)) for cell in cells) or any(
+        map(_NUMBER_WITH_COMMA.fullmatch, texts)
+    )
+    if not texts or are_codes or not has_numbers:
+        return None
+    example = next((text for text in texts if not is_score(parse_cell(text))), texts[0])
+    return (
+        f"the column {name} may hold scores, yet has the text {example!r:.40}. If it does, save "
+        "them as plain numbers without quotes, and leave a missing one blank. If it holds text, "
+        f'read it as row.written["{name}"].'
+    )
