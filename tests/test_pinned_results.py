@@ -131,6 +131,10 @@ def results_of(project):
     }
 
 
+def near(value):
+    return pytest.approx(value, rel=1e-3) if isinstance(value, float) else value
+
+
 def test_a_project_of_every_kind_of_figure_gives_the_pinned_results(project):
     pytest.importorskip("torch")
     shutil.copytree(DATA / "release-0.1" / "model", project.path / "model")
@@ -145,5 +149,5 @@ def test_a_project_of_every_kind_of_figure_gives_the_pinned_results(project):
     assert results["keys"] == pinned["keys"]
     assert results["findings"].keys() == pinned["findings"].keys()
     for test, findings in pinned["findings"].items():
-        assert results["findings"][test] == [pytest.approx(one, rel=1e-3) for one in findings], test
+        assert results["findings"][test] == [list(map(near, one)) for one in findings], test
     assert results["draws"] == pinned["draws"]

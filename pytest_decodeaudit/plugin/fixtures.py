@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from ..errors import InputError
-from .state import MARKER, is_audit, project_of, recorder_of
+from .state import MARKER, is_audit, project_of, recorder_of, wants_verdict
 
 if TYPE_CHECKING:
     from ..checks.audit import Audit
@@ -31,7 +31,7 @@ def _value(request: pytest.FixtureRequest) -> str:
 @pytest.fixture
 def _audit_recorder(request: pytest.FixtureRequest) -> Recorder:
     is_declared, recorder = is_audit(request.node), recorder_of(request.node)
-    if not is_declared:
+    if not is_declared and wants_verdict(request.config):
         raise InputError(
             "This test asks for `audit` only while it runs, so a gate could leave it out unseen. "
             f"Make `audit` a parameter, or mark the test @pytest.mark.{MARKER}."

@@ -1,7 +1,6 @@
 """The exact edges of each check's verdict, which the gate takes on trust."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,6 +13,11 @@ from pytest_decodeaudit.checks.rate_checks import Alphas
 from pytest_decodeaudit.checks.recorder import Recorder
 from pytest_decodeaudit.common.measures import Metric
 from pytest_decodeaudit.common.run_log import RunLog
+from tests.estimation.tables import rate_of, samples_of
+
+
+def is_blank(prompt, completion):
+    return not completion
 
 
 def verdict(check, *arguments, alphas=None, **options):
@@ -31,9 +35,10 @@ def reweighted(events, draws):
     return rate(events, draws, "temp0.7")
 
 
-def rate(events, draws=400, decoder="raw"):
-    samples = Samples.from_logits(np.zeros((draws, 1, 2)), np.zeros((draws, 1), int), "raw")
-    return samples.rate(np.arange(draws) < events, decoder)
+def rate(events, draws=400, decoder="raw", drawn_with="raw", **options):
+    logits = np.tile([0.0, 0.0, -30], (draws, 1, 1))
+    samples = Samples.from_logits(logits, np.zeros((draws, 1), int), drawn_with)
+    return samples.rate(np.arange(draws) < events, decoder, **options)
 
 
 def clopper_pearson(events, alpha, draws=400):
@@ -61,7 +66,7 @@ def test_an_unpaired_change_gives_each_side_half_of_the_tail(better, ships_any, 
     worst = clopper_pearson(200, passing / 2)[1] - clopper_pearson(80, passing / 2)[0]
     best = clopper_pearson(200, 0.0025)[0] - clopper_pearson(80, 0.0025)[1]
     counts = (200, 80) if better == "lower" else (80, 200)
-    pair = [replace(rate(events), is_conditional=True) for events in counts]
+    pair = [rate(events, given=[True] * 400) for events in counts]
     margins = [worst + step, worst - step, best + step, best - step]
     found = [verdict("no_worse", *pair, margin, better, alphas=alphas) for margin in margins]
     assert found == ["PASS", "INCONCLUSIVE", "INCONCLUSIVE", "FAIL"]
@@ -73,9 +78,8 @@ def test_a_bound_that_only_touches_the_limit_does_not_pass():
 
 
 def test_draws_that_cannot_speak_for_the_decoder_decide_nothing():
-    for flaw in ({"supported": False}, {"objection": "Rescoring disagrees."}):
-        flawed = replace(rate(0), **flaw)
-        assert verdict("supported", flawed) == verdict("at_most", flawed, 0.5) == "INCONCLUSIVE"
+    flawed = rate(0, drawn_with="topk2")
+    assert verdict("supported", flawed) == verdict("at_most", flawed, 0.5) == "INCONCLUSIVE"
 
 
 def test_direct_draws_need_no_ess():
@@ -134,7 +138,7 @@ def test_a_metric_knows_which_way_is_worse(name, sign):
         ("no_worse", (rate(0), 0, 0.1, "lower")),
         ("no_worse", (0, rate(0), 0.1, "lower")),
         ("no_worse", (Metric(0, "accuracy"), Metric(0, "optimality_gap"), 0.1)),
-        ("no_worse", (rate(0), replace(rate(0), name="rate of another event"), 0.1, "lower")),
+        ("no_worse", (rate_of([0, 1]), samples_of([0, 1]).rate(is_blank, "raw"), 0.1, "lower")),
         ("holds", ("no", "A claim.")),
         ("supported", (0.5,)),
     ],

@@ -23,6 +23,23 @@ _WORDS = {"yes": 1.0, "no": 0.0}
 _GIVE_NO_STOP_REASON = ("hf/", "nnterp/", "transformer_lens/")
 
 
+class _Grade(float):
+    """A score that was logged as a letter. Comparing it with one must not pass for "no event"."""
+
+    __hash__ = float.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, str):
+            raise InputError(
+                f"its score is the number {self:g}, and is compared with the text {other!r:.40}. "
+                'Compare it with a number, or read it as logged, from row["scores"].'
+            )
+        return super().__eq__(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
 def is_inspect(document: Any) -> bool:
     spec = document.get("eval") if isinstance(document, dict) else None
     return isinstance(spec, dict) and spec.keys() >= {"task", "model"}
@@ -150,7 +167,8 @@ def _value(value: Any) -> Any:
         return list(map(_value, value))
     if not isinstance(value, str):
         return value
-    return _GRADES.get(value, _WORDS.get(value.lower(), parse_cell(value)))
+    grade = _GRADES.get(value, _WORDS.get(value.lower()))
+    return parse_cell(value) if grade is None else _Grade(grade)
 
 
 def _row_means(samples: list[Any]) -> dict[str, list[float]]:
