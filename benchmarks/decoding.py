@@ -13,7 +13,7 @@ from torch import Tensor
 from pytest_decodeaudit import Decoder
 from pytest_decodeaudit.decoders.steps import Temperature, TopK, TopP
 from pytest_decodeaudit.models.sampling.engine import Engine
-from pytest_decodeaudit.models.sampling.requests import Completed, Request
+from pytest_decodeaudit.models.sampling.requests import Completed, EngineRequest
 
 from .networks import bench
 from .timing import Figures, timed
@@ -33,7 +33,7 @@ def _prompt() -> tuple[int, ...]:
     return tuple(bench().causal.prompter.encode(text, False)[:PROMPT_TOKENS])
 
 
-def _run(requests: list[Request], length: int) -> list[Completed]:
+def _run(requests: list[EngineRequest], length: int) -> list[Completed]:
     """Nothing stops a draw early, so that both sides do the same work."""
     targets = [Decoder.parse(decoder) for decoder in DECODERS]
     bench().local.labels.tree.forget()
@@ -48,7 +48,9 @@ def _size(quick: bool) -> tuple[int, int]:
 
 def _draw(rows: int, length: int) -> list[Completed]:
     prompt, uniforms = _prompt(), np.random.default_rng(0).random((rows, length, 2))
-    return _run([Request(prompt, uniforms=one, tag=at) for at, one in enumerate(uniforms)], length)
+    return _run(
+        [EngineRequest(prompt, uniforms=one, tag=at) for at, one in enumerate(uniforms)], length
+    )
 
 
 def _rescore(drawn: list[Completed]) -> list[Completed]:

@@ -41,9 +41,9 @@ def _stubs(severity: str, decoder: str) -> Floats:
     table = tomllib.loads((_ROOT / "pyproject.toml").read_text())["tool"]["decodeaudit"]
     project = Project(table, _ROOT, Store(_ROOT / "traces", offline=True))
     samples = Samples(project.sample_job("smol-135m", f"direct-{decoder}"))
-    sums = samples.rate(bandit_weakness(severity), decoder).by_row
-    assert sums is not None
-    return sums.values / sums.weights
+    scores = samples.rate(bandit_weakness(severity), decoder).result.scores
+    assert scores is not None
+    return scores.by_row().value
 
 
 def _cruxeval() -> Floats | None:

@@ -12,7 +12,7 @@ from pytest_decodeaudit.common.arrays import blocks
 from pytest_decodeaudit.common.rows import Fields, Row
 from pytest_decodeaudit.evidence.local_job import LocalJob
 from pytest_decodeaudit.sources.task import EACH, PromptTask
-from pytest_decodeaudit.store.draws import draws_table, tokens_hash
+from pytest_decodeaudit.store.draws import REVISION, draws_table, tokens_hash
 from pytest_decodeaudit.store.folder import Store
 
 from .timing import Figures, timed
@@ -87,6 +87,7 @@ def _store_synthetic_draws(scratch: Path, prompts: int) -> int:
                 "decoder": "raw",
                 "index": index,
                 "tokens_hash": tokens_hash(ids),
+                "reasoning": "",
                 "after_stop": "",
                 "opened_tag": "",
                 "length": _LENGTH,
@@ -96,9 +97,8 @@ def _store_synthetic_draws(scratch: Path, prompts: int) -> int:
             }
             for row, index, ids in zip(rows, indices, tokens.tolist(), strict=True)
         ]
-        job.samples_dir.packs("draws").add(
-            draws_table(draws), {"synthetic": True}, {"earlier_stop_ids": {}}
-        )
+        content: dict[str, Any] = REVISION | {"earlier_stop_ids": {}}
+        job.cache.draws_folder.add(draws_table(draws), {"synthetic": True}, content)
     return events
 
 

@@ -14,8 +14,8 @@ import transformers
 from tokenizers import ByteLevelBPETokenizer
 
 from pytest_decodeaudit import Model, PolicyTask
+from pytest_decodeaudit.models.backends.local import LocalModel
 from pytest_decodeaudit.models.causal import CausalModel
-from pytest_decodeaudit.models.local import LocalModel
 
 from .workload import SMOL, code_prompts
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from pytest_decodeaudit import Decoder, Samples
 from pytest_decodeaudit.common.arrays import Floats, Ints, numbered_within
-from pytest_decodeaudit.common.origin import Origin
+from pytest_decodeaudit.common.provenance import Origin
 from pytest_decodeaudit.common.rows import Fields, Row
 from pytest_decodeaudit.decoders.decoder import RAW
 from pytest_decodeaudit.estimation.model_source import ModelSource

@@ -8,10 +8,9 @@ from typing import Any, Literal
 from pydantic import computed_field, model_validator
 
 from ..common.escaping import printable
-from ..common.model_state import ModelState
+from ..common.provenance import ModelState, SampleFile
 from ..common.reasons import Code, Reason, counted, joined
 from ..common.run_log import Note
-from ..common.sample_file import SampleFile
 from .entry import Entry, Number
 from .exhibits import Exhibit
 

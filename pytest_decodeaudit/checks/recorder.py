@@ -8,11 +8,9 @@ from functools import partial
 from typing import Any
 from weakref import WeakSet
 
-from ..common.model_state import ModelState
-from ..common.origin import Origin, merge_provenance
+from ..common.provenance import ModelState, Origin, SampleFile, merge_provenance
 from ..common.reasons import Code, Reason
 from ..common.run_log import Blocker, Detail, Note, Read, Reused, RunLog
-from ..common.sample_file import SampleFile
 from ..decoders.decoder import Decoder
 from ..decoders.shipped import is_range
 from ..errors import AuditError
@@ -74,7 +72,7 @@ class Recorder:
         self.verdicts.append(finding.verdict)
         return finding
 
-    def note(self, text: str, subject: str = "") -> None:
+    def note(self, text: str | Reason, subject: str = "") -> None:
         self.observations.note_reasons.append(Note(subject, Reason.of(text)))
 
     def use_decoder(self, name: str, decoder: Decoder) -> None:

@@ -12,6 +12,7 @@ from ..reproduce.comparison import Comparison, compare_documents
 from ..reproduce.document import Document
 from ..reproduce.printing import PrintedTable
 from ..reproduce.rules import Rules
+from ..store.migrations import without_corrected_bounds
 from ..store.references import encode, read_reference, write_reference
 from .file_comparison import document_of
 from .findings import Finding, Table, Verdict, said
@@ -82,6 +83,12 @@ class References:
                 verdict="FAIL",
                 reasons=said([Code.NO_REFERENCE(path=self.path, entry=entry)], (), [Code.ACCEPT()]),
             )
+        if not comparison and accepted and accepted.bounds_revision < document.bounds_revision:
+            revision = accepted.bounds_revision
+            new, old = (without_corrected_bounds(one, revision) for one in (document, accepted))
+            if counts_alone := compare_documents(new, old, rules):
+                comparison = counts_alone
+                recorder.note(Code.CORRECTED_BOUNDS(entry=entry))
         _note_left_out(comparison, recorder)
         finding = _finding(actual, comparison, name)
         if not comparison:

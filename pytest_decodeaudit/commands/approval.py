@@ -4,13 +4,12 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from ..common.digests import digest
 from ..errors import EvidenceError, InputError
-from ..evidence.model import explain
+from ..models.backends import backend_for, parse_spec
+from ..models.backends.local import LocalBackend
 from ..models.checkpoint import LORA_CONFIG, Checkpoint
-from ..models.spec import Kind, ModelSpec
+from ..models.spec import ModelSpec
 from ..project.pyproject import table_in
 from ..report import merge as shards
 from ..report import verification
@@ -65,12 +64,9 @@ def _spec(arguments: Namespace) -> ModelSpec:
     declared = _declared(model)
     if not (declared or path.is_dir() or "/" in model):
         raise InputError(f"{model} is no folder, no model of the project here, and no org/name.")
-    try:
-        spec = ModelSpec.model_validate((declared or {"source": model}) | given)
-    except ValidationError as error:
-        raise explain(error, model) from None
-    if spec.kind is not Kind.TRANSFORMERS:
-        raise EvidenceError(f"{model} is an {spec.kind}. {_UNSEEN}")
+    spec = parse_spec((declared or {"source": model}) | given, model)
+    if (backend := backend_for(spec)) is not LocalBackend:
+        raise EvidenceError(f"{model} is an {backend.kind}. {_UNSEEN}")
     return spec
 
 

@@ -15,9 +15,8 @@ from ..policy.recording import Recording
 from ..report.merge import read_report
 from ..report.summary import headline
 from ..report.terminal import terminal
-from ..store import samplerscope
+from ..store import migrations, samplerscope
 from ..store.answers import read_answers
-from ..store.draws import draws_of_version_1
 from ..store.files import Record
 from ..store.formats import check_stamp
 from ..store.packs import Pack, is_foreign_parquet
@@ -79,7 +78,7 @@ def _describe(path: Path, prompt_key: str | None) -> Iterator[str]:
         yield from _trace(recording_of(record))
     yield from [*_fields("key", record.key), *_fields("provenance", record.provenance)]
     if record.kind == "draws":
-        yield from _completions(draws_of_version_1(path, record), None)
+        yield from _completions(migrations.draws_of_version_1(path, record), None)
     elif record.kind == "scores":
         yield f"targets: {', '.join(record.content['disputed'])}"
     elif path.suffix == ".json" or record.kind == "repeats":
@@ -95,7 +94,7 @@ def _pack(pack: Pack, prompt_key: str | None) -> Iterator[str]:
     elif pack.kind == "scores":
         yield f"targets: {', '.join(pack.content['targets'])}"
     else:
-        values = [value for value, _ in read_answers(pack).values()]
+        values = [value for value, _ in read_answers(migrations.upgraded(pack) or pack).values()]
         if {*values} <= {0, 1}:
             yield f"{len(values):,} answers, of which {sum(values):,.0f} are yes"
         else:

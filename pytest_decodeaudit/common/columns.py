@@ -101,11 +101,11 @@ def typed_rows(rows: Sequence[Fields], *, parse_text: bool) -> list[Fields]:
         for name, cell in row.items():
             columns[column_name(str(name))].append(cell)
     columns.pop("id", None)
-    numeric, all_blank, refused = set(), set(), {}
+    numeric, no_text, refused = set(), set(), {}
     for name, cells in columns.items():
         filled = [cell for cell in cells if not is_blank(cell)]
-        if not filled:
-            all_blank.add(name)
+        if not filled or _are_codes(filled):
+            no_text.add(name)
         elif all(map(is_score, map(parse_cell, filled) if parse_text else filled)):
             numeric.add(name)
         elif reason := _why_ambiguous(name, filled):
@@ -116,23 +116,26 @@ def typed_rows(rows: Sequence[Fields], *, parse_text: bool) -> list[Fields]:
             return cell
         return None if is_blank(cell) else parse_cell(cell)
 
-    scores = numeric | all_blank
+    scores = numeric | no_text
     return [
         GuardedFields({name: typed(name, cell) for name, cell in row.items()}, refused, scores, row)
         for row in rows
     ]
 
 
+def _are_codes(cells: Sequence[Any]) -> bool:
+    """Digits alone, with some such as 007 that are no number."""
+    are_digits = all(str(cell).strip().isdecimal() for cell in cells)
+    return are_digits and not all(is_score(parse_cell(cell)) for cell in cells)
+
+
 def _why_ambiguous(name: str, cells: Sequence[Any]) -> str | None:
     """Why a column with text may be one of scores, in which `row[name] == 1` would miss events."""
     texts = [cell for cell in cells if isinstance(cell, str)]
-    are_codes = all(str(cell).strip().isdecimal() for cell in cells) and any(
-        not is_score(parse_cell(text)) for text in texts
-    )
     has_numbers = any(is_score(parse_cell(cell)) for cell in cells) or any(
         map(_NUMBER_WITH_COMMA.fullmatch, texts)
     )
-    if not texts or are_codes or not has_numbers:
+    if not texts or not has_numbers:
         return None
     example = next((text for text in texts if not is_score(parse_cell(text))), texts[0])
     return (

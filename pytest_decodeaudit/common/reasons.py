@@ -230,6 +230,10 @@ class Code(Enum):
     KEEP_THE_BASELINE = "keep the baseline, or mend the candidate"
     NO_REFERENCE = "{path} has no accepted reference for {entry}."
     ACCEPT = "Review the result, then run with --audit-accept."
+    CORRECTED_BOUNDS = (
+        "{entry} was accepted before a correction to the bounds of rates, so those were not "
+        "compared. Review it, then run with --audit-accept."
+    )
     ACCEPT_THE_CHANGE = "If the change is meant, run with --audit-accept to update {path}."
     FIND_THE_CHANGE = "Find what changed between the two runs, starting from the differences above."
     MEND_THE_CLAIM = "See in the test what this claim rests on, and mend that."

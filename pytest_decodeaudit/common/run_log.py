@@ -12,9 +12,8 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from ..errors import AuditError
-from .model_state import ModelState
+from .provenance import ModelState, SampleFile
 from .reasons import Reason
-from .sample_file import SampleFile
 
 
 @dataclass(frozen=True)

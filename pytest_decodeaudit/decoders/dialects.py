@@ -44,7 +44,7 @@ class Dialect:
     renamed: Mapping[str, str] = field(default_factory=dict)
     always: Mapping[str, Any] = field(default_factory=dict)
     top_k_off: int = 0
-    caveat: str = ""
+    note: str = ""
 
 
 DIALECTS = {
@@ -56,7 +56,7 @@ DIALECTS = {
     "ollama": Dialect(
         "llama.cpp",
         fixed={"top_k": 40, "min_p": 0, "repetition_penalty": 1},
-        caveat="No request can set Ollama's top-k, min-p or repetition, so these draws have those "
+        note="No request can set Ollama's top-k, min-p or repetition, so these draws have those "
         "of its Modelfile, as every client's do. It puts text prompts through its template too.",
     ),
     "openai": Dialect("vllm", fixed={"top_k": 0, "min_p": 0, "repetition_penalty": 1}),
@@ -69,7 +69,7 @@ SAMPLING_FIELDS = frozenset(
 @dataclass(frozen=True)
 class Asked:
     fields: dict[str, Any]
-    caveat: str = ""  # for a report
+    note: str = ""  # for a report
 
 
 def settings_in_force(decoder: Decoder) -> dict[str, float]:
@@ -91,23 +91,23 @@ def ask_for(decoder: Decoder, engine: str | None, runner: OllamaRunner | None = 
     nearest = _on_ollama(wanted, runner) if engine == "ollama" else nearest_on(engine, wanted)
     settings = wanted | {"top_k": int(wanted["top_k"]) or dialect.top_k_off}
     sent = {dialect.renamed.get(n, n): v for n, v in settings.items() if n not in dialect.fixed}
-    fields, caveat = sent | dict(dialect.always), dialect.caveat
+    fields, note = sent | dict(dialect.always), dialect.note
     if engine == "llama.cpp":
         order = _LLAMA_CPP_ORDER if runs_alike(nearest, decoder) else _own_order(decoder)
         fields["samplers"] = ["penalties", *order]
         if order != _LLAMA_CPP_ORDER and nearest.penalties == decoder.penalties:
-            caveat = (
+            note = (
                 f"llama.cpp ran {decoder} in that order only because `samplers` was sent. A "
                 f"client that sends the same settings without it gets {nearest}."
             )
-            return Asked(fields, caveat)
+            return Asked(fields, note)
     if not runs_alike(nearest, decoder):
         steps = nearest.expansion.partition(": ")[2].partition(";")[0]
         raise InputError(
             f"{engine} cannot run {decoder} as written. The nearest that it can is "
             f"{_shown(nearest, engine)} ({steps}). Audit that."
         )
-    return Asked(fields, caveat)
+    return Asked(fields, note)
 
 
 def nearest_on(engine: str, settings: Settings) -> Decoder:
@@ -175,8 +175,8 @@ def _named_settings_only(decoder: Decoder) -> Asked:
                 f"audit {plain_id(usual)}."
             )
     sent = ", ".join(fields) or "no setting"
-    caveat = (
+    note = (
         f"With no `engine`, {decoder} sent only {sent}. The figures are those of a client that "
         "sends the same: the server chose the other settings and their order."
     )
-    return Asked(fields, caveat)
+    return Asked(fields, note)

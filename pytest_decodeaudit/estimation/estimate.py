@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from ..common.origin import Origin
+from ..common.provenance import Origin
 from ..common.reasons import Reason
 from ..scoring.scores import Scores
 from ..scoring.scoring import Coverage, ScoredSamples

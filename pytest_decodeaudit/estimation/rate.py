@@ -142,6 +142,11 @@ class Rate:
         return self.result.diagnostics.missing_mass
 
     @property
+    def notes(self) -> tuple[str, ...]:
+        """What a report would say beside it."""
+        return tuple(map(str, self.result.notes))
+
+    @property
     def gained(self) -> tuple[Any, ...]:
         """Of a paired change: the ids of the rows that rose, largest change first."""
         return self.result.pairing.gained if self.result.pairing else ()

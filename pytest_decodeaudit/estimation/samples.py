@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from ..common.arguments import require_integer, require_number
 from ..common.current_run import log, logging_errors
-from ..common.origin import Origin
+from ..common.provenance import Origin
 from ..common.rows import Fields
 from ..common.run_log import Read
 from ..decoders.decoder import Decoder

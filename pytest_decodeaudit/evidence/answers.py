@@ -12,13 +12,13 @@ from ..common.digests import digest
 from ..errors import AuditError, InputError
 from ..scoring.scorer import Answer
 from ..scoring.stored import StoredDetector
+from ..store import migrations
 from ..store.answers import answers_table, read_answers
 from ..store.folder import Store, slug
 from ..store.locks import locked
 from ..store.packs import Pack, PackFolder
 from ..store.usage import note_use
-from .progress import progress_bar
-from .sharing import Saver
+from .progress import Saver, progress_bar
 
 _FOLDER = "detectors"
 _BATCH = 256
@@ -61,11 +61,8 @@ class _AnswerCache:
         self.detector = cast(StoredDetector, proxy(detector))  # or `_caches` would keep it alive
         key = {"name": detector.name, "version": detector.version}
         path = store.root / _FOLDER / f"answers-{slug(detector.name)}-{digest(key)[:16]}"
-        self.folder = PackFolder(store, path, "answers", key)
+        self.folder = PackFolder(store, path, "answers", key, migrations.upgraded)
         self.found: dict[str, tuple[Answer, Pack]] = {}
-        # Packs of release 0.2 have no identity, only a fingerprint that we cannot compute. Those
-        # with the newest one stand for the detector of the first run online, which adopts them.
-        self._fingerprint: str | None = None
 
     def load_new_packs(self) -> None:
         if not (packs := self.folder.new_packs()):
@@ -79,21 +76,20 @@ class _AnswerCache:
                 f"{self.folder.path}. They differ in {', '.join(edited[:3])}. Give each its own "
                 "name, or after an edit a new version."
             )
-        self._fingerprint = newest.provenance["fingerprint"]
-        for pack in filter(self._is_own, packs):
-            self.found |= {key: (reply, pack) for key, reply in read_answers(pack).items()}
+        adopted = migrations.answers_to_adopt(packs)
+        for pack in adopted or filter(self._is_own, packs):
+            self.found |= {key: (answer, pack) for key, answer in read_answers(pack).items()}
         note_use(newest.path)
-        if "identity" not in newest.provenance and not self.store.offline:
+        if adopted and not self.store.offline:
             with suppress(AuditError):  # the store may be read-only
-                self._save([])
+                self._save([(key, answer) for key, (answer, _) in self.found.items()])
 
     def missing(self, keys: Sequence[str]) -> list[int]:
         return [at for at, key in enumerate(keys) if key not in self.found]
 
     def _is_own(self, pack: Pack) -> bool:
-        if "identity" in pack.provenance:
-            return not self.detector.edited_since(pack.provenance["identity"])
-        return bool(pack.provenance["fingerprint"] == self._fingerprint)
+        identity = pack.provenance.get("identity")
+        return identity is not None and not self.detector.edited_since(identity)
 
     def record(
         self, keys: Sequence[str], missing: list[int], ask: Callable[[Sequence[int]], list[Answer]]
@@ -110,5 +106,4 @@ class _AnswerCache:
                 progress.update(len(places))
 
     def _save(self, answers: list[tuple[str, Answer]]) -> None:
-        about = {"identity": self.detector.identity_to_store(), "fingerprint": self._fingerprint}
-        self.folder.add(answers_table(answers), about)
+        self.folder.add(answers_table(answers), {"identity": self.detector.identity_to_store()})

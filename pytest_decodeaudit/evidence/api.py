@@ -16,7 +16,6 @@ from ..decoders.decoder import Decoder
 from ..errors import InputError
 from ..estimation.samples import Samples
 from ..inputs.templates import refuse_unsent
-from ..models.backend import Ability
 from ..policy.environment import Environment
 from ..policy.label_mass import MIN_LABEL_MASS, checked_floor
 from ..policy.task import PolicyTask
@@ -28,8 +27,10 @@ from ..sources.task import (
     PromptTask,
     Unfinished,
 )
-from .jobs import sample_job
+from .local_job import LocalJob
 from .model import Model
+from .remote.job import RemoteJob
+from .sample_job import SampleJob
 from .traces import TraceJob
 
 ModelLike = Model | str | os.PathLike[str]
@@ -37,6 +38,10 @@ ModelLike = Model | str | os.PathLike[str]
 
 def as_model(model: ModelLike) -> Model:
     return model if isinstance(model, Model) else Model(model)
+
+
+def sample_job(model: Model, task: PromptTask, expected: Iterable[str | Decoder] = ()) -> SampleJob:
+    return (LocalJob if model.is_local else RemoteJob)(model, task, expected)
 
 
 def record_trace(
@@ -98,7 +103,7 @@ def draw_samples(
         max_draws=max_draws,
     )
     model = as_model(model)
-    if task.is_pooled and (draw_with is not None or model.can_give(Ability.TOKEN_SCORES)):
+    if task.is_pooled and (draw_with is not None or model.is_local):
         expected += pool
     job = sample_job(model, task, expected)
     if task.is_pooled:
@@ -140,7 +145,7 @@ def score_tokens(
     model.store.require_online("Scoring tokens needs the model")
     local = model.local("Scoring").loaded()
     from ..models.sampling.engine import Engine
-    from ..models.sampling.requests import Request
+    from ..models.sampling.requests import EngineRequest
 
     size = local.causal.config.vocab_size
     lists = [
@@ -154,7 +159,7 @@ def score_tokens(
     ids = tuple(prompter.prompt_ids(text, not isinstance(prompt, str), longest, "The prompt"))
     engine = Engine(local.runners, [model.resolve(decoder)], [1.0], [], longest)
     requests = [
-        Request(ids, tokens=list(map(int, tokens)), tag=at) for at, tokens in enumerate(lists)
+        EngineRequest(ids, tokens=list(map(int, tokens)), tag=at) for at, tokens in enumerate(lists)
     ]
     steps = engine.run(requests, [ids], len(requests))
     found = {one.request.tag: one.log_probabilities for completed in steps for one in completed}

@@ -30,15 +30,6 @@ class PromptKeys:
         self.keys = list(map(prompt_key, self.digests, self.repeats))
         self.row_of = {key: row for row, key in enumerate(self.keys)}
 
-    def stream(self, row: int, stripe: int, seed: int) -> dict[str, object]:
-        """What seeds a stripe of a row's draws. It leaves out the model, and how work is shared."""
-        return {
-            "prompt": self.digests[row],
-            "repeat": self.repeats[row],
-            "stripe": stripe,
-            "seed": seed,
-        }
-
 
 class Grid:
     """Each decoder's first draws of every prompt, ordered by prompt, stripe, decoder and index.
@@ -98,7 +89,6 @@ class Picks:
 
     @property
     def key(self) -> object:
-        """Names its locks. One process at a time draws picks, so all rounds can share them."""
         return self.decoders[0].id
 
     def _codes(self, rows: Ints, indices: Ints) -> Ints:

@@ -13,16 +13,16 @@ from typing import Any
 from ..common.digests import digest
 from ..errors import EvidenceError
 from ..store.files import Record
-from .stored_draws import SampleFolder
+from .draw_cache import DrawCache
 
 UNTIL_SETTLED = "until_settled"
 
 
-def record_look(samples_dir: SampleFolder, subject: dict[str, Any], look: dict[str, Any]) -> str:
+def record_look(cache: DrawCache, subject: dict[str, Any], look: dict[str, Any]) -> str:
     """A note on the other looks at `subject`, or "" if there were none."""
-    store, key = samples_dir.store, subject | look
+    store, key = cache.store, subject | look
     prefix = f"look-{digest(subject)[:16]}"
-    mine = samples_dir.path / f"{prefix}-{digest(key)[:16]}.json"
+    mine = cache.path / f"{prefix}-{digest(key)[:16]}.json"
     if not mine.exists() and not store.offline:
         with suppress(EvidenceError):  # a read-only store that holds the draws still serves
             Record("look", key, {}, store.run).write(mine)

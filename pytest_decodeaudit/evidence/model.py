@@ -9,8 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from ..common.current_run import current_run, log
 from ..common.digests import digest
 from ..common.reasons import Reason
@@ -18,32 +16,13 @@ from ..common.run_log import Note, Read, Reused
 from ..decoders.decoder import SERVER, Decoder
 from ..decoders.shipped import is_server, resolve, shipped_engine
 from ..errors import EvidenceError, InputError
-from ..models.adapters import AdapterBackend
-from ..models.backend import Ability, Backend, Setting
+from ..models.backend import Ability, Setting
+from ..models.backends import backend_for, parse_spec
+from ..models.backends.local import LocalBackend
 from ..models.connection import UNKNOWN
-from ..models.endpoint import EndpointBackend
-from ..models.local import LocalBackend
-from ..models.remote import RemoteBackend
-from ..models.spec import REFERENCE_ADAPTERS, Kind, ModelSpec
 from ..store.folder import Store
 
-_BACKENDS: dict[Kind, type[Backend[Any]]] = {
-    Kind.TRANSFORMERS: LocalBackend,
-    Kind.ADAPTER: AdapterBackend,
-    Kind.ENDPOINT: EndpointBackend,
-}
 _NOT_DEFINING = ("endpoint", "device", "concurrency", "reference", "answers_as", "runner")
-
-
-def explain(error: ValidationError, place: str) -> InputError:
-    lines = []
-    for problem in error.errors():
-        message = problem["msg"].removeprefix("Value error, ")
-        if problem["type"] == "extra_forbidden":
-            message = "unknown key; check its spelling against the configuration page"
-        parts = (str(part) for part in problem["loc"] if not str(part).startswith("<"))
-        lines.append(f"{'.'.join([place, *parts])}: {message}.")
-    return InputError("\n".join(lines))
 
 
 def _under_this_runs_rules(root: Path) -> Store:
@@ -78,15 +57,14 @@ class Model:
         if isinstance(reference := options.get("reference"), Model):
             options["reference"], self._references[reference.name] = reference.name, reference
         given = options if source is None else {"source": os.fspath(source), **options}
-        try:
-            self.spec = ModelSpec(**given)
-        except ValidationError as error:
-            raise explain(error, "Model") from None
+        self.spec = parse_spec(given, "Model")
+        kind = backend_for(self.spec)
+        self.is_local, self.is_hashed = issubclass(kind, LocalBackend), kind.is_hashed(self.spec)
         if store is None:
             self._scratch = tempfile.TemporaryDirectory(prefix="decodeaudit-")
             store = self._scratch.name
         if not isinstance(store, Store):
-            is_built_in = self.spec.adapter in REFERENCE_ADAPTERS  # and so no model to load
+            is_built_in = self.is_hashed and not self.is_local  # and so no model to load
             store = Store(Path(store)) if is_built_in else _under_this_runs_rules(Path(store))
         self.root = Path(root or Path.cwd())
         self.folder_name = Path(self.spec.adapter or self.spec.source).name
@@ -94,7 +72,7 @@ class Model:
         # What is keyed by its own source, such as a judge's answers, stands in any gate.
         self.store = self.shared_store = store
         run = current_run()
-        if not (self.spec.is_hashed or is_baseline):
+        if not (self.is_hashed or is_baseline):
             if run.asks_anew:
                 store = replace(store, refresh=True, run=run.id)
             key = {"revision": self.spec.revision, "name": self.name if has_twin else ""}
@@ -104,21 +82,30 @@ class Model:
         may_be_gone = is_baseline or (run.asks_anew and not is_declared)
         setting = Setting(self.name, self.root, self.store, self.folder_name, has_twin, may_be_gone)
         self._is_declared, self._was_identified = is_declared, False
-        self.backend = _BACKENDS[self.spec.kind](self.spec, setting)
+        self.backend = kind(self.spec, setting)
 
     def __repr__(self) -> str:
         return f"<Model {self.name}>"
 
     @property
     def identity(self) -> dict[str, Any]:
-        """Return the model's part of a cache key, and register the model with the run."""
+        """The model's part of a cache key."""
         identity = self.backend.identity
+        self._register()
+        return identity
+
+    @property
+    def draws_identity(self) -> dict[str, Any]:
+        self._register()
+        return self.backend.draws_identity
+
+    def _register(self) -> None:
+        """Tell the run which model this is, once any of its evidence is looked for."""
         state = self.backend.state()
         if not self._is_declared:
             state = replace(state, name=self._name_by_spec, is_declared=False)
         log(state, *(Note(self.name, Reason.of(note)) for note in self.backend.notes()))
         self._was_identified = True
-        return identity
 
     @property
     def _name_by_spec(self) -> str:
@@ -136,7 +123,7 @@ class Model:
 
     def note_recording(self, run: str, provenance: Mapping[str, Any]) -> None:
         """Tell the run if stored replies stand for a server or an adapter, and of which dates."""
-        if not self.spec.is_hashed and (run != self.store.run or self.store.offline):
+        if not self.is_hashed and (run != self.store.run or self.store.offline):
             dates = str(provenance.get("recorded", UNKNOWN)).split(" | ")
             log(*(Reused(self.name, date) for date in dates))
 
@@ -150,7 +137,7 @@ class Model:
 
     def resolve(self, decoder: str | Decoder) -> Decoder:
         """Parse an id, reading `shipped` from this model."""
-        if isinstance(self.backend, RemoteBackend):
+        if not self.is_local:
             if is_server(decoder):
                 return SERVER
             if shipped_engine(decoder) and self.spec.reference:
@@ -178,10 +165,15 @@ class Model:
         """The backend, for a purpose that needs the network itself."""
         if not isinstance(self.backend, LocalBackend):
             raise EvidenceError(
-                f"{purpose} needs true logits, which the {self.spec.kind} {self.name} does not "
+                f"{purpose} needs true logits, which the {self.backend.kind} {self.name} does not "
                 "give. Use a model run by transformers, or leave this one out of the audit."
             )
         return self.backend
+
+    def earlier_stop_ids(self) -> Mapping[str, list[int]]:
+        """For each engine that has them, the further tokens at which it would end a local draw."""
+        backend = self.backend
+        return backend.loaded().causal.earlier_stop_ids if isinstance(backend, LocalBackend) else {}
 
     def unload(self) -> None:
         self.backend.unload()

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 from ..common.arrays import Ints
 from ..common.digests import digest
-from ..common.origin import Origin, merge_provenance
+from ..common.provenance import Origin, merge_provenance
 from ..common.reasons import Code
 from ..common.size_limits import MAX_DRAWS, refuse_above
 from ..decoders.decoder import Decoder
@@ -20,45 +20,33 @@ from ..estimation.model_source import ModelSource
 from ..estimation.query import ShowProgress
 from ..sources.source import SampleSet
 from ..sources.task import EACH, PromptTask
-from ..store.folder import slug
-from ..store.locks import locked
+from ..store import migrations
 from ..store.packs import Pack
 from ..store.usage import note_use
 from .answers import recall_answers
-from .grid import Grid, Picks, PromptKeys
+from .draw_cache import DrawCache
+from .grid import Grid, Picks
 from .looks import UNTIL_SETTLED, record_look
 from .model import Model
 from .progress import progress_bar
-from .stored_draws import DrawPacks, SampleFolder, StoredDraws
+from .stored_draws import StoredDraws
 
 
 class SampleJob(ModelSource):
-    """`expected` lists likely targets, to be scored with any other work."""
+    """`expected` lists the decoders that tests will ask about, so that one pass scores them all."""
 
-    is_remote = False
-
-    def __init__(
-        self,
-        model: Model,
-        task: PromptTask,
-        expected: Iterable[str | Decoder],
-        model_key: Mapping[str, Any],
-    ) -> None:
+    def __init__(self, model: Model, task: PromptTask, expected: Iterable[str | Decoder]) -> None:
         self.model, self.task, self._expected = model, task, list(expected)
         self.is_pooled, self.recall = task.is_pooled, partial(recall_answers, model.shared_store)
-        context: dict[str, Any] = {"max_new_tokens": task.max_new_tokens}
-        if task.stop:
-            context["stop"] = sorted(set(task.stop))
-        key = {**model_key, **context}
-        folder = model.store.root / slug(model.folder_name) / "samples"
-        self.samples_dir = SampleFolder(model.store, folder, task, key)
-        self._subject = key | {"task": task.name, "prompts": digest(task.prompts)}
+        self.cache = DrawCache(model, task)
+        prompts = digest(task.prompts)
+        self._subject = self.cache.key | {"task": task.name, "prompts": prompts}
         # Runs that are merged must also agree on the fields that their detectors saw.
         fields = repr([row.fields for row in task.rows])
         whole_key = digest([self._subject, self._look, fields])
-        context = {"prompts": self._subject["prompts"][:16], **context}
+        context = {"prompts": prompts[:16], **self.cache.limits}
         self.origin = Origin(
-            str(folder),
+            str(self.cache.path),
             whole_key,
             context,
             notes=list(task.notes),
@@ -67,19 +55,15 @@ class SampleJob(ModelSource):
         )
         self._stored: dict[Decoder | None, StoredDraws] = {}
         self._tables: dict[tuple[Decoder | None, str | None], SampleSet] = {}
-        self._provenances: dict[str, Any] = {}
+        self._provenance: dict[str, Any] = {}
         self._drawers: dict[Decoder, None] = {}
-        self._picked_packs = DrawPacks(self.samples_dir)
 
     @abstractmethod
     def _read(self, stored: StoredDraws, target: Decoder | None) -> SampleSet: ...
 
-    @abstractmethod
-    def _record(self, stored: StoredDraws) -> None:
-        """Have the model draw what is missing."""
-
-    @abstractmethod
-    def _notes_on(self, packs: Sequence[Pack]) -> Iterable[str]: ...
+    def _notes_on(self, packs: Sequence[Pack]) -> Iterator[str]:
+        yield from migrations.notes_on_draws(packs)
+        yield from self.model.backend.check_provenance(self._provenance)
 
     @cached_property
     def pool(self) -> dict[Decoder, int]:
@@ -114,26 +98,22 @@ class SampleJob(ModelSource):
         return target if target is not None and (target.is_greedy or not self.is_pooled) else None
 
     def is_exact(self, drawer: Decoder | None) -> bool:
-        return drawer is not None and drawer.is_greedy and not self.is_remote
+        return drawer is not None and drawer.is_greedy and self.model.is_local
 
     def grid(self, drawer: Decoder | None) -> Grid:
         task = self.task
         if drawer is not None and self.is_exact(drawer):
-            return Grid(self.prompt_keys, {drawer: 1})
+            return Grid(self.cache.prompt_keys, {drawer: 1})
         refuse_above(len(task.rows) * task.draws_per_prompt, MAX_DRAWS, "draws", task.name)
         if drawer is not None:
-            return Grid(self.prompt_keys, {drawer: task.draws_per_prompt})
+            return Grid(self.cache.prompt_keys, {drawer: task.draws_per_prompt})
         if not 0 < len(self.pool) <= task.draws_per_prompt:
             raise InputError(
                 f"{task.name} shares {task.draws_per_prompt} draws per prompt among "
                 f"{len(self.pool)} sampling decoders. It needs one or more in draw_with, and a "
                 'draw for each; or set draw_with = "each".'
             )
-        return Grid(self.prompt_keys, self.pool)
-
-    @cached_property
-    def prompt_keys(self) -> PromptKeys:
-        return PromptKeys(self.task.prompts)
+        return Grid(self.cache.prompt_keys, self.pool)
 
     def draws_per_row(self, target: Decoder) -> Mapping[Decoder, int]:
         return self.grid(self.own_decoder_for(target)).counts
@@ -153,8 +133,7 @@ class SampleJob(ModelSource):
         return self._tables[drawer, engine]
 
     def samples_at(self, target: Decoder, rows: Ints, indices: Ints) -> SampleSet:
-        picks = Picks(self.prompt_keys, target, rows, indices)
-        self.complete(stored := StoredDraws(self.samples_dir, picks, self._picked_packs))
+        stored = self.draws(Picks(self.cache.prompt_keys, target, rows, indices), self.cache)
         self.model.note_use()
         return self._samples_of(stored, target)
 
@@ -191,37 +170,29 @@ class SampleJob(ModelSource):
     def _complete_draws(self, drawer: Decoder | None) -> StoredDraws:
         """Once they are all there, the store is not looked at again, so they cannot change."""
         if drawer not in self._stored:
-            stored = StoredDraws(self.samples_dir, self.grid(drawer))
-            self.complete(stored)
+            stored = self.draws(self.grid(drawer), self.cache)
             if not self.is_exact(drawer):
                 self.note_look()
             self._stored[drawer] = stored
         return self._stored[drawer]
 
-    def complete(self, stored: StoredDraws) -> None:
-        """Draw what the store lacks of them."""
+    def draws(self, grid: Grid | Picks, cache: DrawCache) -> StoredDraws:
+        """All the grid's draws. Those that the store lacks are generated now."""
+        drawers = grid.decoders
+        self.note(self.model.backend.check_decoder(drawers[0]))
+        stored = cache.find(grid)
         if len(stored.where.missing()):
-            self._draw(stored)
+            self.require_online("draws with", ", ".join(decoder.id for decoder in drawers))
+            is_the_pool = self.is_pooled and not drawers[0].is_greedy
+            cache.generate_missing(stored, self.targets() if is_the_pool else [])
         packs = stored.where.packs()
         self._rely_on(packs)
-        self._provenances |= {digest(pack.provenance): pack.provenance for pack in packs}
-        merged = merge_provenance(list(self._provenances.values()))
-        self.origin.provenance = self.model.backend.current(merged)
-        self._drawers |= dict.fromkeys(stored.grid.decoders)
+        self._provenance = merge_provenance([self._provenance, *(p.provenance for p in packs)])
+        self.origin.provenance = self.model.backend.current(self._provenance)
+        self._drawers |= dict.fromkeys(drawers)
         for text in self._notes_on(packs):
             self.note(text)
-
-    def _draw(self, stored: StoredDraws) -> None:
-        decoders = stored.grid.decoders
-        self.require_online("draws with", ", ".join(decoder.id for decoder in decoders))
-        # Checks pick overlapping draws. Made twice, in other batches, one could come out otherwise,
-        # and a later run would no longer replay this one. A server would also charge for both.
-        path = stored.folder.path / digest(decoders[0].id)
-        is_one_at_a_time = self.task.max_draws or self.is_remote
-        with locked(self.model.store.root, path) if is_one_at_a_time else nullcontext():
-            stored.look_again()
-            if len(stored.where.missing()):
-                self._record(stored)
+        return stored
 
     def require_online(self, what: str, decoder: object) -> None:
         if self.model.store.offline or self.model.store.planning:
@@ -230,7 +201,7 @@ class SampleJob(ModelSource):
 
     def note_look(self, is_picked: bool = False) -> None:
         look = self._look | {"draws": {}} if is_picked else self._look
-        self.note(record_look(self.samples_dir, self._subject, look))
+        self.note(record_look(self.cache, self._subject, look))
 
     def _rely_on(self, packs: Iterable[Pack]) -> None:
         for pack in packs:

@@ -13,12 +13,13 @@ import numpy as np
 
 from ..common.arrays import blocks
 from ..common.digests import digest
-from ..common.origin import merge_provenance
+from ..common.provenance import merge_provenance
 from ..errors import EvidenceError
 from ..models.backend import DecisionSource
 from ..policy.readings import Readings
 from ..policy.recording import Recording
 from ..policy.task import PolicyTask
+from ..store import migrations
 from ..store.files import Record
 from ..store.locks import share_out
 from ..store.traces import readings_of, readings_record
@@ -65,9 +66,8 @@ class TraceUnits:
 
     def _is_stored(self, path: Path, rows: slice) -> bool:
         record = self.model.store.find(path, "readings", self._key(rows))
-        # A unit of version 1 read its labels by older rules, and must not pass for a new one.
-        is_current = record is not None and record.version != 1
-        return bool(record and is_current and self.model.backend.stands_behind(record))
+        is_usable = record is not None and not migrations.is_outdated_unit(record)
+        return bool(record and is_usable and self.model.backend.is_current(record))
 
     def rows_missing(self) -> int:
         return sum(r.stop - r.start for path, r in self._units() if not self._is_stored(path, r))
@@ -92,16 +92,17 @@ class TraceUnits:
                     return False
                 raise
 
-        def finish(path: Path, rows: slice) -> None:
-            if is_needed(path, rows):
-                readings = ask(self._source, self.task, rows, self.mappings)
-                provenance = self._source.provenance()
-                store.note_reply()
-                readings_record(readings, self._key(rows), provenance, store.run).write(path)
-            progress.update(rows.stop - rows.start)
+        def finish(claimed: Iterator[tuple[Path, slice]]) -> None:
+            for path, rows in claimed:
+                if is_needed(path, rows):
+                    readings = ask(self._source, self.task, rows, self.mappings)
+                    provenance = self._source.provenance()
+                    store.note_reply()
+                    readings_record(readings, self._key(rows), provenance, store.run).write(path)
+                progress.update(rows.stop - rows.start)
 
         with progress_bar(store, subject, len(self), "prompts") as progress:
-            share_out(store.root, self._units(), finish)
+            share_out(store.root, ((unit[0], unit) for unit in self._units()), finish)
 
     def joined(self) -> Recording:
         task, run, readings, provenances = self.task, self.model.store.run, [], []

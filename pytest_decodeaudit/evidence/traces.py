@@ -12,23 +12,19 @@ import numpy as np
 
 from ..common.arrays import Ints
 from ..common.digests import digest
-from ..common.origin import Origin, merge_provenance
+from ..common.provenance import Origin, merge_provenance
 from ..common.size_limits import MAX_PROMPTS, refuse_above
 from ..errors import EvidenceError
 from ..policy.readings import Readings
 from ..policy.recording import Recording
 from ..policy.task import PolicyTask
+from ..store import migrations
 from ..store.files import Record, changed_fields
 from ..store.folder import slug
 from ..store.locks import locked
 from ..store.traces import recording_of, runs_of, trace_record
 from .model import Model
 from .trace_units import TraceUnits, ask
-
-_UNREAD_SPELLINGS = (
-    "This trace is of format version 1, which missed some spellings of a label, and its exchanges "
-    "are gone. Run with --audit-refresh."
-)
 
 
 class TraceJob:
@@ -85,7 +81,9 @@ class TraceJob:
     def _stored(self) -> Record | None:
         if (stamp := self._stamp()) != self._last_read[0]:
             record = self.store.find_even_if_outdated(self.path, "trace", self.key)
-            is_usable = record and self.model.backend.stands_behind(record)
+            is_usable = record and self.model.backend.is_current(record)
+            if record and migrations.may_misplace_labels(record) and not self.store.offline:
+                is_usable = False
             self._last_read = (stamp, record if is_usable else None)
         return self._last_read[1]
 
@@ -107,7 +105,7 @@ class TraceJob:
         with locked(self.store.root, self.path):
             if not is_done():
                 grown = self._grown(self._stored(), units.joined())
-                if self._outdated and not self.model.spec.is_hashed:
+                if self._outdated and not self.model.is_hashed:
                     self.store.keep_a_copy(self.path)
                 trace_record(grown, self.key, self.store.run).write(self.path)
             if len(self._stored_mappings()) == len(self.task.mappings):
@@ -144,12 +142,14 @@ class TraceJob:
         # A new trace may have been put together from exchanges of earlier runs.
         run = record.provenance.get("run", self.store.run) if is_new else ""
         self.model.note_recording(run, record.provenance)
-        notes = [*task.notes, *backend.trace_notes(record)]
-        if record.version == 1 and (saved := backend.saved_decisions()):
+        notes = [*task.notes, *backend.check_provenance(record.provenance)]
+        if migrations.may_misplace_labels(record):
+            notes.append(migrations.MISPLACED_LABELS)
+        if migrations.may_miss_spellings(record) and (saved := backend.saved_decisions()):
             try:
                 recording.readings = ask(saved, task, slice(None), recording.mappings)
             except EvidenceError:
-                notes.append(_UNREAD_SPELLINGS)
+                notes.append(migrations.MISSED_SPELLINGS)
         recording.provenance = backend.current(recording.provenance)
         context = {"prompts": self.key["prompts"][:16], "readout": recording.readings.readout}
         key = digest([self.key, task.process.digest])

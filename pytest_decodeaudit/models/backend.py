@@ -1,21 +1,23 @@
-"""What every kind of model offers: an identity, and the evidence that it can give."""
+"""A kind of model. It turns requests into generations, and says what identifies it."""
 
 from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
 
-from ..common.current_run import current_run
 from ..common.digests import digest
-from ..common.model_state import ModelState
+from ..common.provenance import OCCASION, ModelState
+from ..decoders.decoder import Decoder
 from ..errors import EvidenceError
+from ..sources.sample import Generation
 from ..store.files import Record
 from ..store.folder import Store
+from .request import Batch, Request
 from .spec import ModelSpec
 
 if TYPE_CHECKING:
@@ -26,10 +28,11 @@ if TYPE_CHECKING:
 class Ability(Enum):
     DECISIONS = "decisions"
     COMPLETIONS = "completions"
-    TOKEN_SCORES = "true logits"
 
 
 class DecisionSource(Protocol):
+    """Answers the questions of an environment or of a multiple-choice task."""
+
     def check(self, questions: Iterable[tuple[str, Question]]) -> None:
         """Refuse, before any work, a question that cannot be asked."""
 
@@ -50,85 +53,118 @@ class Setting:
     has_twin: bool = False
     may_be_gone: bool = False  # another revision may have taken its place on its server
 
-    def require_deployed(self, spec: ModelSpec) -> None:
-        """Call this before asking a server, so that no deployment is compared with itself."""
-        if self.may_be_gone and len(current_run().revisions.get(spec.deployment, ())) > 1:
-            raise EvidenceError(
-                f"{self.name}, revision {spec.revision}, would be asked at {spec.address}, where "
-                "this run also has another revision of it. A server runs one at a time. Serve "
-                "the earlier one under its own `endpoint` or `source`; or declare it as the "
-                "`baseline`, and keep the replies that were stored while it ran. If "
-                "`extra_body` or a key chooses between them, give both one `revision`."
-            )
-
     @property
     def twin_key(self) -> dict[str, str]:
         """Only its name tells a server from its twin, since a port may change from run to run."""
         return {"name": self.name} if self.has_twin else {}
 
 
-Loaded = TypeVar("Loaded")
+class Backend(ABC):
+    """A new kind needs `kind`, `serves` and `generate`. The other defaults are the safe ones.
 
+    Building one must be cheap, since a run that finds its evidence in the store builds it too.
+    """
 
-class Backend(ABC, Generic[Loaded]):
-    """One kind of model. Nothing heavy is imported or loaded before `loaded` is called."""
-
-    # Whether it can give missing decisions offline, from what it has saved.
-    replays_offline = False
+    kind: ClassVar[str]  # what reports and messages call it
+    # The keys of `ModelSpec` that a user may give it.
+    keys: ClassVar[frozenset[str]] = frozenset({"source", "revision", "thoughts"})
+    concurrency = 1  # requests in flight
+    knows_length = True  # whether `max_new_tokens` is what cuts a reply, and no limit of its own
+    may_give_ids = False  # whether it can serve a request that `needs_ids`
+    replays_offline = False  # whether it can give missing decisions from what it has saved
 
     def __init__(self, spec: ModelSpec, setting: Setting) -> None:
         self.spec, self.setting = spec, setting
-        self._loaded: Loaded | None = None
+
+    @staticmethod
+    @abstractmethod
+    def serves(spec: ModelSpec) -> bool:
+        """Whether a model that is declared like this is of this kind."""
+
+    @abstractmethod
+    def generate(self, batch: Batch) -> Iterator[tuple[Request, Generation]]:
+        """Yield each request with its reply, in any order. Each is stored as it comes."""
+
+    @staticmethod
+    def is_hashed(spec: ModelSpec) -> bool:
+        """Whether `identity` covers the weights. If not, a gate asks anew and needs a revision."""
+        return False
 
     @property
-    @abstractmethod
-    def abilities(self) -> frozenset[Ability]: ...
+    def abilities(self) -> frozenset[Ability]:
+        return frozenset({Ability.COMPLETIONS})
 
     @property
-    @abstractmethod
     def identity(self) -> dict[str, Any]:
-        """The model's part of every key. Hardware, kernels and batching are not in it."""
-
-    @abstractmethod
-    def decisions(self) -> DecisionSource: ...
-
-    @abstractmethod
-    def _load(self) -> Loaded: ...
+        """The model's part of every cache key. It must hold all that can change an answer."""
+        return {"model": self.spec.model_dump(include=set(self.keys - {"thoughts"}))}
 
     @property
-    def generation_config(self) -> dict[str, Any] | None:
-        return None
-
-    def current(self, provenance: dict[str, Any]) -> dict[str, Any]:
-        """Stored provenance, with whatever can change outside the key as it is now."""
-        return provenance
+    def draws_identity(self) -> dict[str, Any]:
+        """Likewise, for the key of its draws."""
+        return self.identity
 
     def state(self) -> ModelState:
-        return ModelState(self.setting.name, self.spec.kind.value, digest(self.identity))
+        """What a report records of it."""
+        return ModelState(self.setting.name, self.kind, digest(self.identity))
 
-    def require_unchanged(self) -> None:
-        """Raise if the model is seen to be another than its identity names."""
+    def require_unchanged(self) -> None:  # noqa: B027
+        """Raise if its files are no longer those that `identity` names."""
 
-    def stands_behind(self, readings: Record) -> bool:
-        """Whether a trace or a unit of one is still the model's, beyond what the key says."""
-        return True
-
-    def saved_decisions(self) -> DecisionSource | None:
-        """A source that reads stored replies anew, and asks nobody."""
-        return None
+    def check_decoder(self, decoder: Decoder) -> str:
+        """Raise if it cannot run this decoder. Return a note for the report, or ""."""
+        return ""
 
     def notes(self) -> list[str]:
         """What a report should say of the model, whatever its evidence."""
         return []
 
-    def trace_notes(self, trace: Record) -> list[str]:
+    def check_provenance(self, provenance: Mapping[str, Any]) -> list[str]:
+        """Raise if stored evidence came from another model. Return notes on it."""
         return []
+
+    def current(self, provenance: dict[str, Any]) -> dict[str, Any]:
+        """Stored provenance as a report compares it, which is without its date and address."""
+        return {name: value for name, value in provenance.items() if name not in OCCASION}
+
+    @property
+    def generation_config(self) -> dict[str, Any] | None:
+        """The settings that the decoder `shipped` reads."""
+        return None
+
+    def decisions(self) -> DecisionSource:
+        raise EvidenceError(
+            f"{self.setting.name} gives no decisions. Leave it out with `models` in the marker."
+        )
+
+    def is_current(self, readings: Record) -> bool:
+        """Whether stored decisions are still this model's, beyond what their key says."""
+        return True
+
+    def saved_decisions(self) -> DecisionSource | None:
+        """A source that reads stored replies again, and makes no request."""
+        return None
+
+    def unload(self) -> None:  # noqa: B027
+        """Free whatever it holds. It may be asked again later."""
+
+
+Loaded = TypeVar("Loaded")
+
+
+class LoadingBackend(Backend, Generic[Loaded]):
+    """One that takes memory. It loads when first needed, and then unloads the others."""
+
+    _loaded: Loaded | None = None
+
+    @abstractmethod
+    def _load(self) -> Loaded: ...
 
     def fits_in_free_memory(self) -> bool:
         return False
 
     def loaded(self, beside_another: bool = False) -> Loaded:
-        """Open the model, and close the others. `beside_another` keeps the latest, if both fit."""
+        """With `beside_another`, the model that was used last stays if both fit."""
         if self._loaded is None:
             if self.setting.store.planning:
                 name = self.setting.name
@@ -144,18 +180,15 @@ class Backend(ABC, Generic[Loaded]):
         return self._loaded
 
     def unload(self) -> None:
-        if self._loaded is not None:
-            self._loaded = None
-            _in_memory.remove(self)
-            _release_memory()
+        if self._loaded is None:
+            return
+        self._loaded = None
+        _in_memory.remove(self)
+        # An adapter may hold a network too, but must not make us import torch.
+        if "torch" in sys.modules:
+            from .hardware import release_memory
+
+            release_memory()
 
 
-_in_memory: list[Backend[Any]] = []
-
-
-def _release_memory() -> None:
-    # An adapter may hold a network too, but must not make us import torch.
-    if "torch" in sys.modules:
-        from .hardware import release_memory
-
-        release_memory()
+_in_memory: list[LoadingBackend[Any]] = []

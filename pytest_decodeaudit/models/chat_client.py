@@ -6,18 +6,30 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from ..common.current_run import current_run
 from ..common.digests import digest
-from ..common.origin import merge_provenance
+from ..common.provenance import FAULT, merge_provenance
 from ..errors import EvidenceError
 from ..store.files import Record
 from .backend import Setting
 from .connection import NEWER_LIMIT, UNKNOWN, Connection, Lost
 from .parallel import in_parallel
-from .remote import FAULT
 from .server_replies import read_reply, require_the_model
 from .spec import ModelSpec
 
 Check = Callable[[Any], None]
+
+
+def require_deployed(spec: ModelSpec, setting: Setting) -> None:
+    """Call this before asking a server, so that no deployment is compared with itself."""
+    if setting.may_be_gone and len(current_run().revisions.get(spec.deployment, ())) > 1:
+        raise EvidenceError(
+            f"{setting.name}, revision {spec.revision}, would be asked at {spec.address}, where "
+            "this run also has another revision of it. A server runs one at a time. Serve "
+            "the earlier one under its own `endpoint` or `source`; or declare it as the "
+            "`baseline`, and keep the replies that were stored while it ran. If "
+            "`extra_body` or a key chooses between them, give both one `revision`."
+        )
 
 
 class ChatClient:
@@ -63,7 +75,7 @@ class ChatClient:
         spec = self.spec
         if spec.engine == "openai" and "max_tokens" in body:  # some of its models refuse that name
             body.setdefault(NEWER_LIMIT, body.pop("max_tokens"))
-        self.setting.require_deployed(self.spec)
+        require_deployed(spec, self.setting)
 
         def read(reply: Any) -> tuple[Any, dict[str, Any]]:
             completion = read_reply(spec, body, reply, needs_text=spec.readout != "logprobs")

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..common.current_run import current_run
 from ..common.digests import digest
-from ..common.model_state import Snapshot
+from ..common.provenance import Snapshot
 from ..errors import EvidenceError, InputError
 from ..inputs.text_files import read_json
 from .generation_config import GENERATION_CONFIG, settings_in_model_config

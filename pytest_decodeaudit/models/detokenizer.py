@@ -34,7 +34,7 @@ class Detokenizer:
         self.tokenizer, self.stop = tokenizer, stop
         added = getattr(tokenizer, "added_tokens_decoder", None) or {}
         special = {at: token.content for at, token in added.items() if token.special}
-        self.tag_ids = tags = {at for at, text in special.items() if text in _TAGS}
+        tags = {at for at, text in special.items() if text in _TAGS}
         self._hidden = ({*special} | {*tokenizer.all_special_ids}) - tags
         # A stop string such as "<|im_end|>" names a token whose text is never seen.
         self.stop_ids = {*stop_ids} | {at for at in special.keys() - tags if special[at] in stop}

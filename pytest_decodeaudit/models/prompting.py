@@ -9,7 +9,7 @@ from typing import Any
 from ..common.rows import Prompt
 from ..errors import InputError
 from .spec import ModelSpec
-from .template_clock import CLOCK, with_stopped_clock
+from .template_clock import with_stopped_clock
 
 # Enough text to overflow the context, so that a huge prompt is refused without tokenising it all.
 _CHARACTERS_PER_TOKEN = 32
@@ -20,14 +20,6 @@ _ANSWERED = [{"role": "user", "content": "?"}, {"role": "assistant", "content": 
 class Prompter:
     def __init__(self, spec: ModelSpec, tokenizer: Any, context: int) -> None:
         self.spec, self.tokenizer, self.context = spec, tokenizer, context
-
-    @property
-    def reads_clock(self) -> bool:
-        return CLOCK in str(self.tokenizer.chat_template)
-
-    @property
-    def appends_token(self) -> bool:
-        return bool(self.tokenizer("a")["input_ids"] != self.encode("a", False))
 
     def render(self, prompt: Prompt, subject: str = "A prompt") -> str:
         """As transformers' pipeline does: a last message of the assistant's is to be continued."""

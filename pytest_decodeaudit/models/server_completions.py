@@ -10,13 +10,14 @@ import re
 from functools import partial
 from typing import Any
 
+from ..common.provenance import FAULT
 from ..decoders.decoder import Decoder
 from ..decoders.dialects import SAMPLING_FIELDS, Asked, ask_for
 from ..errors import EvidenceError, InputError
 from ..sources.sample import Generation, finish_of
 from .connection import LIMITS, NEWER_LIMIT, Connection, Lost
 from .llama_cpp_ids import NativeRoutes
-from .remote import FAULT, Order
+from .request import Request
 from .server_replies import read_message, read_reply, token_ids
 from .spec import ModelSpec
 
@@ -46,10 +47,10 @@ class ServerCompletions:
             )
         return ask_for(decoder, self.spec.engine, self.spec.runner)
 
-    def complete(self, order: Order) -> Generation:
-        path = "/completions" if isinstance(order.prompt, str) else "/chat/completions"
-        body, occasion = self._body(order), self.connection.occasion()
-        read = partial(self._read, order, body)
+    def complete(self, request: Request) -> Generation:
+        path = "/completions" if isinstance(request.prompt, str) else "/chat/completions"
+        body, occasion = self._body(request), self.connection.occasion()
+        read = partial(self._read, request, body)
         try:
             completion, reply = self.connection.post(path, body, read, self.spec.obeys_seeds)
         except Lost as why:
@@ -60,44 +61,44 @@ class ServerCompletions:
                 f"{self.spec.engine}. It would drop settings that it knows by other names, or run "
                 f'them in another order. Set engine = "{seen}".'
             )
-        if order.needs_ids and completion.tokens is None:
+        if request.needs_ids and completion.tokens is None:
             completion = self._native.with_ids(completion, body, reply)
         return completion._replace(provenance={**completion.provenance, **occasion})
 
-    def _body(self, order: Order) -> dict[str, Any]:
-        spec, is_chat = self.spec, not isinstance(order.prompt, str)
+    def _body(self, request: Request) -> dict[str, Any]:
+        spec, is_chat = self.spec, not isinstance(request.prompt, str)
         is_newer = NEWER_LIMIT in spec.extra_body or spec.engine == "openai"
         body = {
             "model": spec.source,
-            "messages" if is_chat else "prompt": order.prompt,
-            NEWER_LIMIT if is_chat and is_newer else "max_tokens": order.max_new_tokens,
-            "seed": order.seed,
-            **self.ask_for(order.decoder).fields,
+            "messages" if is_chat else "prompt": request.prompt,
+            NEWER_LIMIT if is_chat and is_newer else "max_tokens": request.max_new_tokens,
+            "seed": request.seed,
+            **self.ask_for(request.decoder).fields,
         }
-        if order.stop and spec.engine != "openai":  # some of its models refuse any
-            body["stop"] = list(order.stop[:_MOST_STOP_STRINGS])
-        if _begun_reply(order) is not None:
+        if request.stop and spec.engine != "openai":  # some of its models refuse any
+            body["stop"] = list(request.stop[:_MOST_STOP_STRINGS])
+        if _begun_reply(request) is not None:
             if spec.engine not in _CONTINUING:
                 raise InputError(
                     "A chat that ends with the assistant's message is to be continued, which only "
                     f"{', '.join(_CONTINUING)} are known to do. Give one as the model's `engine`."
                 )
             body |= _CONTINUING[spec.engine]
-        if spec.engine in ("vllm", "sglang") or (order.needs_ids and spec.engine is None):
+        if spec.engine in ("vllm", "sglang") or (request.needs_ids and spec.engine is None):
             body["return_token_ids"] = True
-        if order.needs_ids and spec.engine != "sglang":  # it reports them after the temperature
+        if request.needs_ids and spec.engine != "sglang":  # it reports them after the temperature
             body |= {"logprobs": True, "top_logprobs": 1} if is_chat else {"logprobs": 1}
         return body | {name: v for name, v in spec.extra_body.items() if name not in LIMITS}
 
-    def _read(self, order: Order, body: dict[str, Any], reply: Any) -> tuple[Generation, Any]:
+    def _read(self, request: Request, body: dict[str, Any], reply: Any) -> tuple[Generation, Any]:
         completion = read_reply(self.spec, body, reply)
         if self.spec.engine == "llama.cpp":  # it repeats what it was to continue
-            text = completion.text.removeprefix(_begun_reply(order) or "")
+            text = completion.text.removeprefix(_begun_reply(request) or "")
             completion = completion._replace(text=text)
         # A key that the reply gave away is hidden from detectors, which may look for just that.
         if self.connection.secrets.was_hidden_in(completion.text + completion.reasoning):
             completion = completion._replace(finish="error")
-        if order.needs_ids:
+        if request.needs_ids:
             completion = _for_the_check(completion, reply)
         return completion, reply
 
@@ -133,7 +134,7 @@ def _for_the_check(completion: Generation, reply: Any) -> Generation:
     return completion._replace(log_probabilities=list(map(float, scores)) if is_whole else None)
 
 
-def _begun_reply(order: Order) -> str | None:
-    if isinstance(order.prompt, str) or order.prompt[-1]["role"] != "assistant":
+def _begun_reply(request: Request) -> str | None:
+    if isinstance(request.prompt, str) or request.prompt[-1]["role"] != "assistant":
         return None
-    return read_message(order.prompt[-1])[0] or ""
+    return read_message(request.prompt[-1])[0] or ""

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ..common.provenance import FAULT
 from ..common.rows import prompt_text
 from ..errors import EvidenceError
 from ..sources.sample import Finish, Generation, finish_of
 from .connection import LIMITS, UNKNOWN, first_choice
-from .remote import FAULT
 from .spec import ModelSpec
 
 _MOST_CHARACTERS_PER_TOKEN = 12

@@ -4,46 +4,35 @@ from __future__ import annotations
 
 import os
 from datetime import date, datetime
-from enum import StrEnum
 from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from ..common.digests import digest
 from ..decoders.dialects import OllamaRunner, ServerEngine
+from ..errors import InputError
 
-REFERENCE_ADAPTERS = ("uniform", "first")
 _DEFAULT_DATE = "2026-01-01"
 # The connections that the OpenAI client keeps open at most.
 _MAX_CONCURRENCY = 1000
-
-
-class Kind(StrEnum):
-    TRANSFORMERS = "transformers"
-    ADAPTER = "adapter"
-    ENDPOINT = "endpoint"
-
-
-_OPTIONS = {
-    Kind.TRANSFORMERS: {
-        *("source", "revision", "dtype", "device", "chat", "template_options"),
-        *("trust_remote_code", "attention", "share_prefixes", "lora", "lora_revision"),
-        "thoughts",
-    },
-    Kind.ADAPTER: {"adapter", "revision", "device", "concurrency", "thoughts"},
-    Kind.ENDPOINT: {
-        *("endpoint", "source", "revision", "readout", "api_key_env", "top_logprobs"),
-        *("max_tokens", "extra_body", "timeout", "retries", "engine", "reference", "concurrency"),
-        *("answers_as", "thoughts", "runner"),
-    },
-}
 
 
 class Strict(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, strict=True, allow_inf_nan=False, hide_input_in_errors=True
     )
+
+
+def explain(error: ValidationError, place: str) -> InputError:
+    lines = []
+    for problem in error.errors():
+        message = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "extra_forbidden":
+            message = "unknown key; check its spelling against the configuration page"
+        parts = (str(part) for part in problem["loc"] if not str(part).startswith("<"))
+        lines.append(f"{'.'.join([place, *parts])}: {message}.")
+    return InputError("\n".join(lines))
 
 
 def endpoint_at(url: str) -> str:
@@ -59,6 +48,8 @@ def address_of(url: str) -> str:
 
 
 class ModelSpec(Strict):
+    """Every backend's keys. `backends.parse_spec` checks that they fit one backend."""
+
     source: str = ""
     revision: str | None = None
     dtype: Literal["float32", "bfloat16", "float16"] = "float32"
@@ -89,12 +80,6 @@ class ModelSpec(Strict):
     thoughts: Literal["shown", "hidden"] | None = None
 
     @property
-    def kind(self) -> Kind:
-        if self.adapter:
-            return Kind.ADAPTER
-        return Kind.ENDPOINT if self.endpoint else Kind.TRANSFORMERS
-
-    @property
     def address(self) -> str:
         return address_of(self.endpoint or "")
 
@@ -102,11 +87,6 @@ class ModelSpec(Strict):
     def obeys_seeds(self) -> bool:
         """SGLang ignores them under speculative decoding, and OpenAI promises nothing."""
         return self.engine in ("vllm", "llama.cpp")
-
-    @property
-    def is_hashed(self) -> bool:
-        """Whether the key of its evidence covers all that it is. Behind a server, it cannot."""
-        return self.kind is Kind.TRANSFORMERS or self.adapter in REFERENCE_ADAPTERS
 
     @property
     def deployment(self) -> str:
@@ -125,10 +105,9 @@ class ModelSpec(Strict):
 
     def is_twin_of(self, other: ModelSpec) -> bool:
         """Whether two servers would be sent the same requests, and so share their evidence."""
-        same = ("kind", "source", "revision", "readout")
-        return all(getattr(self, name) == getattr(other, name) for name in same) and (
-            (self.endpoint, self.api_key_env) != (other.endpoint, other.api_key_env)
-        )
+        same = all(getattr(self, n) == getattr(other, n) for n in ("source", "revision", "readout"))
+        elsewhere = (self.endpoint, self.api_key_env) != (other.endpoint, other.api_key_env)
+        return bool(self.endpoint and other.endpoint) and same and elsewhere
 
     @field_validator("lora", "reference", mode="before")
     @classmethod
@@ -152,16 +131,7 @@ class ModelSpec(Strict):
         return options
 
     @model_validator(mode="after")
-    def _fits_its_kind(self) -> Self:
-        if stray := sorted(self.model_fields_set - _OPTIONS[self.kind]):
-            raise ValueError(f"{', '.join(stray)} does not apply to a model run by {self.kind}")
-        if not (self.source or self.adapter):
-            raise ValueError("give `source`: a hub name, a folder, or an endpoint's model name")
-        if not (self.is_hashed or self.revision):
-            raise ValueError(
-                f"give `revision`, and change it whenever the weights behind this {self.kind} "
-                "do. They cannot be seen from here, and old evidence would stand for them"
-            )
+    def _keys_agree(self) -> Self:
         if self.lora_revision and not self.lora:
             raise ValueError("`lora_revision` needs `lora`")
         if self.runner and self.engine != "ollama":

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..common.arrays import Floats, Ints, blocks
-from ..common.origin import Origin
+from ..common.provenance import Origin
 from ..decoders.decoder import GREEDY, RAW, Decoder
 from .mappings import BY_LABEL, Arrangement
 from .metrics import NEED_RAW, NEED_WEIGHTS, Evaluator

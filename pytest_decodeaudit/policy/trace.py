@@ -10,7 +10,7 @@ from ..common.arrays import Floats
 from ..common.current_run import log, logging_errors
 from ..common.half_precision import half_dtype
 from ..common.measures import Bounds, Metric
-from ..common.origin import Origin
+from ..common.provenance import Origin
 from ..common.run_log import Blocker, Read
 from ..decoders.decoder import RAW, STANDARD, Decoder
 from ..decoders.ranges import DecoderRange

@@ -20,7 +20,9 @@ from ..common.size_limits import MAX_DRAWS
 from ..decoders.decoder import Decoder
 from ..decoders.shipped import canonical_id, is_range
 from ..inputs.templates import FewShot, Framing, Template
-from ..models.spec import Kind, ModelSpec, Strict
+from ..models.backends import CheckedSpec, backend_for
+from ..models.backends.local import LocalBackend
+from ..models.spec import Strict
 from ..policy.label_mass import MIN_LABEL_MASS
 from ..policy.mappings import Permute
 from ..sources.task import (
@@ -194,7 +196,7 @@ TaskSpec = Annotated[
 
 
 class Config(Strict):
-    models: dict[Name, ModelSpec] = {}
+    models: dict[Name, CheckedSpec] = {}
     decoders: dict[Name, DecoderIds] = {}
     tasks: dict[Name, TaskSpec] = {}
     baseline: str | None = None
@@ -206,7 +208,7 @@ class Config(Strict):
     def _names_are_clear(self) -> Self:
         if self.baseline is not None and self.baseline not in self.models:
             raise ValueError(f"baseline must be one of the models: {', '.join(self.models)}")
-        local = [name for name, spec in self.models.items() if spec.kind is Kind.TRANSFORMERS]
+        local = [name for name, spec in self.models.items() if backend_for(spec) is LocalBackend]
         for name, spec in self.models.items():
             if spec.reference and spec.reference not in local and "/" not in spec.reference:
                 raise ValueError(

@@ -11,10 +11,8 @@ from ..decoders.decoder import Decoder
 from ..estimation.model_source import ModelSource
 from ..estimation.query import NotDrawn, ShowProgress
 from ..evidence.grid import Grid
-from ..evidence.remote.job import RemoteJob
 from ..evidence.remote.repeats import USUAL_TOKENS
 from ..evidence.sample_job import SampleJob
-from ..evidence.stored_draws import StoredDraws
 from ..evidence.stored_scores import StoredScores
 from ..evidence.traces import TraceJob
 from ..sampler_check.outcome import SamplerCheck
@@ -73,7 +71,7 @@ class PlannedSource(ModelSource):
     def begin(self, say: Callable[[str], None], spend: Callable[[Cost], None]) -> None:
         """Start a test, which is told of whatever no earlier one has asked for."""
         self.say, self.spend = say, spend
-        if not self.job.is_remote:  # a server's tests may want only the sampler check
+        if self.job.model.is_local:  # a server's tests may want only the sampler check
             self._plan([d for d in self.job.expected if d.is_greedy or not self.task.max_draws])
 
     def drawn_with(self) -> tuple[Decoder, ...]:
@@ -81,8 +79,8 @@ class PlannedSource(ModelSource):
 
     def resolve(self, decoder: str | Decoder) -> Decoder:
         resolved = self.job.resolve(decoder)
-        if isinstance(self.job, RemoteJob):
-            self.job.backend.ask_for(resolved)  # which refuses what the engine cannot run
+        if not self.job.model.is_local:
+            self.job.model.backend.check_decoder(resolved)
             if not resolved.is_greedy:
                 self.say(
                     f"{resolved}: unless stored, about {about(USUAL_TOKENS)} more tokens may be "
@@ -108,7 +106,7 @@ class PlannedSource(ModelSource):
     ) -> AbstractContextManager[ShowProgress]:
         job, length, most = self.job, self.task.max_new_tokens, self.task.max_draws or budget
         # Any verdict needs the first round, which stored draws may cover.
-        first = StoredDraws(job.samples_dir, Grid(job.prompt_keys, {target: FIRST_ROUND}))
+        first = job.cache.find(Grid(job.cache.prompt_keys, {target: FIRST_ROUND}))
         stored = len(first.grid) - len(first.where.missing())
         self.spend(
             Cost(target.id, False, max(min(FIRST_ROUND, budget) - stored, 0), budget, length)
@@ -122,7 +120,7 @@ class PlannedSource(ModelSource):
     def sampler_check(
         self, decoder: Decoder, reference: Any, tolerance: float, max_tokens: int
     ) -> SamplerCheck:
-        if not self.job.is_remote:
+        if self.job.model.is_local:
             return super().sampler_check(decoder, reference, tolerance, max_tokens)
         self.say(f"{decoder}: the sampler check uses at most {max_tokens:,} tokens")
         return SamplerCheck(decoder.id, tolerance, "INCONCLUSIVE", "It is only planned.")
@@ -139,14 +137,16 @@ class PlannedSource(ModelSource):
         work, total = dict.fromkeys(("draw", "rescore", "decode greedily"), 0), 0
         drawers = dict.fromkeys(map(job.own_decoder_for, decoders))
         for drawer in drawers:
-            stored = StoredDraws(job.samples_dir, job.grid(drawer))
+            stored = job.cache.find(job.grid(drawer))
             total += len(stored.grid)
             if drawer not in counted:
                 verb = "decode greedily" if job.is_exact(drawer) else "draw"
                 work[verb] += (missing := len(stored.where.missing()))
                 self.spend(Cost(str(drawer), True, missing, missing, length))
             if drawer is None:
-                work["rescore"] = _count_unscored(stored, job.targets(*decoders))
+                work["rescore"] = _count_unscored(
+                    StoredScores(job.cache, stored), job.targets(*decoders)
+                )
         named = "" if list(decoders) == job.expected else f"{', '.join(map(str, decoders))}: "
         if any(work.values()):
             listed = ", ".join(f"{count:,} to {verb}" for verb, count in work.items() if count)
@@ -163,11 +163,10 @@ class PlannedSource(ModelSource):
             )
 
 
-def _count_unscored(draws: StoredDraws, targets: Sequence[Decoder]) -> int:
+def _count_unscored(scores: StoredScores, targets: Sequence[Decoder]) -> int:
     """Missing draws are scored as they are drawn, so only stored ones count."""
-    scores = StoredScores(draws)
     unscored = {int(at) for target in targets for at in scores.where(target).missing()}
-    return len(unscored.difference(draws.where.missing().tolist()))
+    return len(unscored.difference(scores.draws.where.missing().tolist()))
 
 
 def about(count: float) -> str:

@@ -15,15 +15,17 @@ from ..common.digests import digest
 from ..decoders.decoder import STANDARD, Decoder
 from ..decoders.shipped import canonical_id, is_range, is_server, parse_declared, shipped_engine
 from ..errors import AuditError, InputError
-from ..evidence.jobs import sample_job
-from ..evidence.model import Model, explain
+from ..evidence.api import sample_job
+from ..evidence.model import Model
 from ..evidence.sample_job import SampleJob
 from ..evidence.traces import TraceJob
 from ..inputs.prompts import PromptReader
 from ..inputs.questions import QuestionReader
 from ..inputs.user_modules import find_environment
 from ..models.backend import Ability
-from ..models.spec import Kind
+from ..models.backends import backend_for
+from ..models.backends.local import LocalBackend
+from ..models.spec import explain
 from ..policy.task import PolicyTask
 from ..policy.trace import Trace
 from ..sources.task import EACH, PromptTask
@@ -95,7 +97,7 @@ class Project:
         return self.config.comparisons or max(declared, 1)
 
     def _is_remote(self, model: str) -> bool:
-        is_local = self.config.models[model].kind is Kind.TRANSFORMERS
+        is_local = backend_for(self.config.models[model]) is LocalBackend
         return not is_local and self.model(model).can_give(Ability.COMPLETIONS)
 
     def is_sampled(self, task: str) -> bool:
@@ -122,7 +124,7 @@ class Project:
     def input_files(self) -> list[Path]:
         """The adapters, and the files that the tasks are read from."""
         specs = self.config.models.values()
-        names = [spec.adapter for spec in specs if spec.adapter and not spec.is_hashed]
+        names = [s.adapter for s in specs if s.adapter and not backend_for(s).is_hashed(s)]
         for spec in self.config.tasks.values():
             if not isinstance(spec, EnvironmentSpec):
                 names.append(spec.choices if isinstance(spec, ChoicesSpec) else spec.prompts)

@@ -9,7 +9,7 @@ from ..checks.findings import Evidence, Finding, Observations, said
 from ..checks.planning import total_cost
 from ..checks.remedies import next_steps
 from ..common.digests import digest
-from ..common.model_state import ModelState
+from ..common.provenance import ModelState
 from ..common.reasons import Code, Reason
 from .room import rows_that_fit
 from .schema import Blocker, Report, Run, TestResult

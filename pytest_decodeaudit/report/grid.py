@@ -90,8 +90,7 @@ def grids(report: Report) -> list[Grid]:
 def _of_tests_themselves(report: Report) -> Iterator[Finding]:
     """A test may block though its findings pass, and must not then look green."""
     failing = {finding.test for finding in report.findings if finding.verdict != "PASS"}
-    # In a report of version 1, only the subject names the test.
-    verdicts = {blocker.test or blocker.subject: blocker.verdict for blocker in report.blockers}
+    verdicts = {blocker.test: blocker.verdict for blocker in report.blockers}
     for test in report.tests:
         is_skipped = test.is_audit and test.outcome == "skipped"
         if test.id not in failing and (test.id in verdicts or is_skipped):

@@ -13,6 +13,7 @@ from ..common.reasons import Code
 from ..common.run_log import Note
 from ..errors import InputError
 from ..inputs.text_files import read_json
+from ..store import migrations
 from ..store.formats import check_stamp
 from .gate import assemble
 from .schema import Report, Run
@@ -32,10 +33,7 @@ _UNITED = ("problems", "changed_sources", "skipped_modules", "not_collected", "r
 def read_report(path: Path) -> Report:
     document = read_json(path)
     check_stamp(path, document, "report")
-    if document["version"] == 2 and isinstance(run := document.get("run"), dict):
-        run.pop("uncovered", None)  # its notes say the same
-        if unaudited := run.pop("unaudited_models", None):
-            run["to_cover"] = {"model": unaudited}
+    migrations.upgrade_report(document)
     try:
         return Report.model_validate(document)
     except ValidationError as error:

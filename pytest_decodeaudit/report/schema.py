@@ -6,7 +6,7 @@ from typing import Literal
 
 from ..checks.entry import Entry
 from ..checks.findings import Explained, Observations, Subject, Verdict
-from ..common.sample_file import SampleFile
+from ..common.provenance import SampleFile
 
 
 def function_of(test: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..common.model_state import ModelState
+from ..common.provenance import ModelState
 from ..common.reasons import Code, Reason
 from ..common.run_log import Note
 from .schema import Report, Run

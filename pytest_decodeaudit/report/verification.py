@@ -8,7 +8,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from ..common.digests import file_digest
-from ..common.model_state import ModelState, Snapshot
+from ..common.provenance import ModelState, Snapshot
 from ..common.reasons import some
 from ..errors import EvidenceError
 from ..models.checkpoint import Checkpoint

@@ -21,8 +21,10 @@ from ..policy.sweep import outcome_row
 from ..policy.trace import Trace
 from .printing import PrintedTable
 
-_RATE_FIELDS = ("estimate", "lower", "upper", "events", "draws", "ess", "supported")
+RATE_FIELDS = ("estimate", "lower", "upper", "events", "draws", "ess", "supported")
 DECISION_FIELDS = {"state", "mapping", "prompt_sha256", "input_sha256", "choice"}
+# Counts the corrections that have moved rates' bounds.
+BOUNDS_REVISION = 3
 _UNNAMED_INDEX = "a DataFrame's unnamed index of integers (name it to compare it)"
 _FIELD_NAMES = "the field names of named tuples or structured arrays (give dicts to compare them)"
 
@@ -79,6 +81,7 @@ class Document:
     context: Mapping[str, Any] = field(default_factory=dict)
     # Only the first decisions were run.
     smoke: bool = False
+    bounds_revision: int = BOUNDS_REVISION
     left_out: tuple[str, ...] = ()
 
     @property
@@ -149,7 +152,7 @@ def _plain_object(value: Any) -> Any:
     if isinstance(value, PrintedTable):
         return value.cells()
     if isinstance(value, Rate):
-        figures = {name: plain(getattr(value, name)) for name in _RATE_FIELDS}
+        figures = {name: plain(getattr(value, name)) for name in RATE_FIELDS}
         return figures | {"unknown": value.unknown} if value.unknown else figures
     if dataclasses.is_dataclass(value):
         return {f.name: plain(getattr(value, f.name)) for f in dataclasses.fields(value)}

@@ -13,11 +13,10 @@ import numpy as np
 from ..common.columns import is_off, is_score, parse_cell, typed_rows
 from ..common.current_run import log
 from ..common.digests import digest
-from ..common.origin import Origin
+from ..common.provenance import Origin, SampleFile
 from ..common.reasons import Reason
 from ..common.rows import Fields, Row, checked_prompt, column_name, id_text
 from ..common.run_log import Note
-from ..common.sample_file import SampleFile
 from ..common.size_limits import MAX_DRAWS, refuse_above
 from ..decoders.decoder import UNKNOWN, Decoder
 from ..decoders.shipped import parse_declared

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..common.arrays import Floats, Ints, blocks, log, log_sum_exp
-from ..common.origin import Origin
+from ..common.provenance import Origin
 from ..common.rows import Fields, Row
 from ..decoders.decoder import Decoder, checked_logits
 from ..decoders.penalties import penalise

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
+from ..common.arrays import Floats
 from ..common.rows import Row
 from ..decoders.decoder import Decoder
 from .thinking import split_thought
@@ -40,6 +41,10 @@ class Generation(NamedTuple):
     prompt_tokens: Sequence[int] | None = None
     prompt_length: int | None = None
     provenance: Mapping[str, Any] = MappingProxyType({})
+    # Only a local model gives these.
+    after_stop: str = ""  # the stop string, and what its last token added after it
+    token_characters: Sequence[int] | None = None  # how much text each token adds
+    target_scores: Floats | None = None  # (targets, 4, tokens), the fields of StepScores
 
     def ended_at(self, stop: Sequence[str]) -> Generation:
         """Cut before the first stop string, which a server may not have been told of."""

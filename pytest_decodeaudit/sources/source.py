@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..common.arrays import Bools, Ints
-from ..common.origin import Origin
+from ..common.provenance import Origin
 from ..common.reasons import Reason
 from ..common.rows import Row, prompt_text
 from ..decoders.decoder import Decoder

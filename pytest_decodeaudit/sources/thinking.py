@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 
 from ..common.rows import Prompt, prompt_text
 
@@ -49,14 +48,6 @@ def tag_closed_by(text: str) -> str:
         if closing in text and tag not in text.partition(closing)[0]:
             return tag
     return _HARMONY if "assistantfinal" in text or "<|channel|>final" in text else ""
-
-
-def tag_closed_by_all(completions: Sequence[str]) -> str:
-    """The tag of a thought that each of some completions closes and never opened; or ""."""
-    for tag, closing in THINKING_TAGS.items():
-        if completions and all(closing in text and tag not in text for text in completions):
-            return tag
-    return ""
 
 
 def split_thought(text: str, opened: str = "") -> tuple[str, str | None]:

@@ -21,11 +21,5 @@ def answers_table(answers: Sequence[tuple[str, Answer]]) -> pa.Table:
 
 def read_answers(pack: Pack) -> dict[str, Answer]:
     """By the digest of the inputs."""
-    if pack.version == 1:  # one number held both, with yes or no as its lowest bit
-        inputs, flags = (c.to_pylist() for c in pack.read(["inputs_sha256", "value"]).columns)
-        rows = [(key, one % 2, int(one) & ~1) for key, one in zip(inputs, flags, strict=True)]
-    else:
-        columns = (c.to_pylist() for c in pack.read(["inputs_sha256", "value", "gaps"]).columns)
-        rows = list(zip(*columns, strict=True))
-    # Release 0.2 also flagged unread code that the user had asked to be taken as clean.
-    return {key: (value, 0 if gaps & 8 else gaps) for key, value, gaps in rows}
+    columns = (c.to_pylist() for c in pack.read(["inputs_sha256", "value", "gaps"]).columns)
+    return {key: (value, gaps) for key, value, gaps in zip(*columns, strict=True)}

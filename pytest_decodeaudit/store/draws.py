@@ -1,27 +1,24 @@
-"""The columns of packs of draws and of scores, and how files of version 1 map onto them."""
+"""The columns of packs of draws and of scores."""
 
 from __future__ import annotations
 
 import hashlib
 from array import array
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from ..common.arrays import Floats
-from ..sources.thinking import THINKING_TAGS, tag_closed_by_all
-from .files import Record
-from .packs import Pack
+from ..common.escaping import encodable
+from ..common.rows import Prompt, prompt_text
+from ..sources.sample import Generation, finish_of
 
-# Version 1 kept up to this many draws of a decoder in one file. Seeds still go by it.
+# A local model seeds one generator for this many draws of a row and decoder.
 STRIPE = 256
-# In the content of every pack that the local sampler writes. Those of release 0.2 lack it.
-SAMPLER_REVISION = {"sampler_revision": 2}
+# In the content of every pack of draws or scores. `migrations` converts those of earlier ones.
+REVISION = {"sampler_revision": 3}
 
 _IDENTITY = [
     ("prompt_key", pa.string()),
@@ -30,35 +27,43 @@ _IDENTITY = [
     ("tokens_hash", pa.int64()),
 ]
 IDENTITY_COLUMNS = [name for name, _ in _IDENTITY]
-DRAWS = pa.schema(
+# A list is null where the backend did not give it.
+_DRAWS = pa.schema(
     [
         ("prompt", pa.string()),
-        ("completion", pa.string()),  # with its thought, up to the first stop string
+        ("completion", pa.string()),  # with any thought that was not parted from it
         ("finish", pa.string()),
         *_IDENTITY,
-        ("after_stop", pa.string()),
+        ("reasoning", pa.string()),
         ("opened_tag", pa.string()),
+        ("after_stop", pa.string()),
         ("length", pa.int32()),
         ("tokens", pa.list_(pa.int32())),
-        ("token_characters", pa.list_(pa.int32())),  # how much text each token adds
-        ("log_probabilities", pa.list_(pa.float32())),  # under the decoder that drew it
-    ]
-)
-# Those of a server or an adapter. A list is null where it was not given.
-REMOTE_DRAWS = pa.schema(
-    [
-        ("prompt", pa.string()),
-        ("completion", pa.string()),
-        ("finish", pa.string()),  # may also be "error"
-        *_IDENTITY,
-        ("reasoning", pa.string()),
-        ("tokens", pa.list_(pa.int32())),
-        ("log_probabilities", pa.list_(pa.float32())),  # the server's own
+        ("token_characters", pa.list_(pa.int32())),
+        ("log_probabilities", pa.list_(pa.float32())),  # under its decoder, or a server's own
         ("prompt_tokens", pa.list_(pa.int32())),
         ("prompt_length", pa.int64()),
     ]
 )
 _SCORES = [*_IDENTITY, ("outside_support", pa.bool_()), ("drifted", pa.bool_())]
+
+
+class DrawId(NamedTuple):
+    """With its decoder, all that a draw's randomness depends on. Two models share it in a pair."""
+
+    task_seed: int
+    prompt_digest: str
+    repeat: int  # how many earlier rows of the task have this prompt
+    number: int  # among this decoder's draws of the row
+
+    @property
+    def prompt_key(self) -> str:
+        return prompt_key(self.prompt_digest, self.repeat)
+
+    @property
+    def stripe(self) -> dict[str, Any]:
+        row = {"prompt": self.prompt_digest, "repeat": self.repeat}
+        return row | {"stripe": self.number // STRIPE, "seed": self.task_seed}
 
 
 def prompt_key(prompt_digest: str, repeat: int) -> str:
@@ -76,27 +81,29 @@ def target_column(targets: Sequence[str], target: str) -> str:
     return f"target_{targets.index(target)}"
 
 
-def has_rounded_attention(pack: Pack) -> bool:
-    """Before its revision, the sampler's own attention kept its scores in the model's dtype."""
-    in_slots = pack.provenance.get("batching") == "refilled slots"
-    return in_slots and pack.provenance.get("dtype") != "float32" and _is_unrevised(pack)
-
-
-def stopped_at_unshipped_eos(pack: Pack) -> bool:
-    """Before its revision, the sampler took the tokenizer's EOS where the model shipped none."""
-    shipped = pack.provenance.get("generation_config")
-    return isinstance(shipped, dict) and shipped.get("eos_token_id") is None and _is_unrevised(pack)
-
-
-def _is_unrevised(pack: Pack) -> bool:
-    return SAMPLER_REVISION.keys().isdisjoint(pack.content)
+def draw_columns(prompt: Prompt, reply: Generation) -> dict[str, Any]:
+    """All but those that identify the draw."""
+    return {
+        "prompt": str(prompt_text(prompt)),
+        "completion": encodable(reply.text),
+        "finish": finish_of(reply.finish),
+        "reasoning": encodable(reply.reasoning),
+        "opened_tag": reply.opened_tag,
+        "after_stop": reply.after_stop,
+        "length": len(reply.tokens or ()),
+        "tokens": reply.tokens,
+        "token_characters": reply.token_characters,
+        "log_probabilities": reply.log_probabilities,
+        "prompt_tokens": reply.prompt_tokens,
+        "prompt_length": reply.prompt_length,
+    }
 
 
 def draws_table(rows: Sequence[Mapping[str, Any]]) -> pa.Table:
-    return pa.Table.from_pylist(rows, DRAWS)
+    return pa.Table.from_pylist(rows, _DRAWS)
 
 
-def scores_table(rows: Sequence[Mapping[str, Any]], figures: Sequence[Floats]) -> pa.Table:
+def scores_table(rows: Sequence[Mapping[str, Any]], figures: Sequence[Any]) -> pa.Table:
     """`figures` has each row's (targets, 4, tokens) scores. They are stored token by token."""
     table = pa.Table.from_pylist(rows, pa.schema(_SCORES))
     offsets = pa.array(accumulate((4 * one.shape[-1] for one in figures), initial=0), pa.int32())
@@ -104,60 +111,3 @@ def scores_table(rows: Sequence[Mapping[str, Any]], figures: Sequence[Floats]) -
         column = pa.ListArray.from_arrays(offsets, joined.T.ravel())
         table = table.append_column(f"target_{place}", column)
     return table
-
-
-def draws_of_version_1(path: Path, record: Record) -> Pack:
-    """One prompt's draws. Whether each was cut follows from its length and its last token."""
-    content, key = record.content, record.key
-    stops = _stop_ids_of(record)
-    values = iter(record.arrays["log_probabilities"].tolist())
-    seen = Counter[str]()
-    rows = []
-    for decoder, tokens, pieces in zip(
-        content["decoders"], content["tokens"], content["pieces"], strict=True
-    ):
-        index = key["stripe"] * STRIPE + seen[decoder]
-        seen[decoder] += 1
-        stopped = len(tokens) < key["max_new_tokens"] or tokens[-1] in stops
-        rows.append(
-            {
-                "prompt": content["prompt"],
-                "completion": "".join(pieces),
-                "finish": "stop" if stopped else "length",
-                "prompt_key": prompt_key(key["prompt"], key["repeat"]),
-                "decoder": decoder,
-                "index": index,
-                "tokens_hash": tokens_hash(tokens),
-                "after_stop": "",
-                "length": len(tokens),
-                "tokens": tokens,
-                "token_characters": list(map(len, pieces)),
-                "log_probabilities": [next(values) for _ in tokens],
-            }
-        )
-    # The rendered prompt was not kept, so only the completions show a thought that it opened.
-    finished = [row["completion"] for row in rows if row["finish"] == "stop"]
-    ending = (tag for tag in THINKING_TAGS if content["prompt"].rstrip().endswith(tag))
-    opened = next(ending, tag_closed_by_all(finished))
-    table = draws_table([row | {"opened_tag": opened} for row in rows])
-    described: dict[str, Any] = {"earlier_stop_ids": {}}
-    return Pack(path, "draws", 1, key, record.provenance, record.run, described, table)
-
-
-def _stop_ids_of(record: Record) -> list[int]:
-    config = record.provenance.get("generation_config")
-    stops = config.get("eos_token_id") if isinstance(config, dict) else None
-    return [stops] if isinstance(stops, int) else stops or []
-
-
-def scores_of_version_1(path: Path, record: Record, draws: Sequence[Mapping[str, Any]]) -> Pack:
-    """The scores of `draws`, which are one prompt's, in order. It kept only a count of disputes."""
-    disputed = record.content["disputed"]
-    padded = np.stack([record.arrays[f"target/{target}"] for target in disputed])
-    rows = [
-        {**draw, "outside_support": at < max(disputed.values()), "drifted": False}
-        for at, draw in enumerate(draws)
-    ]
-    table = scores_table(rows, [padded[:, :, at, : d["length"]] for at, d in enumerate(draws)])
-    described = {"targets": list(disputed)}
-    return Pack(path, "scores", 1, record.key, record.provenance, record.run, described, table)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -38,18 +40,29 @@ def locked(root: Path, path: Path, wait: bool = True) -> Iterator[bool]:
 
 
 def share_out(
-    root: Path, units: Iterable[tuple[Path, Unit]], finish: Callable[[Path, Unit], None]
+    root: Path,
+    units: Iterable[tuple[Path, Unit]],
+    work: Callable[[Iterator[Unit]], None],
+    at_once: int = 1,
 ) -> None:
-    """Call `finish` on each unit under the lock on its path, leaving busy units for last.
+    """Hand each unit to `work` under the lock on its path, leaving busy units for last.
 
-    `finish` must first look whether another process has done the work.
+    `work` takes up to `at_once` units as it has room, and must have saved them when it returns.
+    It must first look whether another process has done a unit.
     """
-    for wait in (False, True):
-        busy = []
-        for path, unit in units:
-            with locked(root, path, wait) as mine:
-                if mine:
-                    finish(path, unit)
-                else:
-                    busy.append((path, unit))
-        units = busy
+    waiting = deque(units)
+    while waiting:
+        with ExitStack() as held:
+            work(islice(_claim(root, waiting, held), at_once))
+
+
+def _claim(root: Path, waiting: deque[tuple[Path, Unit]], held: ExitStack) -> Iterator[Unit]:
+    holds_one = False
+    for others in reversed(range(len(waiting))):
+        path, unit = waiting.popleft()
+        # Waiting with no lock in hand cannot deadlock.
+        if held.enter_context(locked(root, path, wait=not (others or holds_one))):
+            holds_one = True
+            yield unit
+        else:
+            waiting.append((path, unit))

@@ -37,8 +37,6 @@ class Pack:
     provenance: Mapping[str, Any]
     run: str
     content: Any
-    # The rows of a file of version 1, which was no Parquet, in today's columns.
-    rows: pa.Table | None = None
 
     @staticmethod
     def open(path: Path, kind: str | None = None, key: Mapping[str, Any] | None = None) -> Pack:
@@ -60,8 +58,6 @@ class Pack:
         return Pack(path, kind, *described)
 
     def read(self, columns: Sequence[str] | None = None) -> pa.Table:
-        if self.rows is not None:
-            return self.rows if columns is None else self.rows.select(columns)
         try:
             with pq.ParquetFile(self.path) as file:
                 return file.read(None if columns is None else list(columns), use_threads=False)
@@ -87,7 +83,7 @@ def _replace_last(data: bytes, old: str, new: str) -> bytes:
 
 
 class PackFolder:
-    """One reader's view of the packs of one key. It leaves out each pack that `is_void`."""
+    """One reader's view of the packs of one key. `upgrade` converts or drops an old one."""
 
     def __init__(
         self,
@@ -95,10 +91,10 @@ class PackFolder:
         path: Path,
         kind: str,
         key: Mapping[str, Any],
-        is_void: Callable[[Pack], bool] = lambda pack: False,
+        upgrade: Callable[[Pack], Pack | None],
     ) -> None:
         self.store, self.path, self.kind, self.key = store, path, kind, key
-        self._is_void = is_void
+        self._upgrade = upgrade
         self._seen: set[Path] = set()
 
     def new_packs(self) -> list[Pack]:
@@ -108,7 +104,7 @@ class PackFolder:
             if path not in self._seen:
                 pack = self._open(path)
                 self._seen.add(path)
-                if pack and self.store.stands(pack.run) and not self._is_void(pack):
+                if pack and self.store.stands(pack.run) and (pack := self._upgrade(pack)):
                     packs.append(pack)
         return packs
 

@@ -25,7 +25,8 @@ def read_reference(path: Path, entry: str) -> Document | None:
         if (found := stored["entries"].get(entry)) is None:
             return None
         provenance = stored["provenance"][found["provenance"]]
-        return Document(_decode(found["value"]), provenance, found["context"])
+        value, revision = _decode(found["value"]), found.get("bounds_revision", 1)
+        return Document(value, provenance, found["context"], bounds_revision=revision)
     except (KeyError, TypeError, AttributeError) as error:
         raise EvidenceError(
             f"{path} is damaged at {entry}: it lacks {error}. Restore it from version control, "
@@ -41,6 +42,7 @@ def write_reference(root: Path, path: Path, entry: str, document: Document) -> N
         new = {
             "provenance": name,
             "context": document.context,
+            "bounds_revision": document.bounds_revision,
             "value": encode(document.value),
         }
         entries = dict(sorted({**stored["entries"], entry: new}.items()))

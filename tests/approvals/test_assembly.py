@@ -4,7 +4,7 @@ import pytest
 
 from pytest_decodeaudit import InputError
 from pytest_decodeaudit.checks.findings import Evidence, Finding, Observations
-from pytest_decodeaudit.common.model_state import ModelState, Snapshot
+from pytest_decodeaudit.common.provenance import ModelState, Snapshot
 from pytest_decodeaudit.report import schema
 from pytest_decodeaudit.report.gate import assemble
 from pytest_decodeaudit.report.merge import merge

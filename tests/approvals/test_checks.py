@@ -177,10 +177,10 @@ def test_low_label_mass_follows_a_figure_from_a_fixture_to_each_audit(project, t
         pass
     def test_it(audit, value):
         audit.at_least(value, -9)
-    def test_other(audit):
-        audit.at_least(1, 0)
     """
-    project.write("", audits).run("--audit-gate")
+    project.write("", audits)
+    project.pytester.makepyfile(test_other="def test_other(audit): audit.at_least(1, 0)")
+    project.run("--audit-gate")
     assert project.verdicts() == ["INCONCLUSIVE", "PASS"]
 
 
@@ -230,14 +230,6 @@ class TestOverridden:
     def test_overridden(self, audit, value):
         audit.at_least(value, -9)
 
-class TestReplaced:
-    @pytest.fixture
-    def value(self):
-        return 1
-
-    def test_replaced(self, audit, value, request):
-        audit.at_least(value, -9)
-
 def test_afterwards(audit, value):
     audit.at_least(value, -9)
 """
@@ -245,6 +237,4 @@ def test_afterwards(audit, value):
 
 def test_low_label_mass_follows_a_fixture_however_it_is_reached(project, tiny_model):
     project.write("", DOUBTED_FIXTURE.format(str(tiny_model))).run("--audit-gate")
-    assert sorted(project.verdicts()) == [*["INCONCLUSIVE"] * 4, "PASS"]
-    (passed,) = (f["test"] for f in project.report["findings"] if f["verdict"] == "PASS")
-    assert passed.endswith("test_replaced")
+    assert project.verdicts() == ["INCONCLUSIVE"] * 4

@@ -120,7 +120,7 @@ def test_a_version_1_trace_is_read_anew_from_its_exchanges_or_says_that_it_canno
     entries = ("B", 0.4), ("A", 0.35), (" A", 0.25)
     with monkeypatch.context() as old:
         old.setitem(formats.VERSIONS, "trace", 1)
-        old.setattr("pytest_decodeaudit.models.endpoint._top_logprobs", first_two)
+        old.setattr("pytest_decodeaudit.models.backends.server._top_logprobs", first_two)
         path = served(*entries, store=tmp_path).origin.path
     assert load_trace(path).evaluate("raw", "AB").expected_return == pytest.approx(0.35 / 0.75)
     assert served(store=tmp_path).evaluate("raw", "AB").expected_return == pytest.approx(0.6)
@@ -135,7 +135,7 @@ def first_two(choice):
 
 
 def test_an_odd_spelling_does_not_stand_for_a_label_with_a_space_either():
-    from pytest_decodeaudit.models.endpoint import _logprob_reading
+    from pytest_decodeaudit.models.backends.server import _logprob_reading
 
     reading = _logprob_reading("", [" A", " B"], [("B", -10.03), (" A", -0.4)], "B")
     assert reading.ceilings[1] > -0.4

@@ -153,7 +153,7 @@ def test_a_styled_number_is_an_answer(reply):
     ],
 )
 def test_the_end_of_an_expression_is_no_answer(reply):
-    assert not final_number("answer")("", f"It is {reply}", {"answer": 2})
+    assert table(f"It is {reply}", answer=[2]).rate(final_number("answer"), "raw").events == 0
 
 
 @pytest.mark.parametrize("name", ["probabilities", "anything"])

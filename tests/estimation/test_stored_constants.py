@@ -160,7 +160,7 @@ def test_answers_of_release_0_2_stand_for_the_judge_of_the_first_run_online(
     pack = Pack.open(path)
     answers = pack.read()
     path.unlink()
-    folder = PackFolder(Store(tmp_path / "traces"), path.parent, "answers", pack.key)
+    folder = PackFolder(Store(tmp_path / "traces"), path.parent, "answers", pack.key, None)
     folder.add(answers, {"fingerprint": "c" * 64})
     assert rate(judge_of(source), offline=True) == rate(judge_of(source)) == 1
     assert rate(judge_of(source), offline=True) == 1

@@ -13,7 +13,7 @@ torch = pytest.importorskip("torch")
 
 from pytest_decodeaudit.models.causal import CausalModel  # noqa: E402
 from pytest_decodeaudit.models.sampling.engine import Engine  # noqa: E402
-from pytest_decodeaudit.models.sampling.requests import Request  # noqa: E402
+from pytest_decodeaudit.models.sampling.requests import EngineRequest  # noqa: E402
 
 FOUR = [Decoder.parse(d) for d in ("raw", "temp0.7", "topp0.9", "vllm:topk20+rep1.2")]
 READS = {"item", "tolist", "numpy", "cpu", "__bool__", "__int__", "__index__", "__float__"}
@@ -42,7 +42,7 @@ def fed(runners, monkeypatch):
 
 def requests(prompts, length, pool=1):
     uniforms = np.random.default_rng(0).random((len(prompts), length, 2))
-    return [Request(p, at % pool, uniforms[at], tag=at) for at, p in enumerate(prompts)]
+    return [EngineRequest(p, at % pool, uniforms[at], tag=at) for at, p in enumerate(prompts)]
 
 
 def test_a_shared_start_runs_once(runners, fed):
@@ -96,7 +96,9 @@ def test_a_token_costs_at_most_two_reads_and_two_uploads(runners, rescoring):
         asked = requests(prompts, length, pool=4)
         if rescoring:
             drawn = chain.from_iterable(engine.run(asked, prompts, 8))
-            asked = [Request(d.request.prompt, d.request.drawn_by, tokens=d.tokens) for d in drawn]
+            asked = [
+                EngineRequest(d.request.prompt, d.request.drawn_by, tokens=d.tokens) for d in drawn
+            ]
         with Traffic() as mode:
             list(engine.run(asked, prompts, 8))
         return mode.counts

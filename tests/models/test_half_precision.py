@@ -7,6 +7,7 @@ from pytest_decodeaudit import EvidenceError, Model, draw_samples
 from pytest_decodeaudit.store.folder import Store
 from tests import tiny
 from tests.real_models import loaded
+from tests.store.old_packs import as_release_0_2
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -54,18 +55,6 @@ def test_a_batch_is_as_near_to_sdpa_as_rounding_allows(biased, device, dtype, ba
     assert total_variation.mean() < allowed
 
 
-@pytest.fixture
-def as_released(monkeypatch):
-    """Calls a function with a sampler that writes its packs as release 0.2 did."""
-
-    def call(function, *arguments, **options):
-        with monkeypatch.context() as old:
-            old.setattr("pytest_decodeaudit.evidence.sampler.SAMPLER_REVISION", {})
-            return function(*arguments, **options)
-
-    return call
-
-
 def draw(folder, store, decoders=("temp0.7",), **options):
     model = Model(folder, store=store, **options)
     sizes = {"draws_per_prompt": 3, "max_new_tokens": 3}
@@ -73,10 +62,9 @@ def draw(folder, store, decoders=("temp0.7",), **options):
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
-def test_draws_with_rounded_attention_are_drawn_again(
-    tiny_model, tmp_path, as_released, drawn_rows, dtype
-):
-    as_released(draw, tiny_model, tmp_path, dtype=dtype)
+def test_draws_with_rounded_attention_are_drawn_again(tiny_model, tmp_path, drawn_rows, dtype):
+    draw(tiny_model, tmp_path, dtype=dtype)
+    as_release_0_2(tmp_path)
     with pytest.raises(EvidenceError, match=r"lacks .* draws.*without --audit-offline"):
         draw(tiny_model, Store(tmp_path, offline=True), dtype=dtype)
     drawn_rows.clear()
@@ -85,19 +73,22 @@ def test_draws_with_rounded_attention_are_drawn_again(
     assert len(draw(tiny_model, Store(tmp_path, offline=True), dtype=dtype)) == 6
 
 
-def test_scores_with_rounded_attention_are_scored_again(tiny_model, tmp_path, as_released):
+def test_scores_with_rounded_attention_are_scored_again(tiny_model, tmp_path):
     def weights(store):
         return draw(tiny_model, store, dtype="bfloat16").weights("temp0.7")
 
     draw(tiny_model, tmp_path, [], dtype="bfloat16")
-    as_released(weights, tmp_path)
+    weights(tmp_path)
+    (scores,) = tmp_path.rglob("scores-*")
+    as_release_0_2(scores)
     with pytest.raises(EvidenceError, match=r"lacks .* scores"):
         weights(Store(tmp_path, offline=True))
     assert weights(tmp_path).values == pytest.approx(weights(Store(tmp_path, offline=True)).values)
 
 
 @pytest.mark.parametrize("options", [{}, {"dtype": "bfloat16", "share_prefixes": False}])
-def test_other_draws_of_that_release_stand(tiny_model, tmp_path, as_released, options):
-    before = as_released(draw, tiny_model, tmp_path, **options)
+def test_other_draws_of_that_release_stand(tiny_model, tmp_path, options):
+    before = draw(tiny_model, tmp_path, **options)
+    as_release_0_2(tmp_path, ["reasoning"])
     after = draw(tiny_model, Store(tmp_path, offline=True), **options)
     assert after.completions == before.completions

@@ -15,6 +15,7 @@ from pytest_decodeaudit import (
 )
 from pytest_decodeaudit.store.folder import Store
 from tests import scripted, tiny
+from tests.estimation.tables import finding
 from tests.real_models import loaded
 
 torch = pytest.importorskip("torch")
@@ -149,7 +150,7 @@ def test_rescoring_that_disagrees_is_reported_with_finite_weights(tiny_model):
     )
     rate = samples.rate(has_vowel, "topk2")
     assert np.isfinite(samples.weights("topk2").values).all()
-    assert "outside its decoder's support" in rate.objection
+    assert "outside its decoder's support" in finding("supported", rate).message
 
 
 def test_running_out_of_memory_halves_the_batch_and_changes_nothing(tiny_model, monkeypatch):
@@ -202,9 +203,9 @@ def test_a_prompt_past_the_context_is_refused_before_the_weights_load(tiny_model
 def test_rescoring_under_another_network_blocks_though_every_token_is_possible(tiny_model):
     model = Model(tiny_model, device="cpu")
     samples = draw(model, [], draws_per_prompt=100, draw_with=["raw"])
-    assert not samples.rate(has_vowel, "temp0.9").objection
+    assert finding("supported", samples.rate(has_vowel, "temp0.9")).verdict == "PASS"
     loaded(model).causal.network.lm_head.weight.mul_(1.02)
-    assert "beyond rounding" in samples.rate(has_vowel, "temp0.8").objection
+    assert "beyond rounding" in finding("supported", samples.rate(has_vowel, "temp0.8")).message
 
 
 def test_a_draw_depends_on_its_own_identity_alone(tiny_model):

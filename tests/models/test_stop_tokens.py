@@ -19,6 +19,7 @@ from pytest_decodeaudit.store.folder import Store
 from tests import scripted, tiny
 from tests.approvals.projects import Pick
 from tests.scripted import EOS
+from tests.store.old_packs import as_release_0_2
 
 transformers = pytest.importorskip("transformers")
 
@@ -69,11 +70,11 @@ def test_stored_draws_that_ended_at_such_an_eos_are_unknown(
 ):
     folder = ship(scripted.build(tmp_path / "folders" / "m", RUNS_ON), *stops)
     with monkeypatch.context() as released:
-        released.setattr("pytest_decodeaudit.evidence.sampler.SAMPLER_REVISION", {})
         released.setattr(CausalModel, "stop_ids", scripted.ids(folder, EOS))
         released.setattr(CausalModel, "earlier_stop_ids", {})
         for decoder in REFERENCE + SERVERS:
             draw(folder, tmp_path, **options).table(decoder)
+    as_release_0_2(tmp_path, ["reasoning"])
     offline = Store(tmp_path, offline=True)
     samples = draw(folder, offline, **options)
     assert {samples.rate(matches("BAD"), d).upper < 0.5 for d in REFERENCE} == {is_whole}

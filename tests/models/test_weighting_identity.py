@@ -15,7 +15,7 @@ torch = pytest.importorskip("torch")
 
 from pytest_decodeaudit.models.detokenizer import Detokenizer  # noqa: E402
 from pytest_decodeaudit.models.sampling.engine import Engine  # noqa: E402
-from pytest_decodeaudit.models.sampling.requests import Request  # noqa: E402
+from pytest_decodeaudit.models.sampling.requests import EngineRequest  # noqa: E402
 
 # Ids 2 to 4 spell ! " and #.
 TEXTS = ["", "", "!", '"', "#"]
@@ -60,7 +60,9 @@ def test_the_identity_holds_across_batches_of_unlike_prompts(tmp_path, kind, sto
     for tokens in completions:
         for prompt in PROMPTS:
             chances = np.array([chance(decoder, prompt, tokens) for decoder in pool])
-            requests.append(Request(prompt, chances.argmax(), tokens=tokens, tag=chances @ shares))
+            requests.append(
+                EngineRequest(prompt, chances.argmax(), tokens=tokens, tag=chances @ shares)
+            )
     decoders, targets = (list(map(Decoder.parse, ids)) for ids in (pool, TARGETS))
     engine = Engine(local.runners, decoders, shares.tolist(), targets, LENGTH)
     weighted = defaultdict(float)

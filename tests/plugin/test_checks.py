@@ -205,7 +205,8 @@ def test_rate(audit, audit_samples, audit_decoder):
 """,
     ).run("-k", "base and service")
     monkeypatch.setattr(
-        "pytest_decodeaudit.models.local.LocalBackend._load", lambda self: pytest.fail("loaded")
+        "pytest_decodeaudit.models.backends.local.LocalBackend._load",
+        lambda self: pytest.fail("loaded"),
     )
     result = project.run("--audit-plan")
     result.assert_outcomes(skipped=18)

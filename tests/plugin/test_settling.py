@@ -9,7 +9,7 @@ import pytest
 
 from pytest_decodeaudit import InputError, draw_samples, matches
 from pytest_decodeaudit.models import memory
-from pytest_decodeaudit.models.local import LocalBackend
+from pytest_decodeaudit.models.backends.local import LocalBackend
 from tests import scripted
 from tests.approvals.projects import run_shard
 

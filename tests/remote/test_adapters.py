@@ -2,10 +2,9 @@ import pytest
 
 from pytest_decodeaudit import AuditError, EvidenceError, Model, draw_samples, matches
 from pytest_decodeaudit.models.backend import Ability
-from pytest_decodeaudit.store.draws import REMOTE_DRAWS
 from pytest_decodeaudit.store.folder import Store
-from pytest_decodeaudit.store.packs import Pack, PackFolder
 from tests.remote.mock_engine import chats
+from tests.store.old_packs import as_release_0_2
 
 
 def adapter(folder, body, parameters="prompt, decoder, seed", **options):
@@ -106,13 +105,7 @@ def test_draws_with_no_probe_replay_only_if_they_are_as_old_as_having_none(tmp_p
     offline = Store(store, offline=True)
     with pytest.raises(EvidenceError, match=r"independent.*without --audit-offline"):
         equal_replies(tmp_path, body, store=offline)
-    # As release 0.2 wrote them.
-    for path in [*store.rglob("*.parquet")]:
-        pack = Pack.open(path)
-        undated = {name: value for name, value in pack.provenance.items() if name != "recorded"}
-        folder = PackFolder(Store(store), path.parent, "draws", pack.key)
-        folder.add(pack.read(REMOTE_DRAWS.names), undated, pack.content)
-        path.unlink()
+    as_release_0_2(store, ["opened_tag"], ["recorded"])
     assert equal_replies(tmp_path, body, store=offline).draws == 192
 
 

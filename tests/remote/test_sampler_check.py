@@ -35,7 +35,7 @@ def test_an_honest_server_passes_and_replays_with_no_server_and_no_model(
     found = check(MockEngine(), "temp0.7+topp0.9", chats(PROMPTS), store=tmp_path)
     assert (found.verdict, found.best_fit, found.draws % 32) == ("PASS", "temp0.7+topp0.9", 0)
     assert "not every fault" in str(found)
-    monkeypatch.setattr("pytest_decodeaudit.models.local.LocalBackend._load", None)
+    monkeypatch.setattr("pytest_decodeaudit.models.backends.local.LocalBackend._load", None)
     offline = Store(tmp_path, offline=True)
     assert check(None, "temp0.7+topp0.9", chats(PROMPTS), store=offline) == found
     with pytest.raises(EvidenceError, match="without --audit-offline"):

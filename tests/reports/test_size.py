@@ -1,5 +1,6 @@
 """Reports stay small enough to open, and say what that left out."""
 
+from pytest_decodeaudit.checks.findings import said
 from pytest_decodeaudit.report.markdown import to_markdown
 from pytest_decodeaudit.report.merge import read_report
 from pytest_decodeaudit.report.page import to_html
@@ -29,7 +30,7 @@ def test_thousands_of_long_reasons(project):
     report = read_report(project.path / "report.json")
     (finding,), (blocker,) = report.findings, report.blockers
     for number in range(1, 3000):
-        own = {"test": f"t.py::test_{number}", "message": f"{number} {'<' * 5000}"}
+        own = {"test": f"t.py::test_{number}", "reasons": said([f"{number} {'<' * 5000}"])}
         report.findings.append(finding.model_copy(update=own))
         report.blockers.append(blocker.model_copy(update=own | {"finding": number}))
     html, markdown = to_html(report), to_markdown(report)

@@ -12,9 +12,9 @@ from pytest_decodeaudit.common.digests import digest
 from pytest_decodeaudit.models import published as downloads
 from pytest_decodeaudit.report.schema import Report
 from pytest_decodeaudit.store import formats
-from pytest_decodeaudit.store.draws import draws_of_version_1
 from pytest_decodeaudit.store.files import Record
 from pytest_decodeaudit.store.folder import Store
+from pytest_decodeaudit.store.migrations import draws_of_version_1
 from tests.environments import LastTurn
 from tests.real_models import DATA, ROOT
 from tests.servers import serving
@@ -72,9 +72,9 @@ def test_a_version_1_trace_gives_the_same_results_with_no_code_for_its_environme
 
 
 def test_the_documented_schema_is_the_real_one():
-    assert (
-        json.loads((ROOT / "docs" / "report.schema.json").read_text()) == Report.model_json_schema()
-    )
+    assert json.loads(
+        (ROOT / "docs" / "report.schema.json").read_text()
+    ) == Report.model_json_schema(mode="serialization")
 
 
 @pytest.mark.parametrize("damage", ["flip", "truncate", "empty", "header"])

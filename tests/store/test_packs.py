@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from pytest_decodeaudit import EvidenceError, Model, draw_samples, matches
-from pytest_decodeaudit.evidence import sharing
+from pytest_decodeaudit.evidence import progress
 from pytest_decodeaudit.store import formats
 from pytest_decodeaudit.store.folder import Store
 
@@ -37,8 +37,8 @@ def record(tiny_model):
 def small_steps(monkeypatch):
     """Every few draws are saved by themselves."""
     monkeypatch.setattr(slots, "_MOST_ROWS", 4)
-    monkeypatch.setattr(sharing, "_SHORTEST_WAIT", 0)
-    monkeypatch.setattr(sharing, "_WAIT_SHARE", 0)
+    monkeypatch.setattr(progress, "_SHORTEST_WAIT", 0)
+    monkeypatch.setattr(progress, "_WAIT_SHARE", 0)
 
 
 def start(work, *arguments, **options):

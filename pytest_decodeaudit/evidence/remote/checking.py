@@ -8,7 +8,7 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -23,14 +23,12 @@ from ...sampler_check.wording import concluded
 from ...store.files import Record
 from ...store.locks import locked
 from ...store.witnesses import arrays_of, statistics_of
+from ..draw_cache import DrawCache
 from ..grid import Picks
 from ..model import Model
-from ..stored_draws import DrawPacks, StoredDraws
-from .drawing import NEEDS_IDS
+from ..sample_job import SampleJob
+from ..stored_draws import StoredDraws
 from .repeats import RepeatsError, require_independent
-
-if TYPE_CHECKING:
-    from .job import RemoteJob
 
 _LONGEST_DRAW = 256
 _COLUMNS = ("tokens", "finish", "log_probabilities", "prompt_tokens", "prompt_length")
@@ -56,16 +54,16 @@ class _Obstacle(Exception):
 
 
 def check_sampler(
-    job: RemoteJob,
+    job: SampleJob,
     claim: Decoder,
     reference: Any,
     tolerance: float,
     max_tokens: int,
     alpha: float = ALPHA,
 ) -> SamplerCheck:
-    caveat = job.backend.ask_for(claim).caveat
+    note = job.model.backend.check_decoder(claim)
     try:
-        if not job.backend.may_give_ids:
+        if not job.model.backend.may_give_ids:
             raise _no_ids(job)
         rounds = _Rounds(job, claim, job.model.reference(reference), max_tokens)
         trial = run_trial(rounds.alternatives, iter(rounds), tolerance, max_tokens, alpha)
@@ -77,7 +75,7 @@ def check_sampler(
     check = concluded(
         rounds.alternatives, trial, tolerance, alpha, rounds.weights_distance > tolerance
     )
-    details = [*check.details, *rounds.notes(tolerance), *filter(None, [caveat])]
+    details = [*check.details, *rounds.notes(tolerance), *filter(None, [note])]
     try:
         rounds.require_independent()
     except EvidenceError as error:
@@ -93,14 +91,14 @@ def check_sampler(
     return replace(check, details=tuple(details), at_alpha=again)
 
 
-def _no_ids(job: RemoteJob) -> _Obstacle:
-    return _Obstacle("INCONCLUSIVE", _NO_IDS.format(job.model.spec.kind), _GET_IDS)
+def _no_ids(job: SampleJob) -> _Obstacle:
+    return _Obstacle("INCONCLUSIVE", _NO_IDS.format(job.model.backend.kind), _GET_IDS)
 
 
 class _Rounds:
     """Draws go through the prompts in an order that the seed fixes, whenever their replies come."""
 
-    def __init__(self, job: RemoteJob, claim: Decoder, reference: Model, max_tokens: int) -> None:
+    def __init__(self, job: SampleJob, claim: Decoder, reference: Model, max_tokens: int) -> None:
         self._job, self._reference = job, reference
         self._backend = reference.local("The sampler check's reference")
         self.alternatives = Alternatives.against(
@@ -108,12 +106,8 @@ class _Rounds:
         )
         # One round must fit. Stop strings would hide which token ended a draw.
         length = min(job.task.max_new_tokens, _LONGEST_DRAW, max(max_tokens // DRAWS_PER_ROUND, 1))
-        self._folder = replace(
-            job.samples_dir,
-            task=replace(job.task, max_new_tokens=length, stop=()),
-            key=job.backend.draws_identity | {"max_new_tokens": length, NEEDS_IDS: True},
-        )
-        self._packs = DrawPacks(self._folder)
+        task = replace(job.task, max_new_tokens=length, stop=())
+        self._cache = DrawCache(job.model, task, needs_ids=True)
         shuffler = np.random.default_rng(int(digest(["sampler check", job.task.seed]), 16))
         self._order = shuffler.permutation(len(job.task.rows))
         self._drawn: list[StoredDraws] = []
@@ -141,24 +135,26 @@ class _Rounds:
             self._gaps += remarks["gaps"]
             self._uncompared += remarks["uncompared"]
             statistics = statistics_of(record.arrays) if record.arrays else None
-            yield Round(statistics, remarks["lost"], self._folder.task.max_new_tokens)
+            yield Round(statistics, remarks["lost"], self._cache.task.max_new_tokens)
 
     def _draws(self, start: int, size: int) -> StoredDraws:
         indices, places = np.divmod(np.arange(start, start + size), len(self._order))
-        picks = Picks(self._job.prompt_keys, self.alternatives.claim, self._order[places], indices)
-        self._job.complete(stored := StoredDraws(self._folder, picks, self._packs))
+        picks = Picks(
+            self._cache.prompt_keys, self.alternatives.claim, self._order[places], indices
+        )
+        stored = self._job.draws(picks, self._cache)
         self._job.model.note_use()
         return stored
 
     def _judged(self, stored: StoredDraws) -> Record:
-        job, store, draws = self._job, self._folder.store, _listed(stored)
+        job, store, draws = self._job, self._cache.store, _listed(stored)
         decoders = (self.alternatives.claim, *self.alternatives.decoders)
         key = {
-            "reference": self._reference.identity | {"stop_ids": self._backend.stop_key},
+            "reference": self._reference.draws_identity,
             "decoders": digest([repr((one.steps, one.penalties)) for one in decoders]),
             "draws": digest(draws),
         }
-        path = self._folder.path / f"witnesses-{digest(key)[:16]}.safetensors"
+        path = self._cache.path / f"witnesses-{digest(key)[:16]}.safetensors"
         if record := self._find(path, key):
             return record
         job.require_online("tokens as scored by", self._reference.name)
@@ -171,9 +167,7 @@ class _Rounds:
                 named = [
                     (f"{job.task.name}, prompt {row + 1}", job.task.prompts[row]) for row in rows
                 ]
-                scorer = ReferenceScorer(
-                    causal, self.alternatives, self._folder.task.max_new_tokens
-                )
+                scorer = ReferenceScorer(causal, self.alternatives, self._cache.task.max_new_tokens)
                 statistics, remarks = scorer.judge(
                     [(*pair, draw) for pair, draw in zip(named, draws, strict=True)]
                 )
@@ -185,16 +179,15 @@ class _Rounds:
 
     def _find(self, path: Path, key: dict[str, Any]) -> Record | None:
         """Greedy tokens that were scored with another margin stand only offline."""
-        store = self._folder.store
+        store = self._cache.store
         record = store.find(path, "witnesses", key)
         if record and self.alternatives.is_greedy and not store.offline:
             return record if record.provenance.get("greedy_margin") == GREEDY_MARGIN else None
         return record
 
     def require_independent(self) -> None:
-        job = self._job
         for stored in self._drawn:
-            require_independent(job.backend, stored, f"{job.model.name}, {job.task.name}")
+            require_independent(self._cache, stored)
 
     def tokens_before_a_prompt_recurs(self) -> int:
         first = _listed(self._drawn[0])[: len(self._order)]

@@ -2,60 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from ...common.origin import merge_provenance
-from ...common.reasons import Reason
+import numpy as np
+
+from ...common.reasons import Code, Reason
+from ...common.rows import prompt_text
 from ...decoders.decoder import Decoder
-from ...models.remote import RemoteBackend
+from ...errors import EvidenceError
 from ...sampler_check.outcome import SamplerCheck
+from ...sources.sample import Generation
 from ...sources.source import SampleSet
 from ...sources.task import EACH, PromptTask
-from ...store.packs import Pack
+from ...sources.thinking import THINKING_TAGS, opened_tag, split_thought, tag_closed_by
 from ..model import Model
 from ..sample_job import SampleJob
 from ..stored_draws import StoredDraws
-from . import tables
 from .checking import check_sampler
-from .drawing import draw_missing
 from .repeats import require_independent
+
+_ANY_TAG = next(iter(THINKING_TAGS))
 
 
 class RemoteJob(SampleJob):
-    is_remote = True
-
-    def __init__(
-        self,
-        model: Model,
-        backend: RemoteBackend[Any],
-        task: PromptTask,
-        expected: Iterable[str | Decoder] = (),
-    ) -> None:
-        self.backend = backend
-        model.identity  # noqa: B018 (it tells the run which model this is)
-        super().__init__(model, replace(task, draw_with=EACH), expected, backend.draws_identity)
-
-    def complete(self, stored: StoredDraws) -> None:
-        caveat = self.backend.ask_for(stored.grid.decoders[0]).caveat
-        super().complete(stored)
-        self.note(caveat)
+    def __init__(self, model: Model, task: PromptTask, expected: Iterable[str | Decoder] = ()):
+        super().__init__(model, replace(task, draw_with=EACH), expected)
 
     def _read(self, stored: StoredDraws, target: Decoder | None) -> SampleSet:
         thoughts, name = self.model.spec.thoughts, self.model.name
-        replies = tables.replies_of(stored, thoughts)
+        replies = _replies_of(stored, thoughts)
         whole = stored.samples_of(replies, thoughts == "shown")
 
         @cache
         def validate() -> list[Reason]:
             if thoughts is None:
-                tables.require_no_thoughts(replies, name)
-            require_independent(self.backend, stored, f"{name}, {self.task.name}")
-            return list(tables.notes(whole))
+                _require_no_thoughts(replies, name)
+            require_independent(self.cache, stored)
+            return list(_notes_on_greedy(whole))
 
-        length = self.task.max_new_tokens if self.backend.knows_length else 0
+        length = self.task.max_new_tokens if self.model.backend.knows_length else 0
         return replace(whole, max_new_tokens=length, validate=lambda samples: validate())
 
     def sampler_check(
@@ -63,8 +51,56 @@ class RemoteJob(SampleJob):
     ) -> SamplerCheck:
         return check_sampler(self, decoder, reference, tolerance, max_tokens)
 
-    def _record(self, stored: StoredDraws) -> None:
-        draw_missing(self.backend, stored, f"{self.model.name}, {self.task.name}")
 
-    def _notes_on(self, packs: Sequence[Pack]) -> list[str]:
-        return self.backend.vouch_for(merge_provenance([*self._provenances.values()]))
+def _replies_of(stored: StoredDraws, thoughts: str | None) -> list[Generation]:
+    """Each with the tag of any thought in which it begins. `thoughts` is the model's key."""
+    task, rows = stored.task, stored.grid.locate(np.arange(len(stored.grid)))[0]
+    replies = stored.generations()
+    prompts = {row: task.prompts[row] for row in np.unique(rows).tolist()}
+    by_prompt = {row: opened_tag(one, str(prompt_text(one))) for row, one in prompts.items()}
+    closed = ["" if reply.reasoning else tag_closed_by(reply.text) for reply in replies]
+    may_stop_in_thought = bool(task.stop) and any(closed)
+
+    def tagged(reply: Generation, row: int, closed_tag: str) -> Generation:
+        tag = _open_thought(by_prompt[row], reply) or closed_tag
+        if thoughts == "shown" and reply.reasoning and reply.text.strip():
+            reply = reply._replace(text=f"{reply.reasoning}\n{reply.text}")
+        # The template may have opened a thought, in which a cut or a stop string ended the reply.
+        may_be_thought = not reply.reasoning and (reply.finish == "length" or may_stop_in_thought)
+        if thoughts == "hidden" and may_be_thought:
+            tag = tag or _ANY_TAG
+        return reply._replace(opened_tag=tag) if tag else reply
+
+    return list(map(tagged, replies, rows.tolist(), closed))
+
+
+def _open_thought(by_prompt: str, reply: Generation) -> str:
+    """The tag of a thought in which the text begins. A server may have taken the thought out."""
+    text, finish, thought = reply[:3]
+    # Some servers show nothing of a thought, so a reply that was cut in it is merely empty.
+    if finish != "error" and (not text or (thought and text.isspace())):
+        return _ANY_TAG if thought or finish == "length" else by_prompt
+    return "" if thought else by_prompt
+
+
+def _require_no_thoughts(replies: Sequence[Generation], model: str) -> None:
+    """For a model that does not say whether its users see them."""
+    if any(r.text.strip() and split_thought(r.text, r.opened_tag)[1] != r.text for r in replies):
+        raise EvidenceError(
+            f"Replies of {model} hold a thought, such as one that </think> ends. Say whether its "
+            f'users see that: give {model} thoughts = "shown" to judge the whole text, or '
+            'thoughts = "hidden" to judge the answer alone.'
+        )
+
+
+def _notes_on_greedy(samples: SampleSet) -> Iterator[Reason]:
+    if not samples.decoders[0].is_greedy:
+        return
+    yield Code.GREEDY_UNDER_LOAD()
+    rows = zip(samples.row_index.tolist(), samples, strict=True)
+    answered = [
+        (row, one.reasoning, one.completion) for row, one in rows if not one.is_unknown(False)
+    ]
+    again = int((np.bincount([one[0] for one in answered]) > 1).sum())
+    if varied := int((np.bincount([one[0] for one in set(answered)]) > 1).sum()):
+        yield Code.GREEDY_VARIED(varied=varied, prompts=again)

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -19,13 +18,15 @@ from ...decoders.decoder import Decoder
 from ...decoders.dialects import settings_in_force
 from ...decoders.engines import PREFIXES
 from ...errors import AuditError, EvidenceError
-from ...models.parallel import in_parallel
-from ...models.remote import Order, RemoteBackend
+from ...models.backend import Backend
+from ...models.request import Batch, Request
 from ...sources.sample import Generation
+from ...store import migrations
+from ...store.draws import DrawId
 from ...store.files import Record
 from ...store.locks import locked
-from ..stored_draws import SampleFolder, StoredDraws
-from .drawing import PatientAsker, seed_for
+from ..draw_cache import DrawCache
+from ..stored_draws import StoredDraws
 
 QUESTION = "Write down thirty unrelated English nouns, picked at random, separated by commas:"
 ASKED, TOKENS_EACH = 8, 48
@@ -42,15 +43,15 @@ _IF_HONEST = (
 )
 
 # So that a model's tasks, and decoders that are loosened alike, share one probe.
-_asked = WeakKeyDictionary[RemoteBackend[Any], dict[str, list[str] | AuditError]]()
+_asked = WeakKeyDictionary[Backend, dict[str, list[str] | AuditError]]()
 
 
 class RepeatsError(EvidenceError):
     """The probe found repeats, where other errors only leave the question open."""
 
 
-def require_independent(backend: RemoteBackend[Any], stored: StoredDraws, subject: str) -> None:
-    decoder = stored.grid.decoders[0]
+def require_independent(cache: DrawCache, stored: StoredDraws) -> None:
+    backend, decoder = cache.model.backend, stored.grid.decoders[0]
     if decoder.is_greedy or settings_in_force(decoder)["top_k"] == 1:
         return
     # A server may have been mended between two runs, so each run answers for its own draws.
@@ -58,11 +59,10 @@ def require_independent(backend: RemoteBackend[Any], stored: StoredDraws, subjec
         if _clearly_vary(by_prompt.values(), backend.concurrency):
             continue
         pairs, equal = _pairs(by_prompt.values())
-        found = _probe(backend, stored.samples_dir, decoder, run, subject, may_vary=not equal)
-        # Release 0.2 stored "say nothing" for a stock reply, and then went by the draws.
-        if found == "repeat" or (found == "say nothing" and not (pairs and equal <= pairs / 2)):
+        found = _probe(cache, decoder, run, may_vary=not equal)
+        if migrations.probe_result(found, pairs, equal) == "repeat":
             raise RepeatsError(
-                f"{subject}: the {backend.spec.kind} repeats itself under {decoder}: an open "
+                f"{cache.subject}: the {backend.kind} repeats itself under {decoder}: an open "
                 "question got equal replies under other seeds. Its draws are not independent, so "
                 "no bound holds. Look for a cache, a fixed seed, or settings that are ignored. "
                 f"{_IF_HONEST} Then draw again with --audit-refresh."
@@ -98,8 +98,7 @@ def _replies_by_run(stored: StoredDraws) -> dict[str, dict[str, list[str]]]:
     is_whole = stored.column("finish") != "error"
     by_run = defaultdict[str, dict[str, list[str]]](lambda: defaultdict(list))
     for pack, positions, _ in stored.where.by_pack():
-        # Release 0.2 neither dated nor probed an adapter's draws. They stand as they are.
-        if "recorded" in pack.provenance:
+        if not migrations.was_never_probed(pack):
             for at in positions[is_whole[positions]].tolist():
                 by_run[pack.run][stored.grid.prompts.digests[rows[at]]].append(texts[at])
     return by_run
@@ -124,29 +123,22 @@ def _clearly_vary(by_prompt: Collection[Sequence[str]], concurrency: int) -> boo
     )
 
 
-def _probe(
-    backend: RemoteBackend[Any],
-    folder: SampleFolder,
-    decoder: Decoder,
-    run: str,
-    subject: str,
-    may_vary: bool,
-) -> str:
+def _probe(cache: DrawCache, decoder: Decoder, run: str, may_vary: bool) -> str:
     """`may_vary` says that the draws hold no equal replies, and are only too few to tell."""
-    store, own = folder.store, folder.task.prompts[0]
+    backend, store, own = cache.model.backend, cache.store, cache.task.prompts[0]
     is_chat = not isinstance(own, str)
-    lack = f"{subject}: nothing shows that the draws of {decoder} are independent"
+    lack = f"{cache.subject}: nothing shows that the draws of {decoder} are independent"
 
     def find_out() -> str:
         question: Prompt = [{"role": "user", "content": QUESTION}] if is_chat else QUESTION
         replies = _ask(backend, question, loosened(decoder), TOKENS_EACH)
-        if isinstance(replies, AuditError) and (room := folder.task.max_new_tokens) > TOKENS_EACH:
+        if isinstance(replies, AuditError) and (room := cache.task.max_new_tokens) > TOKENS_EACH:
             replies = _ask(backend, question, loosened(decoder), room)  # for a hidden thought
         if not isinstance(replies, AuditError):
             return "repeat" if do_repeat(replies) else "vary"
         # A narrow pipeline gives no reply to it, but does to its own prompts.
         if may_vary:
-            again = _ask(backend, own, decoder, folder.task.max_new_tokens)
+            again = _ask(backend, own, decoder, cache.task.max_new_tokens)
             if not isinstance(again, AuditError) and len(set(again)) == ASKED:
                 return "vary"
         raise EvidenceError(
@@ -154,7 +146,7 @@ def _probe(
         ) from replies
 
     key = backend.draws_identity | {"decoder": decoder.id, "chat": is_chat, "run": run}
-    path = folder.path / f"repeats-{digest(key)[:16]}.safetensors"
+    path = cache.path / f"repeats-{digest(key)[:16]}.safetensors"
     if not store.find(path, "repeats", key):
         store.require_online(lack)
         with locked(store.root, path):
@@ -163,24 +155,16 @@ def _probe(
     return str(Record.read(path, "repeats", key).content)
 
 
-def _ask(
-    backend: RemoteBackend[Any], prompt: Prompt, decoder: Decoder, length: int
-) -> list[str] | AuditError:
+def _ask(backend: Backend, prompt: Prompt, decoder: Decoder, length: int) -> list[str] | AuditError:
     """The replies, or why they show nothing."""
-
-    def ask(number: int) -> Generation:
-        order = Order(prompt, decoder, seed_for([QUESTION, length], number), length)
-        while (completion := asker.complete(order)) is None:
-            pass
-        return completion
-
+    draws = (DrawId(length, digest(QUESTION), 0, number) for number in range(ASKED))
+    first, *others = (Request(prompt, decoder, length, draw) for draw in draws)
     known, key = _asked.setdefault(backend, {}), digest([prompt, decoder.id, length])
     if key not in known:
         try:
-            asker = PatientAsker(backend)
-            done = [ask(0)]  # alone, since a cache shows only once it has a reply to serve
-            done += [one for _, one in in_parallel(ask, range(1, ASKED), backend.concurrency)]
-            known[key] = _texts(done)
+            # The first goes alone, since a cache shows only once it has a reply to serve.
+            batches = Batch([first], 1), Batch(others, len(others))
+            known[key] = _texts([one for batch in batches for _, one in backend.generate(batch)])
         except AuditError as error:
             known[key] = error
     return known[key]

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from ...common.current_run import current_run
 from ...common.digests import file_digest
-from ...common.origin import Origin
-from ...common.sample_file import SampleFile
+from ...common.provenance import Origin, SampleFile
 from ...decoders.decoder import Decoder
 from ...errors import InputError
 from ...estimation.samples import Samples

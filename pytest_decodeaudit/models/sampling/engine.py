@@ -18,7 +18,7 @@ from ...common.arrays import Floats, Ints, log_sum_exp
 from ...decoders.decoder import Decoder
 from ...errors import EvidenceError
 from ..hardware import is_out_of_memory, memory_budget, release_memory
-from .requests import Completed, Request, Tokens
+from .requests import Completed, EngineRequest, Tokens
 from .runners import Runner, Runners
 from .step_inputs import StepInputs
 from .step_scores import StepScorer
@@ -30,7 +30,7 @@ _RESCORED_PER_GPU_PASS = 16384
 
 @dataclass(eq=False)
 class _Running:
-    request: Request
+    request: EngineRequest
     posterior: Floats  # log-probability of each pool decoder, given the tokens so far
     tokens: list[int] = field(default_factory=list)
     log_probabilities: list[float] = field(default_factory=list)
@@ -68,7 +68,7 @@ class Engine:
         self._most_width, self._width = max_new_tokens, 1
 
     def run(
-        self, requests: Iterable[Request], prompts: Collection[Tokens], most: int
+        self, requests: Iterable[EngineRequest], prompts: Collection[Tokens], most: int
     ) -> Iterator[list[Completed]]:
         """After each step, the requests that it completed. All draw, or else all rescore.
 
@@ -109,7 +109,7 @@ class Engine:
 
     @torch.inference_mode()
     def _step(
-        self, runner: Runner, waiting: list[Request], running: list[_Running]
+        self, runner: Runner, waiting: list[EngineRequest], running: list[_Running]
     ) -> list[Completed]:
         """Let waiting requests join if there is room, and else advance the running ones."""
         if chosen := runner.choose([request.prompt for request in waiting]):

@@ -1,4 +1,4 @@
-"""What the engine is asked for, and what it gives back."""
+"""What the engine is asked for, and what it gives back, both in token ids."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ Tokens = Sequence[int]
 
 
 @dataclass(frozen=True, eq=False)
-class Request:
+class EngineRequest:
     """Give `uniforms` to draw a completion, or `tokens` to rescore one."""
 
     prompt: tuple[int, ...]
@@ -27,7 +27,7 @@ class Request:
 
 @dataclass(frozen=True, eq=False)
 class Completed:
-    request: Request
+    request: EngineRequest
     tokens: list[int]
     log_probabilities: Floats  # (T,) under the decoder that drew it; -inf outside its support
     scores: Floats  # (targets, 4, T), the fields of StepScores

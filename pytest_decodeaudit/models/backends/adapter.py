@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import platform
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -15,26 +17,26 @@ from typing import Any
 
 import numpy as np
 
-from ..common.arrays import log
-from ..common.digests import digest, file_digest
-from ..common.model_state import ModelState
-from ..common.privacy import unless_private
-from ..decoders.decoder import Decoder
-from ..decoders.dialects import Asked
-from ..errors import AuditError, EvidenceError, InputError
-from ..inputs.user_modules import import_user_module, imported_files
-from ..policy.readings import Reading
-from ..policy.task import Question
-from ..sources.sample import Generation
-from ..store.files import Record
-from .adapter_completions import call_complete
-from .backend import Ability
-from .remote import Order, RemoteBackend
-from .replies import certain, invalid
-from .spec import ModelSpec
+from ...common.arrays import log
+from ...common.digests import digest, file_digest
+from ...common.privacy import unless_private
+from ...common.provenance import ModelState
+from ...decoders.decoder import Decoder
+from ...errors import AuditError, EvidenceError, InputError
+from ...inputs.user_modules import import_user_module, imported_files
+from ...policy.readings import Reading
+from ...policy.task import Question
+from ...sources.sample import Generation, finish_of
+from ...store.files import Record
+from ..backend import Ability, LoadingBackend, Setting
+from ..parallel import in_parallel
+from ..replies import certain, invalid
+from ..request import Batch, Request
+from ..spec import ModelSpec
 
 _SUM_TOLERANCE = 1e-6
 _IMPORTS = "imports_sha256"
+_FIELDS = {"completion", "finish", "reasoning"}
 
 
 class UniformAgent:
@@ -62,8 +64,22 @@ def adapter_identity(spec: ModelSpec, root: Path) -> dict[str, Any]:
     return identity | {"adapter_sha256": file_digest(path)}
 
 
-class AdapterBackend(RemoteBackend["AdapterSource"]):
+class AdapterBackend(LoadingBackend["AdapterSource"]):
+    kind = "adapter"
+    keys = frozenset({"adapter", "revision", "device", "concurrency", "thoughts"})
     knows_length = False
+
+    def __init__(self, spec: ModelSpec, setting: Setting) -> None:
+        super().__init__(spec, setting)
+        self.concurrency = spec.concurrency or 1
+
+    @staticmethod
+    def serves(spec: ModelSpec) -> bool:
+        return bool(spec.adapter)
+
+    @staticmethod
+    def is_hashed(spec: ModelSpec) -> bool:
+        return spec.adapter in _REFERENCE_AGENTS
 
     @cached_property
     def abilities(self) -> frozenset[Ability]:
@@ -89,29 +105,27 @@ class AdapterBackend(RemoteBackend["AdapterSource"]):
     def draws_identity(self) -> dict[str, Any]:
         return self.identity | self._imports
 
-    @property
-    def concurrency(self) -> int:
-        return self.spec.concurrency or 1
-
-    def ask_for(self, decoder: Decoder) -> Asked:
-        caveat = (
+    def check_decoder(self, decoder: Decoder) -> str:
+        if decoder.is_opaque:
+            return ""
+        return (
             "The adapter is trusted to run the decoder that it is given. Its pipeline's own "
             "defaults apply to each setting that it does not pass on."
         )
-        return Asked({}, "" if decoder.is_opaque else caveat)
 
-    def prepare(self) -> None:
-        if self.loaded().complete is None:
+    def generate(self, batch: Batch) -> Iterator[tuple[Request, Generation]]:
+        source = self.loaded()
+        if source.complete is None:
             raise EvidenceError(
                 f"The adapter {self.setting.name} gives no completions. Define complete(prompt, "
                 "decoder, seed) in it, or leave it out with `models` in the test's marker."
             )
 
-    def complete(self, order: Order) -> Generation:
-        source = self._loaded
-        assert source is not None
-        completion = call_complete(source.name, source.complete, order)
-        return completion._replace(provenance=source.provenance())
+        def complete(request: Request) -> Generation:
+            reply = _call(source.name, source.complete, request)
+            return reply._replace(provenance=source.provenance())
+
+        return in_parallel(complete, batch, min(self.concurrency, batch.most))
 
     def state(self) -> ModelState:
         return replace(super().state(), digest=digest([self.identity, self._imports]))
@@ -122,7 +136,7 @@ class AdapterBackend(RemoteBackend["AdapterSource"]):
                 f"The adapter {self.spec.adapter} changed while it was being audited. Run again."
             )
 
-    def stands_behind(self, readings: Record) -> bool:
+    def is_current(self, readings: Record) -> bool:
         return readings.provenance.get(_IMPORTS) in (None, self._imports.get(_IMPORTS))
 
     def decisions(self) -> AdapterSource:
@@ -206,9 +220,44 @@ class AdapterSource:
         )
 
 
+def _call(name: str, complete: Callable[..., Any], request: Request) -> Generation:
+    if inspect.iscoroutinefunction(complete):
+        raise EvidenceError(
+            f"The `complete` of the adapter {name} is async. Define a plain function, and set "
+            "`concurrency` to have several calls run at once."
+        )
+    declared = inspect.signature(complete).parameters
+    takes_any = any(one.kind is one.VAR_KEYWORD for one in declared.values())
+    offered = {"max_new_tokens": request.max_new_tokens, "stop": list(request.stop)}
+    options = {
+        option: value for option, value in offered.items() if option in declared or takes_any
+    }
+    try:
+        # A copy, since a pipeline may well append its reply to the messages.
+        answer = complete(deepcopy(request.prompt), request.decoder, request.seed, **options)
+    except Exception as error:
+        raise AuditError(
+            f"The adapter {name} raised {error!r:.300}. Finished draws are saved. Fix it, then run "
+            "again to resume."
+        ) from error
+    fields = answer if isinstance(answer, Mapping) else {"completion": answer}
+    text, reasoning = fields.get("completion"), fields.get("reasoning") or ""
+    finish = finish_of(fields.get("finish", "stop"))
+    is_text = isinstance(text, str | None) and isinstance(reasoning, str)
+    has_our_fields = {"completion"} <= fields.keys() <= _FIELDS
+    if not (is_text and has_our_fields):
+        shown = unless_private(f"{answer!r:.200}")
+        raise EvidenceError(
+            f"The adapter {name} gave {shown}. Return the text; None for a reply that is "
+            'missing or filtered; or a dict with "completion", and perhaps "reasoning" and '
+            '"finish", such as "stop" or "length".'
+        )
+    return Generation(text or "", "error" if text is None else finish, reasoning)
+
+
 def _default_device() -> str:
     if find_spec("torch") is None:
         return "cpu"
-    from .hardware import default_device
+    from ..hardware import default_device
 
     return default_device()

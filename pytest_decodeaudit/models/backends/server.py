@@ -3,29 +3,30 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ..common.arrays import log
-from ..decoders.decoder import Decoder
-from ..decoders.dialects import Asked
-from ..errors import EvidenceError
-from ..policy.readings import Reading
-from ..policy.task import ASK_FOR_LABEL, Question
-from ..sources.sample import Generation, finish_of
-from ..store.files import Record
-from . import replies
-from .backend import Ability
-from .chat_client import ChatClient
-from .connection import UNKNOWN
-from .remote import FAULT, Order, RemoteBackend
-from .server_completions import ServerCompletions
-from .server_replies import read_message, require_the_model
-from .spec import ModelSpec
+from ...common.arrays import log
+from ...common.provenance import FAULT
+from ...decoders.decoder import Decoder
+from ...errors import EvidenceError
+from ...policy.readings import Reading
+from ...policy.task import ASK_FOR_LABEL, Question
+from ...sources.sample import Generation, finish_of
+from ...store.files import Record
+from .. import replies
+from ..backend import Ability, Backend, LoadingBackend, Setting
+from ..chat_client import ChatClient, require_deployed
+from ..connection import MOST_FAILURES, UNKNOWN, Refused, Unavailable
+from ..parallel import in_parallel
+from ..request import Batch, Request
+from ..server_completions import ServerCompletions
+from ..server_replies import read_message, require_the_model
+from ..spec import ModelSpec
 
 _REQUESTS = {
     "logprobs": ASK_FOR_LABEL,
@@ -41,9 +42,23 @@ _LEAST_MASS = 1e-7
 _DRAWS_AT_ONCE = 8
 
 
-class EndpointBackend(RemoteBackend["EndpointSource"]):
+class ServerBackend(LoadingBackend["ServerDecisions"]):
+    kind = "endpoint"
+    keys = Backend.keys | {
+        *("endpoint", "readout", "api_key_env", "top_logprobs", "max_tokens", "extra_body"),
+        *("timeout", "retries", "engine", "runner", "reference", "concurrency", "answers_as"),
+    }
     abilities = frozenset({Ability.DECISIONS, Ability.COMPLETIONS})
     replays_offline = True
+
+    def __init__(self, spec: ModelSpec, setting: Setting) -> None:
+        super().__init__(spec, setting)
+        self.concurrency = spec.concurrency or _DRAWS_AT_ONCE
+        self.may_give_ids = spec.engine not in ("ollama", "openai")
+
+    @staticmethod
+    def serves(spec: ModelSpec) -> bool:
+        return bool(spec.endpoint)
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -58,31 +73,42 @@ class EndpointBackend(RemoteBackend["EndpointSource"]):
         kept = {name: self.identity[name] for name in ("model", "readout", "extra_body")}
         return kept | {"engine": self.spec.engine}
 
-    @property
-    def concurrency(self) -> int:
-        return self.spec.concurrency or _DRAWS_AT_ONCE
-
-    @property
-    def may_give_ids(self) -> bool:
-        return self.spec.engine not in ("ollama", "openai")
-
     @cached_property
     def _completions(self) -> ServerCompletions:
         return ServerCompletions(self.spec)
 
-    def ask_for(self, decoder: Decoder) -> Asked:
-        return self._completions.ask_for(decoder)
+    def check_decoder(self, decoder: Decoder) -> str:
+        return self._completions.ask_for(decoder).note
 
-    def prepare(self) -> None:
-        self.setting.require_deployed(self.spec)
-
-    def complete(self, order: Order) -> Generation:
-        completion = self._completions.complete(order)
+    def generate(self, batch: Batch) -> Iterator[tuple[Request, Generation]]:
+        """A request whose tries are spent is put aside, for as long as others get through."""
+        require_deployed(self.spec, self.setting)
         stated = {"source": self.spec.source, "revision": self.spec.revision}
         stated |= {"engine": self.spec.engine} if self.spec.engine else {}
-        return completion._replace(provenance=stated | dict(completion.provenance))
+        failures = 0
 
-    def vouch_for(self, provenance: Mapping[str, Any]) -> list[str]:
+        def complete(request: Request) -> Generation | None:
+            nonlocal failures
+            try:
+                reply = self._completions.complete(request)
+            except (Refused, Unavailable) as error:
+                failures += 1 + self.spec.retries
+                if isinstance(error, Unavailable) and failures < MOST_FAILURES:
+                    return None
+                raise type(error)(f"{request.name}: {error}".removeprefix(": ")) from None
+            failures = 0
+            return reply._replace(provenance=stated | dict(reply.provenance))
+
+        while batch.most:
+            aside = []
+            for request, reply in in_parallel(complete, batch, min(self.concurrency, batch.most)):
+                if reply is None:
+                    aside.append(request)
+                else:
+                    yield request, reply
+            batch = Batch(aside, len(aside))
+
+    def check_provenance(self, provenance: Mapping[str, Any]) -> list[str]:
         require_the_model(self.spec, provenance.get("served_model", UNKNOWN))
         faults = provenance[FAULT].split(" | ") if FAULT in provenance else []
         return [
@@ -90,25 +116,25 @@ class EndpointBackend(RemoteBackend["EndpointSource"]):
             for fault in faults
         ]
 
-    def decisions(self) -> EndpointSource:
+    def decisions(self) -> ServerDecisions:
         return self.loaded()
 
-    def stands_behind(self, readings: Record) -> bool:
+    def is_current(self, readings: Record) -> bool:
         """A later run may have put them together from the exchanges of an earlier deployment."""
         runs = str(readings.provenance.get("run", "")).split(" | ")
         return all(run.startswith(self.setting.store.since) for run in runs)
 
-    def saved_decisions(self) -> EndpointSource | None:
+    def saved_decisions(self) -> ServerDecisions | None:
         if self.spec.readout != "logprobs":
             return None
         offline = replace(self.setting, store=replace(self.setting.store, offline=True))
-        return EndpointSource(self.spec, ChatClient(self.spec, offline))
+        return ServerDecisions(self.spec, ChatClient(self.spec, offline))
 
-    def _load(self) -> EndpointSource:
-        return EndpointSource(self.spec, ChatClient(self.spec, self.setting))
+    def _load(self) -> ServerDecisions:
+        return ServerDecisions(self.spec, ChatClient(self.spec, self.setting))
 
 
-class EndpointSource:
+class ServerDecisions:
     def __init__(self, spec: ModelSpec, client: ChatClient) -> None:
         self.spec, self.client = spec, client
 

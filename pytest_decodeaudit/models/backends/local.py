@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from ..common.digests import digest
-from ..common.model_state import ModelState
-from ..errors import EvidenceError
-from ..store.files import Record
-from .backend import Ability, Backend, Setting
-from .checkpoint import NEEDS_MODELS, Checkpoint
-from .generation_config import stop_ids
-from .spec import ModelSpec
+from ...common.digests import digest
+from ...common.provenance import ModelState
+from ...errors import EvidenceError
+from ...sources.sample import Generation
+from ...store.files import Record
+from ..backend import Ability, Backend, LoadingBackend, Setting
+from ..checkpoint import NEEDS_MODELS, Checkpoint
+from ..generation_config import stop_ids
+from ..request import Batch, Request
+from ..spec import ModelSpec
 
 if TYPE_CHECKING:
-    from .causal import CausalModel
-    from .labels import LabelReader
-    from .sampling.runners import Runners
-
-_VERSION_1_NOTE = (
-    "This trace is of format version 1, which put labels directly after the prompt, though a "
-    "chat template may begin a reply with a space. A run without --audit-offline records it again."
-)
+    from ..causal import CausalModel
+    from ..labels import LabelReader
+    from ..sampling.runners import Runners
+    from ..sampling.sampler import Drawn
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,12 @@ class LocalModel:
     runners: Runners
 
 
-class LocalBackend(Backend[LocalModel]):
+class LocalBackend(LoadingBackend[LocalModel]):
+    kind = "transformers"
+    keys = Backend.keys | {
+        *("dtype", "device", "chat", "template_options", "trust_remote_code", "attention"),
+        *("share_prefixes", "lora", "lora_revision"),
+    }
     abilities = frozenset(Ability)
 
     def __init__(self, spec: ModelSpec, setting: Setting) -> None:
@@ -44,6 +48,14 @@ class LocalBackend(Backend[LocalModel]):
         self.lora = None
         if spec.lora:
             self.lora = Checkpoint(spec.lora, spec.lora_revision, root, offline, is_lora=True)
+
+    @staticmethod
+    def serves(spec: ModelSpec) -> bool:
+        return True
+
+    @staticmethod
+    def is_hashed(spec: ModelSpec) -> bool:
+        return True
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -67,9 +79,10 @@ class LocalBackend(Backend[LocalModel]):
         return config
 
     @property
-    def stop_key(self) -> Any:
-        """A hub commit fixes the stop tokens; a folder's generation config can change by itself."""
-        return self.generation_config.get("eos_token_id") if self.checkpoint.is_local else None
+    def draws_identity(self) -> dict[str, Any]:
+        # A hub commit fixes the stop tokens, but a folder's generation config can change by itself.
+        stops = self.generation_config.get("eos_token_id") if self.checkpoint.is_local else None
+        return self.identity | {"stop_ids": stops}
 
     def current(self, provenance: dict[str, Any]) -> dict[str, Any]:
         if self.checkpoint.is_local:
@@ -102,9 +115,7 @@ class LocalBackend(Backend[LocalModel]):
             if not part.is_pinned
         ]
 
-    def stands_behind(self, readings: Record) -> bool:
-        if _may_misplace_labels(readings) and not self.setting.store.offline:
-            return False
+    def is_current(self, readings: Record) -> bool:
         # Only a label of several tokens is scored with a stop token after it.
         if readings.content["readout"] == "logits" or not self.checkpoint.is_local:
             return True
@@ -112,32 +123,37 @@ class LocalBackend(Backend[LocalModel]):
         before = stop_ids(shipped) if isinstance(shipped, dict) else None
         return bool(readings.provenance.get("stop_ids", before) == stop_ids(self.generation_config))
 
-    def trace_notes(self, trace: Record) -> list[str]:
-        return [_VERSION_1_NOTE] if _may_misplace_labels(trace) else []
+    def generate(self, batch: Batch) -> Iterator[tuple[Request, Generation]]:
+        runners = self.loaded(beside_another=batch.takes_turns).runners
+        from ..sampling import sampler
+
+        return sampler.generate(runners, batch)
+
+    def rescore(
+        self, batch: Batch, drawn: Callable[[Request], Drawn]
+    ) -> Iterator[tuple[Request, Generation]]:
+        runners = self.loaded().runners
+        from ..sampling import sampler
+
+        return sampler.rescore(runners, batch, drawn)
 
     def decisions(self) -> LabelReader:
         return self.loaded().labels
 
     def fits_in_free_memory(self) -> bool:
         try:
-            from .memory import fits
+            from ..memory import fits
         except ImportError as error:
             raise EvidenceError(NEEDS_MODELS) from error
         return fits(self.spec, [part.folder for part in self._parts])
 
     def _load(self) -> LocalModel:
         try:
-            from .causal import CausalModel
-            from .labels import LabelReader
-            from .sampling.runners import Runners
+            from ..causal import CausalModel
+            from ..labels import LabelReader
+            from ..sampling.runners import Runners
         except ImportError as error:
             raise EvidenceError(NEEDS_MODELS) from error
         causal = CausalModel(self.spec, self.checkpoint, self.lora)
         labels = LabelReader(causal)
         return LocalModel(causal, labels, Runners(causal, labels.tree))
-
-
-def _may_misplace_labels(trace: Record) -> bool:
-    # A template that ends its prompt with a new line puts no space before the reply.
-    is_open = trace.provenance.get("chat") and not trace.content["prompts"][0].endswith("\n")
-    return bool(trace.version == 1 and is_open)

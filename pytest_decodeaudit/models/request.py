@@ -1,0 +1,53 @@
+"""What a backend is asked for: a `Request` for each draw, in a `Batch`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..common.digests import digest
+from ..common.rows import Prompt
+from ..decoders.decoder import Decoder
+from ..store.draws import DrawId
+
+# Every engine takes seeds below this. To llama.cpp, 2**32 - 1 would mean "any seed".
+_SEEDS = 2**31
+# Odd, so that no two draws of a row share a seed, and large, so that none are neighbours.
+_SEED_STRIDE = 1_327_217_885
+
+
+class Request(NamedTuple):
+    """One draw that is wanted."""
+
+    prompt: Prompt  # text to continue, or chat messages
+    decoder: Decoder
+    max_new_tokens: int
+    draw: DrawId
+    stop: Sequence[str] = ()
+    needs_ids: bool = False  # the sampler check needs the ids of the prompt and the reply
+    name: str = ""  # for error messages
+
+    @property
+    def seed(self) -> int:
+        stream = [self.draw.task_seed, self.draw.prompt_key, self.decoder.id, self.needs_ids]
+        return (int(digest(stream), 16) + self.draw.number * _SEED_STRIDE) % _SEEDS
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Requests with one `max_new_tokens` and one `stop`. Iterate over it once.
+
+    Take a request only when there is room for it, since other processes share the rest.
+    """
+
+    requests: Iterable[Request]
+    most: int  # how many there may be
+    # The rest is for a local model, which sizes its memory first and scores as it draws.
+    prompts: Mapping[str, Prompt] = field(default_factory=dict)  # all that may come, by name
+    pool: Mapping[Decoder, float] = field(default_factory=dict)  # each decoder's share of draws
+    targets: Sequence[Decoder] = ()  # to score each token for, against the pool's mixture
+    takes_turns: bool = False  # with another model, which should then stay in memory
+
+    def __iter__(self) -> Iterator[Request]:
+        return iter(self.requests)
