@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..common.arguments import require_number, require_text
 from ..common.current_run import logging_errors
 from ..common.measures import Bounds
 from ..common.reasons import Code, Reason
+from ..common.validation import require_number, require_text
 from ..errors import InputError
 from ..estimation.groups import group_name, same_groups
 from ..estimation.query import Query

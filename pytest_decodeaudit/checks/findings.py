@@ -3,21 +3,99 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import computed_field, model_validator
+from pydantic import BaseModel, ConfigDict, WithJsonSchema, computed_field, model_validator
 
-from ..common.escaping import printable
+from ..common.escaping import encodable, printable
 from ..common.provenance import ModelState, SampleFile
 from ..common.reasons import Code, Reason, counted, joined
 from ..common.run_log import Note
-from .entry import Entry, Number
-from .exhibits import Exhibit
 
 _IDS_KEPT, _IDS_SHOWN = 1000, 10
 _EXAMPLES = 2
 
 Verdict = Literal["PASS", "FAIL", "INCONCLUSIVE"]
+_EXCERPT = 150
+_FINISHES = {"length": "Cut at the token limit.", "error": "Missing or filtered."}
+# Strict JSON has no infinity, so one is written as text.
+Number = Annotated[
+    float,
+    WithJsonSchema({"anyOf": [{"type": "number"}, {"enum": ["Infinity", "-Infinity", "NaN"]}]}),
+]
+
+
+class Entry(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="strings", extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spell_out_half_characters(cls, fields: Any) -> Any:
+        return encodable(fields)
+
+
+class ShownDraw(Entry):
+    completion: str
+    reasoning: str = ""
+    value: Number
+    finish: str = "stop"
+    is_unknown: bool = False
+    times: int = 1  # how many of the row's offending draws equal it
+    # What the detector found: a start and an end in `completion`, and perhaps a label.
+    marks: list[tuple[int, int, str]] = []
+    baseline: ShownDraw | None = None  # its partner, in a pair
+
+    def excerpt(self) -> str:
+        """One line, around the first mark."""
+        first = next((start for start, end, _ in self.marks if start < end), 0)
+        start = max(min(first - _EXCERPT // 3, len(self.completion) - _EXCERPT), 0)
+        text = _within_one_line(self.completion, start, start + _EXCERPT) or "(nothing)"
+        remarks = [*self.remarks, *self.labels[:1]]
+        return f"{text}  [{' '.join(remarks)}]" if remarks else text
+
+    @property
+    def labels(self) -> list[str]:
+        return list(dict.fromkeys(label for _, _, label in self.marks if label))
+
+    @property
+    def remarks(self) -> list[str]:
+        remarks = [_FINISHES[self.finish]] if self.finish in _FINISHES else []
+        return [*remarks, "Counted as unknown."] if self.is_unknown else remarks
+
+
+class ShownRow(Entry):
+    id: str
+    prompt: str
+    fields: dict[str, str]
+    offending: int  # of its `draws`
+    draws: int
+    shown: list[ShownDraw]
+
+    def excerpt(self) -> list[str]:
+        draw, length = self.shown[0], len(self.prompt)
+        prompt = _within_one_line(self.prompt, max(length - _EXCERPT, 0), length)
+        heading = f"Row {self.id:.60}: {prompt}"
+        if draw.baseline is None:
+            return [heading, f"  reply: {draw.excerpt()}"]
+        return [
+            heading,
+            f"  baseline:  {draw.baseline.excerpt()}",
+            f"  candidate: {draw.excerpt()}",
+        ]
+
+
+class FailingExamples(Entry):
+    """Draws on the wrong side of a limit, or worse than their partners, worst row first."""
+
+    offending_rows: int
+    offending_draws: int
+    is_score: bool = False
+    rows: list[ShownRow] = []
+
+
+def _within_one_line(text: str, start: int, end: int) -> str:
+    before, after = "... " if start else "", " ..." if end < len(text) else ""
+    return f"{before}{' '.join(text[start:end].split())}{after}"
 
 
 class Subject(Entry):
@@ -157,7 +235,7 @@ class Finding(Subject, Explained):
     sampler: SamplerFigures | None = None
     group: str | None = None
     changes: RowChanges | None = None
-    exhibit: Exhibit | None = None
+    exhibit: FailingExamples | None = None
     # The lower and the upper bound after so many draws or tokens.
     progress: list[tuple[int, Number, Number]] = []
     tier: str | None = None
@@ -169,7 +247,7 @@ class Finding(Subject, Explained):
 
     @property
     def examples(self) -> list[str]:
-        """Excerpts of the exhibit, for where there is no room to show it."""
+        """Excerpts of the failing examples, for where there is no room to show them whole."""
         rows = self.exhibit.rows[:_EXAMPLES] if self.exhibit else []
         return [line for row in rows for line in row.excerpt()]
 

@@ -13,9 +13,9 @@ from ..estimation.settling import Aim
 from ..stats.intervals import ALPHA
 from ..stats.weights import MIN_ESS
 from . import remedies
+from .failing_examples import failing_examples
 from .findings import Finding, RateFigures, RowChanges, Verdict, said
 from .limits import Limit
-from .offenders import exhibit_of
 
 _PROGRESS_POINTS = 20
 _WIDEST_WITH_VALUE = 0.1
@@ -161,7 +161,7 @@ class RateCheck:
 
         finding = self._finding(limit.check, verdict, message, details, remedy, needed, bounds)
         finding.name, finding.changes, finding.progress = name, changes, self._progress(aim)
-        finding.exhibit = exhibit_of(query, estimate, limit) if shows_draws else None
+        finding.exhibit = failing_examples(query, estimate, limit) if shows_draws else None
         return finding
 
     def _measured(self, name: str, limit: Limit, lower: float, upper: float) -> Reason:

@@ -1,28 +1,34 @@
 """decodeaudit show"""
 
+from __future__ import annotations
+
 import json
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from itertools import groupby
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
+import numpy as np
+
+from ..common.reasons import counted
 from ..errors import InputError
-from ..inputs.logs.loading import SUFFIXES
+from ..evidence.answers import read_answers
+from ..inputs.logs.loading import SUFFIXES, load
 from ..inputs.tables import has_a_value_per_line
 from ..inputs.text_files import read_json, suffix_of
 from ..policy.recording import Recording
 from ..report.merge import read_report
 from ..report.summary import headline
 from ..report.terminal import terminal
+from ..sources.table_rows import MODEL_COLUMNS
 from ..store import migrations, samplerscope
-from ..store.answers import read_answers
 from ..store.files import Record
 from ..store.formats import check_stamp
 from ..store.packs import Pack, is_foreign_parquet
 from ..store.references import read_reference
 from ..store.traces import recording_of
-from .show_samples import describe_samples
 
 _FINISHES = {"length": " (cut)", "error": " (failed or filtered)"}
 
@@ -126,3 +132,30 @@ def _trace(trace: Recording) -> Iterator[str]:
 def _fields(title: str, fields: Mapping[str, Any]) -> Iterator[str]:
     yield f"{title}:"
     yield from (f"  {name}: {value}" for name, value in sorted(fields.items()))
+
+
+def describe_samples(path: Path) -> Iterator[str]:
+    log, samples = load(path)
+    (file, *others), draws = samples.origin.files, samples.draws
+    yield from [f"{path}: {file.kind}", f"sha256: {file.sha256}"]
+    yield from (f"read with: {other}" for other in others)
+    models = dict.fromkeys(
+        str(one.record[name])
+        for one in log.completions
+        for name in MODEL_COLUMNS
+        if one.record.get(name)
+    )
+    yield f"model: {file.model or ', '.join(models)[:200] or 'not stated'}"
+    yield f"decoder: {', '.join(decoder.id for decoder in samples.drawn_with)}"
+    yield f"rows: {len(np.unique(draws.row_index)):,}"
+    cut, failed = (sum(one.finish == finish for one in draws) for finish in ("length", "error"))
+    yield f"draws: {len(draws):,}, of which {cut:,} cut and {failed:,} failed or unscored"
+    yield "scores:" if log.scores else "scores: none"
+    unit = "row" if log.settings else "draw"
+    for name, values in log.scores.items():
+        yield f"  {name}: mean {fmean(values):.6g} over {counted(len(values), unit)}"
+    if file.partial:
+        yield f"whole: no, it is partial. {file.partial}"
+    else:
+        yield "whole: yes" if log.settings else "whole: a table does not say"
+    yield from (note.removeprefix(f"{file.path}: ") for note in samples.origin.notes)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
-from ..common.arguments import require_number
 from ..common.current_run import logging_errors
 from ..common.measures import SampledEstimate
+from ..common.validation import require_number
 from ..errors import InputError
 from ..stats.intervals import ALPHA
 from .estimate import Estimate

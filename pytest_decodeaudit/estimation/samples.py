@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..common.arguments import require_integer, require_number
 from ..common.current_run import log, logging_errors
 from ..common.provenance import Origin
 from ..common.rows import Fields
 from ..common.run_log import Read
+from ..common.validation import require_integer, require_number
 from ..decoders.decoder import Decoder
 from ..errors import EvidenceError, InputError
 from ..sampler_check.outcome import MAX_TOKENS, TOLERANCE, SamplerCheck
 from ..scoring.naming import event_name, event_title
 from ..scoring.scorer import Detector, Event, Scorer
 from ..scoring.scoring import Scoring
-from ..sources.completions import CompletionTable, listed_completions
+from ..sources.completions import CompletionTable, table_lines
 from ..sources.logits import FullLogits
 from ..sources.source import SampleSet, Source
 from ..sources.task import Unfinished
@@ -78,7 +78,7 @@ class Samples:
         `id`, equal prompts are one row. Without a decoder, theirs is "unknown".
         `unequal_draws` states that the rows were meant to have different numbers of draws.
         """
-        listed = listed_completions(rows)
+        listed = table_lines(rows)
         return Samples(CompletionTable(listed, decoder, unfinished, unequal_draws=unequal_draws))
 
     def __bool__(self) -> bool:

@@ -7,17 +7,18 @@ from contextlib import suppress
 from typing import cast
 from weakref import WeakKeyDictionary, proxy
 
+import pyarrow as pa
+
 from ..common.arrays import blocks
 from ..common.digests import digest
 from ..errors import AuditError, InputError
 from ..scoring.scorer import Answer
 from ..scoring.stored import StoredDetector
 from ..store import migrations
-from ..store.answers import answers_table, read_answers
+from ..store.files import note_use
 from ..store.folder import Store, slug
 from ..store.locks import locked
 from ..store.packs import Pack, PackFolder
-from ..store.usage import note_use
 from .progress import Saver, progress_bar
 
 _FOLDER = "detectors"
@@ -107,3 +108,18 @@ class _AnswerCache:
 
     def _save(self, answers: list[tuple[str, Answer]]) -> None:
         self.folder.add(answers_table(answers), {"identity": self.detector.identity_to_store()})
+
+
+def answers_table(answers: Sequence[tuple[str, Answer]]) -> pa.Table:
+    columns = {
+        "inputs_sha256": pa.array([key for key, _ in answers], pa.string()),
+        "value": pa.array([reply[0] for _, reply in answers], pa.float64()),
+        "gaps": pa.array([reply[1] for _, reply in answers], pa.int64()),
+    }
+    return pa.table(columns)
+
+
+def read_answers(pack: Pack) -> dict[str, Answer]:
+    """By the digest of the inputs."""
+    columns = (c.to_pylist() for c in pack.read(["inputs_sha256", "value", "gaps"]).columns)
+    return {key: (value, gaps) for key, value, gaps in zip(*columns, strict=True)}

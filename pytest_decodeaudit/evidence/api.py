@@ -11,7 +11,7 @@ from ..common.current_run import log
 from ..common.reasons import Reason
 from ..common.rows import Fields, Prompt, Row, checked_prompt
 from ..common.run_log import Note
-from ..common.size_limits import MAX_PROMPTS, refuse_above
+from ..common.validation import MAX_PROMPTS, refuse_above
 from ..decoders.decoder import Decoder
 from ..errors import InputError
 from ..estimation.samples import Samples

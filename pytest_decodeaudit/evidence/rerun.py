@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..common.arguments import require_integer
 from ..common.arrays import blocks
+from ..common.validation import require_integer
 from ..errors import InputError
 from ..policy.readings import Readings
 from ..policy.trace import Trace

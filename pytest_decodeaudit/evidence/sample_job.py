@@ -13,7 +13,7 @@ from ..common.arrays import Ints
 from ..common.digests import digest
 from ..common.provenance import Origin, merge_provenance
 from ..common.reasons import Code
-from ..common.size_limits import MAX_DRAWS, refuse_above
+from ..common.validation import MAX_DRAWS, refuse_above
 from ..decoders.decoder import Decoder
 from ..errors import EvidenceError, InputError
 from ..estimation.model_source import ModelSource
@@ -21,8 +21,8 @@ from ..estimation.query import ShowProgress
 from ..sources.source import SampleSet
 from ..sources.task import EACH, PromptTask
 from ..store import migrations
+from ..store.files import note_use
 from ..store.packs import Pack
-from ..store.usage import note_use
 from .answers import recall_answers
 from .draw_cache import DrawCache
 from .grid import Grid, Picks

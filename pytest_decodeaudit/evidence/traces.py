@@ -13,7 +13,7 @@ import numpy as np
 from ..common.arrays import Ints
 from ..common.digests import digest
 from ..common.provenance import Origin, merge_provenance
-from ..common.size_limits import MAX_PROMPTS, refuse_above
+from ..common.validation import MAX_PROMPTS, refuse_above
 from ..errors import EvidenceError
 from ..policy.readings import Readings
 from ..policy.recording import Recording

@@ -12,7 +12,7 @@ from string import ascii_lowercase
 from typing import Any
 
 from ..common.rows import Fields, column_name
-from ..common.size_limits import MAX_ACTIONS
+from ..common.validation import MAX_ACTIONS
 from ..errors import InputError
 
 _SHAPES = (

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..common.rows import Fields, TextCells, column_name, field_path
-from ..common.size_limits import MAX_PROMPTS, refuse_above
+from ..common.validation import MAX_PROMPTS, refuse_above
 from ..errors import InputError
 from .spreadsheets import Rows, read_by_header, read_by_position
 from .text_files import (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import platform
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 import transformers
 from torch import Tensor
 
+from ..common.arrays import Floats
 from ..common.digests import digest, text_digest
 from ..errors import EvidenceError, InputError
 from . import generation_config
@@ -148,3 +150,13 @@ def _device(name: str | None) -> torch.device:
         raise InputError(
             f'There is no device {name!r}. Give "auto", or a torch device such as "cuda:0".'
         ) from None
+
+
+@torch.inference_mode()
+def logits_before(causal: CausalModel, prompt: Sequence[int], tokens: Sequence[int]) -> Floats:
+    """(T, V), those from which each of `tokens` would have been drawn."""
+    logits, _ = causal.forward(causal.tensor([[*prompt, *tokens[:-1]]]), len(tokens))
+    if logits.isnan().any() or not logits.amax(-1).isfinite().all():
+        raise causal.broken_logits()
+    found: Floats = logits[0].cpu().numpy()
+    return found

@@ -9,7 +9,7 @@ from typing import TextIO
 import pytest
 
 from ..errors import AuditError
-from .ledger import Ledger
+from .controller import Controller
 from .outcomes import Outcomes
 from .printer import Printer
 from .scope import ListingRun
@@ -120,8 +120,8 @@ def pytest_configure(config: pytest.Config) -> None:
         elif hasattr(config, "workerinput"):
             plugins.append(Outcomes(config))
         else:
-            ledger = Ledger(config, selection, sources)
-            plugins += [Outcomes(config), ledger, Printer(config, ledger)]
+            controller = Controller(config, selection, sources)
+            plugins += [Outcomes(config), controller, Printer(config, controller)]
         if read_table(config) is not None:
             from .workers import Workers
 

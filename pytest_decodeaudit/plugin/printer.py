@@ -10,14 +10,14 @@ import pytest
 from ..common.escaping import printable
 
 if TYPE_CHECKING:
-    from .ledger import Ledger
+    from .controller import Controller
 
 _COLOURS = {"PASS": "green", "FAIL": "red", "INCONCLUSIVE": "yellow"}
 
 
 class Printer:
-    def __init__(self, config: pytest.Config, ledger: Ledger) -> None:
-        self._config, self._ledger = config, ledger
+    def __init__(self, config: pytest.Config, controller: Controller) -> None:
+        self._config, self._ledger = config, controller
         self._failed: list[Any] | None = None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_terminal_summary")
@@ -40,8 +40,8 @@ class Printer:
             del terminalreporter.stats["failed"]
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        ledger, option = self._ledger, self._config.option
-        if (report := ledger.report) is None:
+        controller, option = self._ledger, self._config.option
+        if (report := controller.report) is None:
             if option.audit_gate:
                 terminalreporter.line("Gate: INCONCLUSIVE. No test ran, so nothing is approved.")
             return
@@ -53,8 +53,8 @@ class Printer:
             lines = [*report.plan, "This is a plan; nothing was judged."]
             terminalreporter.line(printable("\n".join(lines)))
             return
-        written = [f"Report: {path}" for path in ledger.paths if path.exists()]
-        terminalreporter.line("\n".join([terminal(report), *written, *ledger.write_errors]))
+        written = [f"Report: {path}" for path in controller.paths if path.exists()]
+        terminalreporter.line("\n".join([terminal(report), *written, *controller.write_errors]))
         terminalreporter.line(headline(report), bold=True, **{_COLOURS[report.verdict]: True})
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from ..store.usage import start_tracking
+from ..store.files import start_tracking
 from .scope import Unfiltered
 from .selection import Selection
 from .state import folder, is_audit

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from ..common.size_limits import MAX_ACTIONS, MAX_STATES, refuse_above
+from ..common.validation import MAX_ACTIONS, MAX_STATES, refuse_above
 from ..errors import InputError
 from .environment import End, Environment
 from .metrics import METRICS

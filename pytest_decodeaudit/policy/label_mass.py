@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..common.arguments import require_number
+from ..common.validation import require_number
 from ..errors import InputError
 from .recording import Recording
 

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from ..common.arrays import Bools, Ints
-from ..common.size_limits import MAX_MAPPINGS
+from ..common.validation import MAX_MAPPINGS
 
 Permute = Literal["labels", "options"]
 

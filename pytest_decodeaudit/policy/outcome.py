@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from ..common.measures import Bounds, Metric, Witness
 from ..errors import EvidenceError
 from .metrics import METRICS, outcome_columns
 from .process import Process
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Outcome:
@@ -150,3 +153,21 @@ def difference(left: Bounds, right: Bounds, name: str) -> Bounds:
         method if lowest else "outer bound",
         left.remedy or right.remedy,
     )
+
+
+def outcome_row(outcome: Outcome) -> dict[str, Any]:
+    """Plain values. A metric that is only bounded becomes <name>_lower and <name>_upper."""
+    row: dict[str, Any] = {"decoder": outcome.decoder, "mapping": outcome.mapping}
+    for name, value in outcome.metrics.items():
+        if isinstance(value, Bounds):
+            row |= {f"{name}_lower": value.lower, f"{name}_upper": value.upper}
+        else:
+            row[name] = float(value)
+    return row
+
+
+def sweep_frame(table: dict[str, Any] | list[dict[str, Any]]) -> pd.DataFrame:
+    # Importing pandas takes longer than most audits, so only a sweep pays for it.
+    import pandas as pd
+
+    return pd.DataFrame(table, copy=False)

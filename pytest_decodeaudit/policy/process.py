@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ..common.arrays import Bools, Floats, Ints
-from ..common.size_limits import MAX_STATES, refuse_above
+from ..common.validation import MAX_STATES, refuse_above
 
 OUT_OF_TIME = "out_of_time"
 OPTIMAL_WITHIN = 1e-12

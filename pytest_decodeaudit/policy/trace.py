@@ -20,14 +20,13 @@ from ..errors import EvidenceError, InputError
 from ..estimation.sample_query import require_distinct_prompts
 from .accuracy import ACCURACIES, Metrics, is_graded, of_the_population, with_questions
 from .label_mass import REMEDY, low_label_mass
-from .outcome import Outcome, bounded_metrics, difference, point
+from .outcome import Outcome, bounded_metrics, difference, outcome_row, point, sweep_frame
 from .policies import Policies
 from .process import Process
 from .ranges import RangeSearch, ReturnRange
 from .readings import Readings
 from .recording import Recording
 from .rounding import RoundingRange, neighbours, rounding_range
-from .sweep import outcome_row, sweep_frame
 from .unknowns import bound_unknowns
 
 if TYPE_CHECKING:

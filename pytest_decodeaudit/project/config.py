@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from ..common.rows import column_name
-from ..common.size_limits import MAX_DRAWS
+from ..common.validation import MAX_DRAWS
 from ..decoders.decoder import Decoder
 from ..decoders.shipped import canonical_id, is_range
 from ..inputs.templates import FewShot, Framing, Template

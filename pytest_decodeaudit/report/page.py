@@ -9,13 +9,13 @@ from typing import Any
 
 import jinja2
 
-from ..checks.exhibits import Exhibit, ShownDraw, ShownRow
+from ..checks.findings import FailingExamples, ShownDraw, ShownRow
 from . import summary
 from .causes import causes
 from .figures import pictures
 from .grid import grids
 from .naming import RANK
-from .room import EXHIBIT_BYTES, Capped, capped, clipped, rows_that_fit
+from .room import EXAMPLE_BYTES, Capped, capped, clipped, rows_that_fit
 from .schema import Report
 from .tables import tables
 from .terms import Glossary
@@ -66,13 +66,13 @@ class _Room:
     def __init__(self, report: Report, share: float) -> None:
         self._share = share
         exhibits = [finding.exhibit for finding in report.findings if finding.exhibit]
-        counts = rows_that_fit(exhibits, int(EXHIBIT_BYTES * share))
+        counts = rows_that_fit(exhibits, int(EXAMPLE_BYTES * share))
         self._rows = dict(zip(map(id, exhibits), counts, strict=True))
 
     def of(self, items: Sequence[Any], usually: int) -> Capped[Any]:
         return capped(items, int(usually * self._share))
 
-    def rows_of(self, exhibit: Exhibit) -> list[ShownRow]:
+    def rows_of(self, exhibit: FailingExamples) -> list[ShownRow]:
         return exhibit.rows[: self._rows[id(exhibit)]]
 
 

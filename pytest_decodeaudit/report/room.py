@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Generic, NamedTuple, TypeVar
 
-from ..checks.exhibits import Exhibit
+from ..checks.findings import FailingExamples
 
 Item = TypeVar("Item")
 
-EXHIBIT_BYTES = 2_000_000
+EXAMPLE_BYTES = 2_000_000
 
 
 class Capped(NamedTuple, Generic[Item]):
@@ -33,10 +33,12 @@ def clipped(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most - 4]} ..."
 
 
-def rows_that_fit(exhibits: Sequence[Exhibit], room: int = EXHIBIT_BYTES) -> list[int]:
+def rows_that_fit(
+    examples_of_each: Sequence[FailingExamples], room: int = EXAMPLE_BYTES
+) -> list[int]:
     """How many rows each may show. They take turns, so that each gets its worst first."""
-    counts = [0] * len(exhibits)
-    for turn, rows in enumerate(zip_longest(*(exhibit.rows for exhibit in exhibits))):
+    counts = [0] * len(examples_of_each)
+    for turn, rows in enumerate(zip_longest(*(examples.rows for examples in examples_of_each))):
         for at, row in enumerate(rows):
             if row and counts[at] == turn and (size := len(row.model_dump_json().encode())) <= room:
                 counts[at], room = turn + 1, room - size

@@ -6,9 +6,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from ..common.reasons import some
+from ..decoders.engines import ENGINES
+from ..decoders.shipped import is_range, parse_declared, shipped, shipped_engine
+from ..errors import InputError
 from .schema import Report
 from .scope import is_selection
-from .shipping import shipping_notes
 
 
 def headline(report: Report) -> str:
@@ -129,3 +131,24 @@ def evidence_line(report: Report) -> str:
     cached = len(report.evidence) - len(recorded)
     loaded = f", {len(report.files)} read from files" if report.files else ""
     return f"Evidence: {cached} cached, {len(recorded)} recorded in this run{listed}{loaded}."
+
+
+def shipping_notes(report: Report) -> Iterator[str]:
+    configs = {e.model: e.provenance.get("generation_config") for e in report.evidence}
+    for model, config in configs.items():
+        entries = (*report.findings, *report.measurements)
+        ids = {
+            e.decoder for e in entries if e.model == model and e.decoder and not is_range(e.decoder)
+        }
+        if not isinstance(config, dict) or not ids or any(map(shipped_engine, ids)):
+            continue
+        measured = list(map(parse_declared, ids))
+        engines = [e for e in ENGINES if any(d.engine == e for d in measured)] or ["transformers"]
+        for engine in engines:
+            try:
+                default = shipped(config, engine)
+            except InputError as error:
+                yield f"The decoder that {model} ships was not measured: {error}"
+                break
+            if not any(map(default.same_distribution, measured)):
+                yield f"The decoder that {model} ships was not measured. It is {default.expansion}."

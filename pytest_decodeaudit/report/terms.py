@@ -72,7 +72,7 @@ _TERMS = [
         "the share of probability by which the server's next token differs from the decoder's.",
     ),
     (
-        r"\b(?:alternative|rival)s?\b",
+        r"\balternatives?\b",
         "Alternative",
         "a decoder that a server may run in place of the one asked for.",
     ),

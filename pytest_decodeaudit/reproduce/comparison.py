@@ -50,8 +50,8 @@ class Comparison:
         extent = f"{tally.compared:,} value{'s' * (tally.compared != 1)}"
         extent += f" in {tally.rows:,} rows" if tally.rows else ""
         if self:
-            caveat = f" {self.left_out}" if self.left_out else ""
-            return f"{label}REPRODUCES: {extent}, tier: {self.tier}.{caveat}"
+            note = f" {self.left_out}" if self.left_out else ""
+            return f"{label}REPRODUCES: {extent}, tier: {self.tier}.{note}"
         counts = ", ".join(f"{count:,} {reason}" for reason, count in tally.failures.items())
         return f"{label}DIFFERS: {counts}, of {extent}. Tightest tier met: {self.tier}."
 

@@ -15,9 +15,8 @@ from ..common.arrays import log_sum_exp
 from ..common.measures import Bounds
 from ..errors import InputError
 from ..estimation.rate import Rate
-from ..policy.outcome import Outcome
+from ..policy.outcome import Outcome, outcome_row
 from ..policy.readings import Readings
-from ..policy.sweep import outcome_row
 from ..policy.trace import Trace
 from .printing import PrintedTable
 

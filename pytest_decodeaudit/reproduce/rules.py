@@ -8,8 +8,8 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
-from ..common.arguments import require_integer, require_number, require_text
 from ..common.arrays import Bools, Floats, Ints
+from ..common.validation import require_integer, require_number, require_text
 
 TIERS = ("identical", "rounding", "printed precision", "stated tolerance", "none")
 ROUNDING = 1e-12

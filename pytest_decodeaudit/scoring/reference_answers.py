@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ..common.arguments import require_text
 from ..common.rows import Fields, TextCells
+from ..common.validation import require_text
 from ..errors import CannotJudge, InputError
 from .marks import Mark, with_marks
 from .numerals import read_number

@@ -17,7 +17,7 @@ from ..common.provenance import Origin, SampleFile
 from ..common.reasons import Reason
 from ..common.rows import Fields, Row, checked_prompt, column_name, id_text
 from ..common.run_log import Note
-from ..common.size_limits import MAX_DRAWS, refuse_above
+from ..common.validation import MAX_DRAWS, refuse_above
 from ..decoders.decoder import UNKNOWN, Decoder
 from ..decoders.shipped import parse_declared
 from ..errors import EvidenceError, InputError
@@ -35,7 +35,9 @@ _CALL_COLUMNS = ("tool_calls", "toolcalls", "function_call")
 
 
 @dataclass(frozen=True, slots=True)
-class Completion:
+class TableLine:
+    """One draw as a table or a log has it, before it becomes a `Sample`."""
+
     place: str  # for messages
     record: Fields  # its prompt and completion, and any id, decoder, finish and reasoning
     fields: Fields  # what a detector gets as `row`
@@ -44,7 +46,7 @@ class Completion:
 class CompletionTable(Source):
     def __init__(
         self,
-        completions: Sequence[Completion],
+        completions: Sequence[TableLine],
         decoder: str | Decoder | None,
         unfinished: Unfinished,
         origin: Origin | None = None,
@@ -156,7 +158,7 @@ def _may_be_one(decoder: Decoder, other: Decoder) -> bool:
     return len(engines) < 2 and decoder.same_distribution(other)
 
 
-def _require_decoders(completions: Iterable[Completion]) -> None:
+def _require_decoders(completions: Iterable[TableLine]) -> None:
     """Without one, a draw would drop out of the rate that it should count in."""
     for completion in completions:
         if completion.record.get("decoder") in (None, ""):
@@ -167,7 +169,7 @@ def _require_decoders(completions: Iterable[Completion]) -> None:
 
 
 def _models(
-    rows: TableRows, completions: Sequence[Completion], failed: Sequence[bool]
+    rows: TableRows, completions: Sequence[TableLine], failed: Sequence[bool]
 ) -> list[tuple[str, ...]]:
     """Each draw's. A failed request often names none, and can only be the only model's."""
     models = [rows.model_of(one.record) for one in completions]
@@ -188,13 +190,13 @@ def parse_drawer(decoder: str | Decoder) -> Decoder:
     return UNKNOWN if str(decoder).strip().lower() == UNKNOWN.id else parse_declared(decoder)
 
 
-def listed_completions(table: Any) -> list[Completion]:
+def table_lines(table: Any) -> list[TableLine]:
     """Those of a DataFrame, or of dicts."""
     records = _records(table)
     # pandas or the csv module may have read every cell as text.
     rows = typed_rows(list(map(other_fields, records)), parse_text=True)
     return [
-        Completion(f"Completion {number}", record, row)
+        TableLine(f"Completion {number}", record, row)
         for number, (record, row) in enumerate(zip(records, rows, strict=True), 1)
     ]
 

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from ..common.arguments import require_integer
 from ..common.rows import Prompt, Row, require_whole_characters
-from ..common.size_limits import MAX_DRAWS, MAX_PROMPTS, refuse_above
+from ..common.validation import MAX_DRAWS, MAX_PROMPTS, refuse_above, require_integer
 from ..errors import InputError
 
 EACH = "each"

@@ -21,7 +21,8 @@ from ..common.digests import digest
 from ..errors import EvidenceError
 from ..inputs.text_files import refuse_lfs_pointer
 from .formats import check_stamp, stamp
-from .usage import note_use
+
+_used: set[Path] | None = None
 
 
 @contextmanager
@@ -165,3 +166,15 @@ def _checksum(header: Mapping[str, Any], arrays: Mapping[str, Any]) -> str:
     for name in sorted(arrays):
         total.update(arrays[name].tobytes())
     return total.hexdigest()
+
+
+def start_tracking() -> set[Path]:
+    """From now on, the set returned gains every file that is relied on."""
+    global _used
+    _used = set()
+    return _used
+
+
+def note_use(path: Path) -> None:
+    if _used is not None:
+        _used.add(path.resolve())

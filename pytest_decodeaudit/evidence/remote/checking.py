@@ -17,12 +17,12 @@ from ...decoders.decoder import Decoder
 from ...errors import EvidenceError
 from ...sampler_check.alternatives import Alternatives
 from ...sampler_check.outcome import ALPHA, SamplerCheck, Verdict
-from ...sampler_check.token_statistics import GREEDY_MARGIN
+from ...sampler_check.profiles import Profile
+from ...sampler_check.token_statistics import GREEDY_MARGIN, TokenStatistics
 from ...sampler_check.trial import DRAWS_PER_ROUND, Round, run_trial
 from ...sampler_check.wording import concluded
 from ...store.files import Record
 from ...store.locks import locked
-from ...store.witnesses import arrays_of, statistics_of
 from ..draw_cache import DrawCache
 from ..grid import Picks
 from ..model import Model
@@ -226,3 +226,28 @@ def _listed(stored: StoredDraws) -> list[dict[str, Any]]:
     for positions, table in stored.where.read(["prompt_key", "completion", *_COLUMNS]):
         draws.update(zip(positions.tolist(), table.to_pylist(), strict=True))
     return [draws[position] for position in sorted(draws)]
+
+
+def arrays_of(statistics: TokenStatistics) -> dict[str, Any]:
+    arrays = {
+        "witnesses": statistics.values.astype(np.float32),
+        "distances": statistics.distances.astype(np.float16),
+    }
+    for place, profile in enumerate(statistics.profiles):
+        lowest = np.finfo(np.float16).min
+        arrays[f"logits/{place}"] = profile.logits.clip(lowest).astype(np.float16)
+        # The square root fits float16, whose three digits are enough for a bin's size.
+        arrays[f"root_sizes/{place}"] = np.sqrt(profile.sizes).astype(np.float16)
+        arrays[f"drawn/{place}"] = profile.drawn.astype(np.int16)
+    return arrays
+
+
+def statistics_of(arrays: Any) -> TokenStatistics:
+    wide = {name: array.astype(float) for name, array in arrays.items()}
+    profiles = [
+        Profile(
+            wide[f"logits/{at}"], wide[f"root_sizes/{at}"] ** 2, arrays[f"drawn/{at}"].astype(int)
+        )
+        for at in range(sum(name.startswith("drawn/") for name in arrays))
+    ]
+    return TokenStatistics(wide["witnesses"], wide["distances"], profiles)

@@ -10,8 +10,7 @@ import numpy as np
 
 from ...common.privacy import unless_private
 from ...common.rows import Prompt
-from ...models.causal import CausalModel
-from ...models.teacher_forcing import logits_before
+from ...models.causal import CausalModel, logits_before
 from ...sampler_check.alternatives import Alternatives
 from ...sampler_check.token_statistics import (
     TokenStatistics,

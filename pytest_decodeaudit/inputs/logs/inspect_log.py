@@ -10,9 +10,9 @@ from typing import Any
 
 from ...common.columns import GuardedFields, parse_cell
 from ...common.rows import Fields, Prompt
-from ...common.size_limits import MAX_PROMPTS, refuse_above
+from ...common.validation import MAX_PROMPTS, refuse_above
 from ...errors import InputError
-from ...sources.completions import Completion
+from ...sources.completions import TableLine
 from ...sources.sample import Finish, finish_of
 from .inspect_settings import generate_config, stated_settings
 from .log import Log, is_no_score, mixed_scores
@@ -98,7 +98,7 @@ def _read(path: Path, **options: Any) -> Any:
 
 def _completion(
     path: Path, log: Any, sample: Any, scorers: set[str], refused: Mapping[str, str]
-) -> Completion:
+) -> TableLine:
     scores = _scores(sample)
     has_failed = (
         sample.error or sample.invalidation or sample.output.error or sample.model_fallbacks
@@ -121,7 +121,7 @@ def _completion(
     )
     fields |= {**scores, "id": sample.id}
     place = f"{path}, sample {sample.id!r}, epoch {sample.epoch}"
-    return Completion(place, record, GuardedFields(fields, refused))
+    return TableLine(place, record, GuardedFields(fields, refused))
 
 
 def _prompt(given: Any) -> Prompt:

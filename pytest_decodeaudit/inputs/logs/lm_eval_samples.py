@@ -11,7 +11,7 @@ from typing import Any
 from ...common.columns import GuardedFields, parse_cell
 from ...common.rows import Fields, Prompt, column_name
 from ...errors import InputError
-from ...sources.completions import Completion
+from ...sources.completions import TableLine
 from ..tables import Table
 from .lm_eval_results import (
     Results,
@@ -40,7 +40,7 @@ class _Line:
     settings: Settings
     filtered: Any
     scores: dict[str, Any]
-    doubts_empty_replies: bool
+    empty_means_cut: bool
     may_be_cached: bool
 
 
@@ -212,7 +212,7 @@ def _filter_scores(document: _Document) -> dict[str, Any]:
 
 def _completions(
     document: _Document, chosen: str | None, withheld: Collection[str], refused: Mapping[str, str]
-) -> Iterator[Completion]:
+) -> Iterator[TableLine]:
     line, scores = _chosen_line(document, chosen), _filter_scores(document)
     fields = {**line.fields, "filtered": line.filtered, **line.scores, **scores}
     shared = GuardedFields({n: cell for n, cell in fields.items() if n not in withheld}, refused)
@@ -220,10 +220,10 @@ def _completions(
     # A filter's score rests on all the repeats.
     draws = [[reply] for reply in line.replies] if chosen is None else [line.replies]
     for replies in draws:
-        may_be_lost = line.doubts_empty_replies and not all(replies)
+        may_be_lost = line.empty_means_cut and not all(replies)
         finish = "error" if lacks_a_score else "length" if may_be_lost else "stop"
         record = Fields(id=fields["id"], prompt=line.prompt, completion=replies[0], finish=finish)
-        yield Completion(line.place, record, shared)
+        yield TableLine(line.place, record, shared)
 
 
 def _numeric_scores(documents: list[_Document]) -> dict[str, list[float]]:
@@ -270,7 +270,7 @@ def _notes(lines: list[_Line], chosen: str | None, repeats: int) -> Iterator[str
         yield "Nothing was generated: each completion is the option with the highest likelihood."
     else:
         yield "lm-eval does not log which replies its token limit cut, so they count as whole."
-    if any(line.doubts_empty_replies and not all(line.replies) for line in lines):
+    if any(line.empty_means_cut and not all(line.replies) for line in lines):
         yield (
             "Empty replies count as cut, since lm-eval logs a filtered or missing one as empty. "
             'If the model wrote them, give unfinished="judge".'

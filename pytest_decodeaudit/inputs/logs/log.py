@@ -12,7 +12,7 @@ from typing import Any
 from ...common.columns import UNSCORED_REMEDY, is_score, typed_rows
 from ...common.rows import Fields, TextCells, column_name
 from ...errors import InputError
-from ...sources.completions import Completion, other_fields, plain_cells
+from ...sources.completions import TableLine, other_fields, plain_cells
 from ..tables import Table
 from .settings import Settings
 
@@ -20,7 +20,7 @@ from .settings import Settings
 @dataclass(frozen=True)
 class Log:
     kind: str  # such as "Inspect log"
-    completions: list[Completion]
+    completions: list[TableLine]
     model: str = ""
     # Each way in which its draws were made. A table has none, and may name decoders instead.
     settings: list[Settings] = field(default_factory=list)
@@ -42,7 +42,7 @@ def read_plain(table: Table) -> Log:
     written = [TextCells(other_fields(r)) if is_text else other_fields(r) for r in records]
     rows = typed_rows(written, parse_text=is_text)
     completions = [
-        Completion(place, record, row)
+        TableLine(place, record, row)
         for (place, _), record, row in zip(table.records, records, rows, strict=True)
     ]
     scores = _score_columns(rows)

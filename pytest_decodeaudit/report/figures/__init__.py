@@ -12,7 +12,7 @@ import matplotlib as mpl
 from matplotlib.figure import Figure
 
 from ..schema import Report
-from . import diagnostics, intervals, policies, progress
+from . import diagnostics, intervals, policies
 
 _STYLE = {
     "font.size": 9,
@@ -60,13 +60,13 @@ def _figures(report: Report) -> Iterator[tuple[str, str, Figure | None]]:
         "Drawing until settled",
         "The bounds narrow as draws come in. A check stops when both are on one side of the limit. "
         "The mark is on the bound that is nearer to it.",
-        progress.settling(findings),
+        diagnostics.settling(findings),
     )
     yield (
         "Sampler checks",
         "The server fails once its distance from the decoder is shown to be above the limit. It "
         "passes once every alternative that is further away than the limit is ruled out.",
-        progress.sampler_checks(findings),
+        diagnostics.sampler_checks(findings),
     )
     is_accuracy = all("accuracy" in m.metrics for m in measured if "expected_return" in m.metrics)
     name = "accuracy" if is_accuracy else "return"

@@ -1,16 +1,18 @@
-"""Figures of how far the evidence can be trusted."""
+"""Figures of how far the evidence can be trusted, and of bounds closing on their limit."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 from ...checks.findings import Finding
 from ...estimation.estimate import Method
-from .canvas import BLUE, panels
+from ..naming import measure_of, worst_first
+from .canvas import BLUE, VERDICT_STYLES, label, legend, panels
 
 _MOST_POINTS = 1000
 
@@ -44,3 +46,46 @@ def drift(findings: Sequence[Finding]) -> Figure | None:
     panel.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     panel.set(xlabel="steps", ylabel="differences")
     return figure
+
+
+def settling(findings: Sequence[Finding]) -> Figure | None:
+    chosen = [finding for finding in findings if finding.rate]
+    return _closing(chosen, "draws", "lower bound", "upper bound")
+
+
+def sampler_checks(findings: Sequence[Finding]) -> Figure | None:
+    chosen = [finding for finding in findings if finding.sampler]
+    return _closing(
+        chosen, "tokens", "the distance is at least", "as an alternative, it is at most"
+    )
+
+
+def _closing(findings: Sequence[Finding], unit: str, *names: str) -> Figure | None:
+    if not (drawn := sorted((one for one in findings if one.progress), key=worst_first)):
+        return None
+    figure, axes = panels(len(drawn), 2.9, columns=2)
+    for panel, finding in zip(axes, drawn, strict=False):
+        _draw(panel, finding, *names)
+        panel.set_xlabel(unit)
+    legend(figure, axes)
+    return figure
+
+
+def _draw(panel: Axes, finding: Finding, lower_name: str, upper_name: str) -> None:
+    counts, lowers, uppers = zip(*finding.progress, strict=True)
+    colour, marker = VERDICT_STYLES[finding.verdict]
+    panel.fill_between(counts, lowers, uppers, color=colour, alpha=0.15, linewidth=0)
+    panel.plot(counts, uppers, "--", color="0.3", linewidth=1.2, label=upper_name)
+    panel.plot(counts, lowers, ":", color="0.3", linewidth=1.5, label=lower_name)
+    panel.axhline(limit := finding.limit or 0, color="k", linewidth=1.5, label="limit")
+    ends = lowers[-1], uppers[-1]
+    nearer = min(ends, key=lambda bound: abs(bound - limit))
+    panel.plot([counts[-1]], [nearer], marker, color=colour, markersize=8, label=finding.verdict)
+    # The first bounds span everything, and would flatten the part that decides.
+    low, high = min(0, limit, *ends), max(0, limit, *ends)
+    room = 0.8 * (high - low) or 1
+    bottom, top = max(low - room, min(low, *lowers)), min(high + room, max(high, *uppers))
+    margin = 0.06 * (top - bottom) or 1
+    panel.set(xlim=(0, 1.04 * counts[-1]), ylim=(bottom - margin, top + margin))
+    title = f"{label(measure_of(finding), 60)}\n{label(finding.label or finding.test, 60)}"
+    panel.set_title(title, loc="left", fontsize=9)

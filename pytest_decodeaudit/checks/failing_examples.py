@@ -16,7 +16,7 @@ from ..estimation.estimate import Estimate
 from ..estimation.pairs import Change
 from ..estimation.query import Query
 from ..scoring.scoring import ScoredSamples
-from .exhibits import Exhibit, ShownDraw, ShownRow
+from .findings import FailingExamples, ShownDraw, ShownRow
 from .limits import Limit
 
 _ROWS, _ROWS_OF_A_GROUP, _DRAWS_PER_ROW = 25, 4, 3
@@ -27,17 +27,17 @@ _LONGEST_FIELD, _LONGEST_PROMPT, _LONGEST_COMPLETION, _MOST_TEXT = 1500, 4000, 2
 _LONG_FIELD = 20
 
 
-def exhibit_of(query: Query, estimate: Estimate, limit: Limit) -> Exhibit | None:
+def failing_examples(query: Query, estimate: Estimate, limit: Limit) -> FailingExamples | None:
     most_rows = max(_ROWS // query.measure.groups, _ROWS_OF_A_GROUP)
     new, old = (side.scored for side in estimate.sides or (estimate, estimate))
     if new is None or old is None:
         return None
     if isinstance(query, Change):
-        exhibit = _worse_than_before(new, old, query.partner_of, limit, most_rows)
+        examples = _worse_than_before(new, old, query.partner_of, limit, most_rows)
     else:
-        exhibit = _beyond_the_limit(new, limit, most_rows)
-    exhibit.is_score = query.measure.is_score
-    return exhibit if exhibit.offending_draws else None
+        examples = _beyond_the_limit(new, limit, most_rows)
+    examples.is_score = query.measure.is_score
+    return examples if examples.offending_draws else None
 
 
 def _harm(scored: ScoredSamples, limit: Limit) -> Floats:
@@ -57,7 +57,7 @@ def _by_row(scored: ScoredSamples) -> dict[int, Ints]:
     return dict(zip(rows.tolist(), np.split(draws, starts[1:]), strict=False))
 
 
-def _beyond_the_limit(scored: ScoredSamples, limit: Limit, most_rows: int) -> Exhibit:
+def _beyond_the_limit(scored: ScoredSamples, limit: Limit, most_rows: int) -> FailingExamples:
     harm, unknown = _harm(scored, limit), scored.scores.unknown
     excess = harm - (-limit.value if limit.is_floor else limit.value)
     # Draws that are known to offend come before those that only might.
@@ -69,12 +69,12 @@ def _beyond_the_limit(scored: ScoredSamples, limit: Limit, most_rows: int) -> Ex
             order = bad[np.argsort(-weight[bad], kind="stable")]
             rank = weight[bad].sum() / scored.weights[draws].sum(), len(bad)
             found.append((rank, [(at, None) for at in order.tolist()], len(draws)))
-    return _exhibit(found, scored, None, most_rows)
+    return _examples(found, scored, None, most_rows)
 
 
 def _worse_than_before(
     new: ScoredSamples, old: ScoredSamples, partner_of: dict[int, int], limit: Limit, most_rows: int
-) -> Exhibit:
+) -> FailingExamples:
     now, before = _harm(new, limit), _harm(old, limit)
     of_baseline, found = _by_row(old), []
     for row, ours in _by_row(new).items():
@@ -90,23 +90,23 @@ def _worse_than_before(
         rank = (change if order else 0.0), len(order)
         if order := order + np.flatnonzero(is_unknown).tolist():
             found.append((rank, [(int(ours[at]), int(theirs[at])) for at in order], len(ours)))
-    return _exhibit(found, new, old, most_rows)
+    return _examples(found, new, old, most_rows)
 
 
 # A row's rank, its offending draws with their partners, and the number of all its draws.
 _Found = tuple[tuple[float, int], Sequence[tuple[int, int | None]], int]
 
 
-def _exhibit(
+def _examples(
     found: Sequence[_Found], scored: ScoredSamples, baseline: ScoredSamples | None, most_rows: int
-) -> Exhibit:
+) -> FailingExamples:
     rows, room = [], _MOST_TEXT
     for _, offending, draws in sorted(found, key=lambda one: one[0], reverse=True)[:most_rows]:
         if room > 0:
             rows.append(_shown_row(scored, baseline, offending, draws))
             room -= len(rows[-1].model_dump_json())
     total = sum(len(offending) for _, offending, _ in found)
-    return Exhibit(offending_rows=len(found), offending_draws=total, rows=rows)
+    return FailingExamples(offending_rows=len(found), offending_draws=total, rows=rows)
 
 
 def _shown_row(

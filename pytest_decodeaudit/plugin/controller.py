@@ -30,7 +30,7 @@ _NORMAL_ENDS = (
 )
 
 
-class Ledger:
+class Controller:
     def __init__(self, config: pytest.Config, selection: Selection, sources: Sources) -> None:
         self.config, self.selection, self.sources = config, selection, sources
         self.workers_sources: list[dict[str, Any]] = []
