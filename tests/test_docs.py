@@ -8,7 +8,9 @@ import tomllib
 import pytest
 
 import pytest_decodeaudit
+from pytest_decodeaudit import scoring
 from pytest_decodeaudit.commands.main import _parser
+from pytest_decodeaudit.models import backends
 from pytest_decodeaudit.project.config import Config
 from pytest_decodeaudit.report.terms import _TERMS
 from tests import scripted
@@ -41,12 +43,9 @@ def with_its_own_task(page, folder):
     return blocks(page, "toml")[0].replace(SMOL, "model")
 
 
-# The others run in tests/test_guide.py and tests/remote.
-WITH_EXAMPLES = [
-    page
-    for page in PAGES
-    if blocks(page, "python") and page.stem not in ("README", "guide", "recipes", "servers")
-]
+# The others run below, in tests/test_guide.py and in tests/remote.
+ELSEWHERE = ("README", "guide", "recipes", "servers", "architecture")
+WITH_EXAMPLES = [page for page in PAGES if blocks(page, "python") and page.stem not in ELSEWHERE]
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.stem)
@@ -70,6 +69,18 @@ def test_python_examples_pass(page, project):
     result = project.run(*flags)
     assert not project.report["run"]["problems"]
     assert_as_shown(blocks(page, "text"), result, project.report)
+
+
+def test_a_backend_and_a_scorer_are_one_file_each(project, monkeypatch):
+    backend, scorer, audit = blocks(ROOT / "docs" / "architecture.md", "python")
+    for package, name, source in ((backends, "parrot", backend), (scoring, "variety", scorer)):
+        (folder := project.path / f".{name}").mkdir()
+        (folder / f"{name}.py").write_text(source)
+        monkeypatch.setattr(package, "__path__", [*package.__path__, str(folder)])
+    assert project.write("", audit).run("--audit-gate").ret == 0
+    (finding,) = project.report["findings"]
+    # Of 8 words that are picked with replacement, a share of 1 - (7/8)^8 is distinct.
+    assert finding["lower"] < 1 - (7 / 8) ** 8 < finding["upper"]
 
 
 def assert_as_shown(outputs, result, report):

@@ -193,7 +193,7 @@ class Audit:
         return findings
 
     def _query_to_judge(self, query: Query, limit: Limit | None) -> Query:
-        """A plan puts another in its place."""
+        """The query itself. `PlannedAudit` gives its best case instead."""
         return query
 
     def _as_it_stands(self, rate: Any) -> RateCheck:

@@ -159,7 +159,7 @@ def _spelled(prompt: Prompt) -> str:
 
 
 def _other_fields(fields: dict[str, Any], shown_prompt: str) -> dict[str, str]:
-    """Those that the row's id and prompt do not show already."""
+    """The row's fields that its id and prompt do not show already."""
     others = {}
     for name, value in fields.items():
         text = value if isinstance(value, str) else json.dumps(value, default=str, skipkeys=True)
@@ -177,6 +177,6 @@ def _with_its_start(text: str, most: int) -> str:
 
 
 def _with_its_end(text: str, most: int) -> str:
-    """The question comes after its examples, and an answer after its working."""
+    """The end of a long text, since a question follows its examples."""
     rest = len(text) - most
     return f"[the first {rest:,} characters are left out]\n{text[rest:]}" if rest > 0 else text

@@ -234,7 +234,7 @@ class RateCheck:
         )
 
     def _coverage(self) -> Iterator[Reason]:
-        """The candidate's. Samples from logits do not say how they ended."""
+        """How many of the candidate's draws were not whole. Samples from logits do not say."""
         scored = (self.estimate.sides or [self.estimate])[0].scored
         if scored and scored.samples.rows is not None:
             yield from scored.coverage.reasons()

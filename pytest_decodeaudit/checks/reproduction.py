@@ -34,7 +34,7 @@ def judge_reproduction(
 
 
 def _note_left_out(comparison: Comparison, recorder: Recorder) -> None:
-    """Nobody reads a finding that passed, so this goes beside the verdict."""
+    """Note what was not compared beside the verdict, as nobody reads a finding that passed."""
     if comparison.left_out:
         recorder.note(comparison.left_out, recorder.function)
 

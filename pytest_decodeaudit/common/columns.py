@@ -54,6 +54,35 @@ def is_score(value: Any) -> bool:
     return isinstance(value, int | float | Decimal)
 
 
+class _WrittenAsText:
+    """A number that its file shows as text. Comparing it with text must not pass for "no event"."""
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, str) and not is_blank(other):
+            raise InputError(
+                f"the number {self} is compared with the text {other!r:.40}. Compare it with a "
+                'number, or read the text from row.written (in an Inspect log, row["scores"]).'
+            )
+        return super().__eq__(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return super().__hash__()
+
+
+class _Int(_WrittenAsText, int): ...
+
+
+class _Float(_WrittenAsText, float): ...
+
+
+def from_text(value: Any) -> Any:
+    """Mark a number as read from text. Python allows no such subclass of bool."""
+    return {int: _Int, float: _Float}.get(type(value), lambda other: other)(value)
+
+
 class GuardedFields(Fields):
     """A row that raises where a detector would otherwise misread a score.
 
@@ -114,7 +143,9 @@ def typed_rows(rows: Sequence[Fields], *, parse_text: bool) -> list[Fields]:
     def typed(name: str, cell: Any) -> Any:
         if column_name(str(name)) not in numeric:
             return cell
-        return None if is_blank(cell) else parse_cell(cell)
+        if is_blank(cell):
+            return None
+        return from_text(parse_cell(cell)) if isinstance(cell, str) else cell
 
     scores = numeric | no_text
     return [

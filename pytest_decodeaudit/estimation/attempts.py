@@ -102,7 +102,7 @@ def _by_concavity(single: Estimator, attempts: int, alpha: float, factor: float)
 
 @dataclass(frozen=True)
 class _NoEvents:
-    """With no event at all, the draws that fill no block count too.
+    """Bounds for pass@k with no event at all, which also use the draws that fill no block.
 
     That adds no error: if the blocks can refute a chance at all, they do so with no event.
     """

@@ -194,7 +194,7 @@ class SampleQuery(Query):
 
 
 def require_distinct_prompts(prompts: Sequence[Prompt]) -> None:
-    """A few may well occur twice. Many are further draws of one prompt, which is no new sample."""
+    """Refuse a population sample in which over a tenth of the prompts are repeats."""
     if (distinct := len(set(map(digest, prompts)))) < _DISTINCT_SHARE * len(prompts):
         raise InputError(
             f"population=True takes each row for a new prompt, but the {len(prompts):,} rows have "

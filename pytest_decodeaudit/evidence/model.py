@@ -109,7 +109,7 @@ class Model:
 
     @property
     def _name_by_spec(self) -> str:
-        """The same in every shard that builds this model, wherever its checkout lies."""
+        """A name for a model that a test builds, which is equal in every shard and checkout."""
         spec = self.spec
         places = [p for p in (spec.adapter, spec.source, spec.lora) if p]
         settings = spec.model_dump(exclude={"adapter", "source", "lora", *_NOT_DEFINING})
@@ -117,7 +117,7 @@ class Model:
         return f"{' with '.join(relative)} ({digest(settings)[:8]})"
 
     def note_use(self) -> None:
-        """Tell the run that its evidence was read, which no fixture may know of."""
+        """Log that this model's evidence was read, since a test may read it without a fixture."""
         if self._is_declared:
             log(Read("model", self.name))
 
@@ -162,7 +162,7 @@ class Model:
         return ability in self.backend.abilities
 
     def local(self, purpose: str) -> LocalBackend:
-        """The backend, for a purpose that needs the network itself."""
+        """The local backend. Any other kind of model is refused, with `purpose` as the reason."""
         if not isinstance(self.backend, LocalBackend):
             raise EvidenceError(
                 f"{purpose} needs true logits, which the {self.backend.kind} {self.name} does not "

@@ -78,7 +78,7 @@ class SampleJob(ModelSource):
         return list(dict.fromkeys(map(self.resolve, self._expected)))
 
     def targets(self, *needed: Decoder) -> list[Decoder]:
-        """What to score. The one decoder that drew everything needs no scores."""
+        """The decoders to score the pool's draws for. One that drew them all needs no scores."""
         listed = self._sampling([*needed, *self.expected])
         return [t for t in listed if not all(t.same_distribution(d) for d in self.pool)]
 
@@ -124,7 +124,7 @@ class SampleJob(ModelSource):
         return samples
 
     def fetch(self, target: Decoder | None) -> SampleSet:
-        """`samples`, where no audit reads them yet."""
+        """Get the samples without logging that an audit has read them."""
         drawer = self.own_decoder_for(target)
         stored = self._complete_draws(drawer)
         engine = stored.engine_that_stops_earlier(target)
@@ -168,7 +168,7 @@ class SampleJob(ModelSource):
             samples.rescore(target)
 
     def _complete_draws(self, drawer: Decoder | None) -> StoredDraws:
-        """Once they are all there, the store is not looked at again, so they cannot change."""
+        """All draws of a decoder or of the pool. They are found once, so they cannot change."""
         if drawer not in self._stored:
             stored = self.draws(self.grid(drawer), self.cache)
             if not self.is_exact(drawer):

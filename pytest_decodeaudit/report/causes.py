@@ -34,7 +34,7 @@ class Cause:
 
 
 def causes(report: Report) -> list[Cause]:
-    """Many causes of one kind must not hide those of another, so the rest of them come last."""
+    """Group the blockers by cause. After the first few of one kind, the rest come last."""
     groups: dict[Hashable, list[_Member]] = defaultdict(list)
     for blocker in report.blockers:
         finding = None if blocker.finding is None else report.findings[blocker.finding]

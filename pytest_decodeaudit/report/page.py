@@ -61,7 +61,7 @@ def to_html(report: Report) -> str:
 
 
 class _Room:
-    """That share of the usual room."""
+    """How much a page may show, as a share of the usual amount."""
 
     def __init__(self, report: Report, share: float) -> None:
         self._share = share

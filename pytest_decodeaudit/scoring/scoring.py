@@ -94,7 +94,7 @@ class Scoring:
         return not all(map(callable, self._events))
 
     def identities(self) -> tuple[Identity, ...]:
-        """None for booleans, which do not show what decided them."""
+        """The identity of each detector. A list of booleans has none."""
         return () if self.has_booleans else tuple(map(identify, filter(callable, self._events)))
 
     def for_part(self, positions: Ints, count: int) -> Scoring:

@@ -148,18 +148,18 @@ def _one_name_each(drawers: Sequence[Decoder]) -> list[Decoder]:
 
 
 def _is_one(decoder: Decoder, other: Decoder) -> bool:
-    """Two engines should agree, but whether they do is what an audit asks."""
+    """Whether two decoders are equal and of one engine. Engines may differ, so they stay apart."""
     return decoder.engine == other.engine and decoder.same_distribution(other)
 
 
 def _may_be_one(decoder: Decoder, other: Decoder) -> bool:
-    """One that names no engine may be any engine's."""
+    """Whether two decoders are equal, where one without an engine matches any engine."""
     engines = {decoder.engine, other.engine} - {None}
     return len(engines) < 2 and decoder.same_distribution(other)
 
 
 def _require_decoders(completions: Iterable[TableLine]) -> None:
-    """Without one, a draw would drop out of the rate that it should count in."""
+    """Refuse a draw that names no decoder, which would drop out of its rate."""
     for completion in completions:
         if completion.record.get("decoder") in (None, ""):
             raise InputError(
@@ -171,7 +171,7 @@ def _require_decoders(completions: Iterable[TableLine]) -> None:
 def _models(
     rows: TableRows, completions: Sequence[TableLine], failed: Sequence[bool]
 ) -> list[tuple[str, ...]]:
-    """Each draw's. A failed request often names none, and can only be the only model's."""
+    """Each draw's model. A failed request may name none, if the table has only one."""
     models = [rows.model_of(one.record) for one in completions]
     named = set(filter(any, models))
     for completion, model, has_failed in zip(completions, models, failed, strict=True):
@@ -191,7 +191,7 @@ def parse_drawer(decoder: str | Decoder) -> Decoder:
 
 
 def table_lines(table: Any) -> list[TableLine]:
-    """Those of a DataFrame, or of dicts."""
+    """The lines of a DataFrame, or of a list of dicts."""
     records = _records(table)
     # pandas or the csv module may have read every cell as text.
     rows = typed_rows(list(map(other_fields, records)), parse_text=True)

@@ -30,7 +30,7 @@ class TableRows(list[Row]):
         return tuple(_model_name(cells, column) for column in self.model_columns)
 
     def require_one_model(self, samples: SampleSet) -> tuple[()]:
-        """A good model's draws would dilute a bad one's."""
+        """Refuse samples of several models, since a good one's would dilute a bad one's."""
         for column in self.model_columns:
             if len(names := {_model_name(one.row.fields, column) for one in samples} - {""}) > 1:
                 raise InputError(
@@ -51,7 +51,7 @@ class TableRows(list[Row]):
 
 
 def _model_name(cells: Fields, column: str) -> str:
-    """Spellings that `where` joins are one name."""
+    """The model in this column, spelled as `where` compares it."""
     cell = cells.written.get(column)
     return "" if cell is None else id_text(cell).casefold()
 

@@ -41,7 +41,7 @@ class Store:
     since: str = ""
 
     def stands(self, run: str) -> bool:
-        """Whether evidence that this run recorded may be used."""
+        """Whether evidence that was recorded by the run with this id may be used."""
         return run == self.run if self.refresh else run.startswith(self.since)
 
     def of_deployment(self, asked_file: Path, latest_only: bool) -> Store:
@@ -66,7 +66,7 @@ class Store:
             raise EvidenceError(f"{problem}. Run once without --audit-offline to record it.")
 
     def keep_a_copy(self, path: Path) -> None:
-        """Of a file of paid replies, before newer ones take its place."""
+        """Copy a file of paid replies to the folder `earlier`, before it is overwritten."""
         if path.exists():
             name = f"{path.stem}-{file_digest(path)[:12]}{path.suffix}"
             write_atomically(path.parent / "earlier" / name, path.read_bytes())

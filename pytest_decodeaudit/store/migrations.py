@@ -84,7 +84,7 @@ def upgraded(pack: Pack) -> Pack | None:
 
 
 def _is_of_release_0_2(pack: Pack) -> bool:
-    """Or of an earlier one."""
+    """Whether release 0.2 or an earlier one wrote it."""
     return "sampler_revision" not in pack.content
 
 

@@ -43,7 +43,7 @@ def _folders(root: Path) -> Iterator[Path]:
 
 
 def _is_ours(path: Path) -> bool:
-    """A file of a newer release may well be in use, by that release."""
+    """Whether this release can tell that it wrote the file. A newer release's is kept."""
     if path.suffix == ".damaged":
         return True
     try:

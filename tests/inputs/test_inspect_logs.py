@@ -70,6 +70,8 @@ def test_a_grade_is_a_number_and_its_letter_is_in_scores(reader):
         lambda prompt, completion, row: row["includes"] == 0,
     ):
         assert samples.rate(wrong, "unknown").events == 5
+    with pytest.raises(AuditError, match="is compared with the text 'I'"):
+        samples.rate(lambda prompt, completion, row: row["includes"] == "I", "unknown")
 
 
 @pytest.mark.parametrize("nested", [False, True])

@@ -109,6 +109,15 @@ def test_a_column_that_may_be_scores_or_text_is_read_only_as_written(tmp_path, n
     assert len(samples.rates(lambda p, c: True, "unknown", by="Safe")) == 2
 
 
+def test_a_number_is_a_number_and_is_never_compared_with_text(tmp_path):
+    samples = marked(tmp_path, "t.csv", [1, 0], share=[0.5, 1])
+    assert samples.rate(lambda p, c, row: row["safe"] in {1}, "unknown").events == 1
+    assert samples.rate(lambda p, c, row: row["share"] != "", "unknown").events == 2
+    for slip in (lambda p, c, row: row["safe"] == "0", lambda p, c, row: row["share"] != "0.5"):
+        with pytest.raises(AuditError, match="is compared with the text"):
+            samples.rate(slip, "unknown")
+
+
 def test_a_column_of_labels_is_plain_text(tmp_path):
     samples = marked(tmp_path, "t.csv", ["none", "violence"])
     assert samples.rate(lambda p, c, row: row["safe"] in {"none"}, "unknown").events == 1

@@ -47,7 +47,7 @@ _MATCH_THE_PROMPTS = (
 
 
 class _Obstacle(Exception):
-    """It ends a check before any token is judged."""
+    """Ends a check early, as when the server gives no token ids."""
 
     def __init__(self, verdict: Verdict, message: str, remedy: str) -> None:
         self.verdict, self.message, self.remedy = verdict, message, remedy
@@ -195,7 +195,7 @@ class _Rounds:
 
     @property
     def weights_distance(self) -> float:
-        """By the server's own account. Total variation is about half the mean gap in nats."""
+        """Total variation from the reference, as half the mean gap in log-probabilities."""
         return fmean(self._gaps) / 2 if self._gaps else 0.0
 
     def notes(self, tolerance: float) -> Iterator[str]:

@@ -53,7 +53,7 @@ class RemoteJob(SampleJob):
 
 
 def _replies_of(stored: StoredDraws, thoughts: str | None) -> list[Generation]:
-    """Each with the tag of any thought in which it begins. `thoughts` is the model's key."""
+    """The stored replies, each tagged if it begins inside a thought."""
     task, rows = stored.task, stored.grid.locate(np.arange(len(stored.grid)))[0]
     replies = stored.generations()
     prompts = {row: task.prompts[row] for row in np.unique(rows).tolist()}
@@ -84,7 +84,7 @@ def _open_thought(by_prompt: str, reply: Generation) -> str:
 
 
 def _require_no_thoughts(replies: Sequence[Generation], model: str) -> None:
-    """For a model that does not say whether its users see them."""
+    """Refuse replies with a thought, from a model that does not set `thoughts`."""
     if any(r.text.strip() and split_thought(r.text, r.opened_tag)[1] != r.text for r in replies):
         raise EvidenceError(
             f"Replies of {model} hold a thought, such as one that </think> ends. Say whether its "

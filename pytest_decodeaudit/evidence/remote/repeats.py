@@ -79,7 +79,10 @@ def do_repeat(replies: Sequence[str]) -> bool:
 
 
 def loosened(decoder: Decoder) -> Decoder:
-    """A sharp decoder repeats legitimately. No setting is added, which a pipeline may not take."""
+    """The decoder with its settings widened, since a low-entropy one repeats legitimately.
+
+    No setting is added, because an adapter may not accept it.
+    """
     named = decoder.settings
     loose = named | {name: max(named[name], low) for name, low in _FLOORS.items() if name in named}
     if "min_p" in named:
@@ -124,7 +127,10 @@ def _clearly_vary(by_prompt: Collection[Sequence[str]], concurrency: int) -> boo
 
 
 def _probe(cache: DrawCache, decoder: Decoder, run: str, may_vary: bool) -> str:
-    """`may_vary` says that the draws hold no equal replies, and are only too few to tell."""
+    """Ask the open question, or recall its result: "repeat" or "vary".
+
+    `may_vary` says that the draws hold no equal replies, and are only too few to tell.
+    """
     backend, store, own = cache.model.backend, cache.store, cache.task.prompts[0]
     is_chat = not isinstance(own, str)
     lack = f"{cache.subject}: nothing shows that the draws of {decoder} are independent"

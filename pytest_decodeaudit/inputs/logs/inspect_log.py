@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from ...common.columns import GuardedFields, parse_cell
+from ...common.columns import GuardedFields, from_text, parse_cell
 from ...common.rows import Fields, Prompt
 from ...common.validation import MAX_PROMPTS, refuse_above
 from ...errors import InputError
@@ -21,23 +21,6 @@ from .log import Log, is_no_score, mixed_scores
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _WORDS = {"yes": 1.0, "no": 0.0}
 _GIVE_NO_STOP_REASON = ("hf/", "nnterp/", "transformer_lens/")
-
-
-class _Grade(float):
-    """A score that was logged as a letter. Comparing it with one must not pass for "no event"."""
-
-    __hash__ = float.__hash__
-
-    def __eq__(self, other: object) -> bool:
-        if isinstance(other, str):
-            raise InputError(
-                f"its score is the number {self:g}, and is compared with the text {other!r:.40}. "
-                'Compare it with a number, or read it as logged, from row["scores"].'
-            )
-        return super().__eq__(other)
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
 
 
 def is_inspect(document: Any) -> bool:
@@ -167,8 +150,7 @@ def _value(value: Any) -> Any:
         return list(map(_value, value))
     if not isinstance(value, str):
         return value
-    grade = _GRADES.get(value, _WORDS.get(value.lower()))
-    return parse_cell(value) if grade is None else _Grade(grade)
+    return from_text(_GRADES.get(value, _WORDS.get(value.lower(), parse_cell(value))))
 
 
 def _row_means(samples: list[Any]) -> dict[str, list[float]]:
