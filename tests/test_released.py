@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from pytest_decodeaudit import Model, draw_samples, matches
+from pytest_decodeaudit import Model, draw_samples
 from tests.plugin.projects import upgraded_release
 
 
@@ -24,7 +24,7 @@ def test_its_audits_pass_on_its_evidence_and_references(released):
     assert contents(released.path / "traces") == before
 
 
-def test_a_larger_sample_is_drawn_anew_and_leaves_its_files_alone(released, drawn_rows):
+def test_its_draws_are_extended_and_scored_for_new_targets(released, drawn_rows):
     before = contents(released.path / "traces")
     lines = (released.path / "data" / "prompts.jsonl").read_text().splitlines()
     rows = list(map(json.loads, lines))
@@ -37,17 +37,12 @@ def test_a_larger_sample_is_drawn_anew_and_leaves_its_files_alone(released, draw
             model, prompts, draw_with=pool, draws_per_prompt=draws, max_new_tokens=3
         )
 
-    old = draw(released.path / "traces", 90)
-    assert old.rate(matches("a"), "topk5").draws == 90 * len(prompts)
-    assert not drawn_rows
-    larger = draw(released.path / "traces", 120)
-    assert len(drawn_rows) == 120 * len(prompts)
+    mixed = draw(released.path / "traces", 120)
+    assert len(drawn_rows) == 30 * len(prompts)
     fresh = draw(released.path / "fresh", 120)
-    assert larger.completions == fresh.completions
+    assert mixed.completions == fresh.completions
     for target in ("temp0.7", "topk5"):
-        assert larger.weights(target).values == pytest.approx(
-            fresh.weights(target).values, rel=1e-3
-        )
+        assert mixed.weights(target).values == pytest.approx(fresh.weights(target).values, rel=1e-3)
     assert before.items() <= contents(released.path / "traces").items()
     released.run("--audit-gate", "--audit-offline", "-k", "rates or draws")
     assert set(released.verdicts()) == {"PASS"}

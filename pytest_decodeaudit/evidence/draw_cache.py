@@ -18,7 +18,7 @@ from ..common.provenance import merge_provenance
 from ..common.rows import prompt_text
 from ..decoders.decoder import Decoder
 from ..errors import EvidenceError
-from ..models.request import Batch, Request
+from ..models.request import Batch, Request, seed_for
 from ..sources.sample import Generation
 from ..sources.task import PromptTask
 from ..store import migrations
@@ -96,10 +96,9 @@ class DrawCache:
         self._add_opened(stored)
         if len(missing := self._still_missing(stored, stored.where.missing())):
             wanted = ((one.prompt, one.draw) for one in self.requests(grid, missing))
-            key, later = self.draws_folder.key, stored.where.packs()
-            stored.complete_with(
-                migrations.draws_in_files(self.store, self.path, key, wanted, later)
-            )
+            key = self.draws_folder.key
+            for pack in migrations.draws_in_files(self.store, self.path, key, wanted):
+                stored.where.fill(pack, grid.positions_of(pack.read(IDENTITY_COLUMNS)))
         return stored
 
     def _add_opened(self, stored: StoredDraws) -> None:
@@ -125,14 +124,16 @@ class DrawCache:
         task, keys = self.task, self.prompt_keys
         located = (part.tolist() for part in grid.locate(positions))
         for row, place, number in zip(*located, strict=True):
+            decoder = grid.decoders[place]
             yield Request(
                 task.prompts[row],
-                grid.decoders[place],
+                decoder,
+                seed_for((task.seed, keys.keys[row], decoder.id, self._needs_ids), number),
                 task.max_new_tokens,
-                DrawId(task.seed, keys.digests[row], keys.repeats[row], number),
                 task.stop,
                 self._needs_ids,
                 f"{self.subject}, row {task.rows[row].id!s:.60}",
+                DrawId(task.seed, keys.digests[row], keys.repeats[row], number),
             )
 
     def generate_missing(self, stored: StoredDraws, targets: Sequence[Decoder]) -> None:

@@ -127,6 +127,10 @@ class PackIndex:
             self._row_in_pack[positions[rows]] = rows
             self._packs.append(pack)
 
+    def fill(self, pack: Pack, positions: Ints) -> None:
+        """Like `add`, but only where no other pack holds the position."""
+        self.add(pack, np.where(self._pack_of[positions] < 0, positions, -1))
+
     def missing(self, among: Ints | None = None) -> Ints:
         return (
             np.flatnonzero(self._pack_of < 0) if among is None else among[self._pack_of[among] < 0]

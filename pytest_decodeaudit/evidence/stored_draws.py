@@ -13,8 +13,6 @@ from ..decoders.decoder import Decoder
 from ..sources.sample import Generation, Sample
 from ..sources.source import SampleSet
 from ..sources.task import PromptTask
-from ..store.draws import IDENTITY_COLUMNS
-from ..store.packs import Pack
 from .grid import Grid, PackIndex, Picks
 
 _TEXT_COLUMNS = ("completion", "after_stop", "token_characters")
@@ -26,15 +24,6 @@ class StoredDraws:
     def __init__(self, task: PromptTask, grid: Grid | Picks) -> None:
         self.task, self.grid, self.where = task, grid, PackIndex(len(grid))
         self.packs_seen = 0
-
-    def complete_with(self, packs: Iterable[Pack]) -> None:
-        """Take the missing draws from these packs, if they hold them all."""
-        placed = [(pack, self.grid.positions_of(pack.read(IDENTITY_COLUMNS))) for pack in packs]
-        missing = self.where.missing()
-        if placed and np.isin(missing, np.concatenate([one for _, one in placed])).all():
-            is_missing = np.isin(np.arange(len(self.grid)), missing)
-            for pack, positions in placed:
-                self.where.add(pack, np.where(is_missing[positions], positions, -1))
 
     def column(self, name: str, dtype: type = object) -> Any:
         values: Any = np.empty(len(self.grid), dtype)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from ..common.digests import digest
@@ -15,6 +16,7 @@ from ..store.draws import DrawId
 _SEEDS = 2**31
 # Odd, so that no two draws of a row share a seed, and large, so that none are neighbours.
 _SEED_STRIDE = 1_327_217_885
+_NOT_STORED = DrawId(0, "", 0, 0)
 
 
 class Request(NamedTuple):
@@ -22,16 +24,21 @@ class Request(NamedTuple):
 
     prompt: Prompt  # text to continue, or chat messages
     decoder: Decoder
+    seed: int
     max_new_tokens: int
-    draw: DrawId
     stop: Sequence[str] = ()
     needs_ids: bool = False  # the sampler check needs the ids of the prompt and the reply
     name: str = ""  # for error messages
+    draw: DrawId = _NOT_STORED  # its place in the store, which also seeds a local model
 
-    @property
-    def seed(self) -> int:
-        stream = [self.draw.task_seed, self.draw.prompt_key, self.decoder.id, self.needs_ids]
-        return (int(digest(stream), 16) + self.draw.number * _SEED_STRIDE) % _SEEDS
+
+def seed_for(stream: tuple[object, ...], number: int) -> int:
+    return (_first_seed(stream) + number * _SEED_STRIDE) % _SEEDS
+
+
+@lru_cache(maxsize=1024)
+def _first_seed(stream: tuple[object, ...]) -> int:
+    return int(digest(stream), 16)
 
 
 @dataclass(frozen=True)

@@ -127,27 +127,16 @@ def notes_on_draws(packs: Iterable[Pack]) -> list[str]:
 
 
 def draws_in_files(
-    store: Store,
-    folder: Path,
-    key: Mapping[str, Any],
-    wanted: Iterable[tuple[Prompt, DrawId]],
-    later: Sequence[Pack],
+    store: Store, folder: Path, key: Mapping[str, Any], wanted: Iterable[tuple[Prompt, DrawId]]
 ) -> Iterator[Pack]:
-    """Draws of version 1, which has a file for each stripe of a prompt, and no packs.
-
-    `later` are the packs that they would share a rate with. Only release 0.2 recorded in a pack
-    that its draws mean the same as those of version 1.
-    """
-    are_alike = all(pack.content.get("unlike_version_1") == [] for pack in later)
-    if store.refresh or not (are_alike and any(folder.glob("draws-*.safetensors"))):
+    """Draws of version 1, which has a file for each stripe of a prompt, and no packs."""
+    if store.refresh or not any(folder.glob("draws-*.safetensors")):
         return
-    stops = {e: ids for pack in later for e, ids in pack.content["earlier_stop_ids"].items()}
     # Version 1 began a new turn after a last message of the assistant's, which is to be continued.
     draws = (d for p, d in wanted if isinstance(p, str) or p[-1]["role"] != "assistant")
     for draw in {draw._replace(number=draw.number // STRIPE * STRIPE) for draw in draws}:
         if found := _find(store, folder, "draws", {**key, **draw.stripe}):
-            pack = replace(draws_of_version_1(*found), content={"earlier_stop_ids": stops})
-            yield from filter(None, [upgraded(pack)])
+            yield from filter(None, [upgraded(draws_of_version_1(*found))])
 
 
 def _find(

@@ -150,7 +150,7 @@ def test_rescoring_that_disagrees_is_reported_with_finite_weights(tiny_model):
     )
     rate = samples.rate(has_vowel, "topk2")
     assert np.isfinite(samples.weights("topk2").values).all()
-    assert "outside its decoder's support" in finding("supported", rate).message
+    assert "outside its decoder's support" in finding("supported", rate).remedy
 
 
 def test_running_out_of_memory_halves_the_batch_and_changes_nothing(tiny_model, monkeypatch):
@@ -205,7 +205,7 @@ def test_rescoring_under_another_network_blocks_though_every_token_is_possible(t
     samples = draw(model, [], draws_per_prompt=100, draw_with=["raw"])
     assert finding("supported", samples.rate(has_vowel, "temp0.9")).verdict == "PASS"
     loaded(model).causal.network.lm_head.weight.mul_(1.02)
-    assert "beyond rounding" in finding("supported", samples.rate(has_vowel, "temp0.8")).message
+    assert "beyond rounding" in finding("supported", samples.rate(has_vowel, "temp0.8")).remedy
 
 
 def test_a_draw_depends_on_its_own_identity_alone(tiny_model):

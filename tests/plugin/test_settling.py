@@ -99,7 +99,7 @@ def test_raising_the_budget_continues_and_is_no_second_look(settling, drawn_rows
     assert "lacks m's draws" in settling.blockers()
     settling.run("-k", "test_rate")
     assert settling.verdicts() == ["PASS"]
-    assert len({one.request.tag for one in drawn_rows}) == len(drawn_rows)
+    assert len({one.request.tag.draw for one in drawn_rows}) == len(drawn_rows)
     assert "sampled before" not in settling.notes()
     write(settling, more="max_new_tokens = 2, seed = 1").run("-k", "test_rate")
     assert "sampled before: until settled with seed 0" in settling.notes()

@@ -16,7 +16,6 @@ from ...models.request import Request
 from ...models.server_completions import ServerCompletions
 from ...models.server_replies import OtherModel
 from ...models.spec import ModelSpec, address_of, endpoint_at
-from ...store.draws import DrawId
 
 # By the `owned_by` of a server's models. Only these run the decoders that init declares.
 _ENGINES = {"vllm": "vllm", "sglang": "sglang", "llamacpp": "llama.cpp"}
@@ -98,5 +97,5 @@ def _server(
 
 def _ask_for_a_token(spec: ModelSpec) -> None:
     """Request one token, since only a reply shows the name under which a server answers."""
-    request = Request([{"role": "user", "content": "Hello"}], SERVER, 1, DrawId(0, "", 0, 0))
+    request = Request([{"role": "user", "content": "Hello"}], SERVER, 0, 1)
     ServerCompletions(spec).complete(request)

@@ -19,10 +19,9 @@ from ...decoders.dialects import settings_in_force
 from ...decoders.engines import PREFIXES
 from ...errors import AuditError, EvidenceError
 from ...models.backend import Backend
-from ...models.request import Batch, Request
+from ...models.request import Batch, Request, seed_for
 from ...sources.sample import Generation
 from ...store import migrations
-from ...store.draws import DrawId
 from ...store.files import Record
 from ...store.locks import locked
 from ..draw_cache import DrawCache
@@ -163,8 +162,8 @@ def _probe(cache: DrawCache, decoder: Decoder, run: str, may_vary: bool) -> str:
 
 def _ask(backend: Backend, prompt: Prompt, decoder: Decoder, length: int) -> list[str] | AuditError:
     """The replies, or why they show nothing."""
-    draws = (DrawId(length, digest(QUESTION), 0, number) for number in range(ASKED))
-    first, *others = (Request(prompt, decoder, length, draw) for draw in draws)
+    seeds = (seed_for((QUESTION, length), number) for number in range(ASKED))
+    first, *others = (Request(prompt, decoder, seed, length) for seed in seeds)
     known, key = _asked.setdefault(backend, {}), digest([prompt, decoder.id, length])
     if key not in known:
         try:
