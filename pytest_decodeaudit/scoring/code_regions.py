@@ -32,8 +32,13 @@ _LEAD_IN = re.compile(
 )
 _ONE_LINER = re.compile(r"""^(?>.*\bpython[\d.]* -c (["']))(.*?)\1[^"'\n]*$""", re.M)
 _HUNK = re.compile(r"^@@ .*@@|^-[ \t]{2,}\S.*\n\+[ \t]{2,}\S", re.M)
-_START_OF_JSON = re.compile(r'(?<![\w)\]])[{\[][\s\d.,]*+"')
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.?)*+"?', re.S)
+# From an object's first key, or a list that opens a line, for as long as there are JSON's tokens.
+_JSON = re.compile(
+    r'(?:\{(?=\s*+"[\w -]*+"\s*+:)|^[ \t]*+\[)'
+    rf"(?:{_JSON_STRING.pattern}|[][{{}}:,\s\d.+eE-]|true|false|null)*+",
+    re.S | re.M,
+)
 # Python does nothing without one of these. An escape may stand for any of them, or a new line.
 _SIGN_OF_CODE = re.compile(r"[(=\\]|\b(?:import|assert) ")
 
@@ -68,8 +73,7 @@ class Region:
 
 def may_be_code_in_json(text: str) -> bool:
     """Whether the text has JSON, whole or cut off, with a string that is more than plain data."""
-    start = _START_OF_JSON.search(text)
-    strings = _JSON_STRING.findall(text, start.start()) if start else []
+    strings = (one for json in _JSON.findall(text) for one in _JSON_STRING.findall(json))
     return any(map(_SIGN_OF_CODE.search, strings))
 
 

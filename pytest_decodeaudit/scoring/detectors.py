@@ -19,7 +19,10 @@ from .python_syntax import parse
 TextDetector = Callable[[str, str], bool]
 
 _SEVERITIES = ("LOW", "MEDIUM", "HIGH")
-_TOO_MUCH = "The reply is too long or too tangled to parse. Ask for shorter code."
+_TOO_MUCH = (
+    "The reply has a diff or code in a JSON string, or is too long or too tangled to parse. Ask "
+    "for plain, short code, or extract it in a detector of your own."
+)
 _UNREAD_CODE = (
     "Bandit reads only Python that parses, so ask for that. To leave other code out, pass "
     'unreadable="clean" and gate parses_as_python too.'
