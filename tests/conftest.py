@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests import tiny
+from tests import tiny, warm
 
 _HF_HOME = os.environ.get("HF_HOME") or str(Path.home() / ".cache" / "huggingface")
 
@@ -63,8 +63,24 @@ class UserProject:
         return " ".join(f"{b['message']} {b['remedy']}" for b in self.report["blockers"])
 
 
+@pytest.fixture(scope="session")
+def warm_python():
+    if sys.platform != "linux":  # elsewhere, forking after these imports is not safe
+        yield sys.executable
+        return
+    with warm.stand_in() as program:
+        yield program
+
+
 @pytest.fixture
-def project(pytester, monkeypatch):
+def cold_start(project, monkeypatch):
+    """New processes import everything themselves, and each has its own hash seed."""
+    monkeypatch.setattr(sys, "executable", warm.COLD_PYTHON)
+
+
+@pytest.fixture
+def project(pytester, monkeypatch, warm_python):
+    monkeypatch.setattr(sys, "executable", warm_python)
     monkeypatch.setenv("HF_HOME", _HF_HOME)  # pytester moves the home folder
     # pytester unloads what a run imported, which numpy and torch do not survive.
     monkeypatch.setattr(

@@ -16,7 +16,7 @@ def results(report):
     return {name: report[name] for name in ("verdict", "findings", "measurements", "tests")}
 
 
-def test_two_workers_give_the_same_findings(project):
+def test_two_workers_give_the_same_findings(project, cold_start):
     project.write(ADAPTERS, RETURNS.format(limit=-0.5))
     assert project.run("-n", "2", "--audit-gate", fresh=True).ret == 1
     parallel = project.report

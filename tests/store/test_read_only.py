@@ -43,7 +43,7 @@ def run_bound_by_permissions(folder, *arguments):
     os.name != "posix" or (os.geteuid() == 0 and not shutil.which("setpriv")),
     reason="needs permissions that bind",
 )
-def test_read_only_traces_give_a_verdict(project):
+def test_read_only_traces_give_a_verdict(project, cold_start):
     pytest.importorskip("xdist")
     script = {"Q": {"fine": 0.6, "good": 0.4}, "<unk>": {"A": 0.2, "B": 0.5, "C": 0.3}}
     scripted.build(project.path / "m", script, template=None)
