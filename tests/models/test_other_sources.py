@@ -1,5 +1,5 @@
 import math
-import time
+import threading
 
 import pytest
 
@@ -123,12 +123,13 @@ def test_a_reply_that_was_cut_off_is_invalid(readout, text):
 def test_errors_retry_then_resume_and_no_key_is_stored(tmp_path, monkeypatch):
     monkeypatch.setenv("SERVED_KEY", KEY)
     plan, answered = [429, 500, "slow", *[200] * 5, 503, 503, 503, 503], []
+    given_up = threading.Event()
 
     def respond(request):
         assert request.headers["Authorization"] == f"Bearer {KEY}"
         status = plan.pop(0) if plan else 200
         if status == "slow":
-            time.sleep(2.5)
+            given_up.wait()
         if status != 200:
             return 504 if status == "slow" else status, {"error": KEY}
         answered.append(request.json["messages"][0]["content"])
@@ -138,6 +139,7 @@ def test_errors_retry_then_resume_and_no_key_is_stored(tmp_path, monkeypatch):
         options = {"api_key_env": "SERVED_KEY", "retries": 3, "timeout": 2}
         with pytest.raises(EvidenceError, match="the next run resumes") as failure:
             record_trace(endpoint(url, tmp_path, **options), LastTurn())
+        given_up.set()
         record_trace(endpoint(url, tmp_path, **options), LastTurn())
     assert len(answered) == len(set(answered)) == 18
     assert KEY not in str(failure.value)

@@ -1,7 +1,7 @@
 """A server that repeats itself where it should not blocks, and one that may does not."""
 
 import random
-import time
+import threading
 
 import pytest
 
@@ -60,12 +60,13 @@ def test_it_blocks_under_max_draws_and_offline_until_it_is_drawn_again(served, t
 
 @pytest.mark.parametrize("concurrency", [8, 40])
 def test_a_cache_shows_however_many_requests_run_at_once(served, concurrency):
-    cache = {}
+    cache, together = {}, threading.Barrier(concurrency, timeout=30)
 
     def respond(path, request):
         if request["prompt"] in cache:
             return cache[request["prompt"]]
-        time.sleep(0.1)
+        if request["prompt"] == "a":
+            together.wait()  # so all of these miss the cache
         reply = cache[request["prompt"]] = varied(request)
         return reply
 

@@ -1,17 +1,17 @@
 """Servers that fail, limit the rate or hold keys, and runs that are killed."""
 
 import random
-import subprocess
-import sys
 import threading
-import time
-from itertools import pairwise
+from contextlib import suppress
+from itertools import count, pairwise
 
 import pytest
 
 from pytest_decodeaudit import EvidenceError, InputError, Model, draw_samples, matches, record_trace
+from pytest_decodeaudit.evidence import progress
 from pytest_decodeaudit.store.folder import Store
 from tests.environments import LastTurn
+from tests.processes import forks_with_threads, kill_at, needs_fork
 from tests.remote.mock_engine import PROMPTS, MockEngine, chats, says, varied
 from tests.servers import serving
 
@@ -23,12 +23,6 @@ FAILURES = [
     (200, {"choices": []}),
     says("half a rep", "abort"),
 ]
-DRAW = """
-import sys
-from pytest_decodeaudit import Model, draw_samples
-model = Model("served", endpoint=sys.argv[1], revision="1", engine="vllm", store=sys.argv[2])
-draw_samples(model, sys.argv[3:], ["temp0.7"], draws_per_prompt=30, max_new_tokens=6)
-"""
 
 
 def table(model, draws=30):
@@ -40,22 +34,21 @@ def stored_bytes(folder):
     return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
 
 
-def test_failures_and_a_kill_leave_the_draws_of_an_untroubled_run(served, listen, tmp_path):
-    engine, generator, is_hurried = MockEngine(), random.Random(0), threading.Event()
+@needs_fork
+@forks_with_threads
+def test_failures_and_a_kill_leave_the_draws_of_an_untroubled_run(served, tmp_path, monkeypatch):
+    engine, generator = MockEngine(), random.Random(0)
 
     def troubled(path, request):
-        if not is_hurried.is_set():
-            time.sleep(0.1)
         if generator.random() < 0.2:
             return generator.choice(FAILURES[:2] * 20 + FAILURES)
         return engine(path, request)
 
-    command = [sys.executable, "-c", DRAW, listen(troubled), str(tmp_path), *PROMPTS]
-    with subprocess.Popen(command) as process:
-        while process.poll() is None and not any(tmp_path.rglob("0*.parquet")):
-            time.sleep(0.01)
-        process.kill()
-    is_hurried.set()
+    killed = served(troubled, store=tmp_path)
+    with monkeypatch.context() as eager:
+        eager.setattr(progress, "_SHORTEST_WAIT", 0)
+        eager.setattr(progress, "_WAIT_SHARE", 0)
+        kill_at(31, "/draws-", lambda: table(killed))  # in the eleventh save
     before = len(engine.requests)
     resumed = table(served(troubled, store=tmp_path, concurrency=16))
     drawn_after = {r["seed"] for r in engine.requests[before:] if r["max_tokens"] == 6}
@@ -112,16 +105,23 @@ def test_a_refused_request_names_its_prompt(served):
 
 
 def test_a_rate_limit_spends_no_tries_while_others_get_through(served):
-    slot = threading.Semaphore(1)
+    turn, arrivals, unlucky = threading.Barrier(2, timeout=30), count(), []
 
     def respond(path, request):
-        if not slot.acquire(blocking=False):
-            return 429, {}
-        time.sleep(0.002)
-        slot.release()
+        if next(arrivals) == 2 * len(PROMPTS) or request["seed"] in unlucky:
+            unlucky.append(request["seed"])
+            if len(unlucky) <= 4:
+                turn.wait()  # another request gets through,
+                turn.wait()  # and the client has seen that, since it sends the next
+                return 429, {}
+            turn.abort()
+        elif unlucky:
+            with suppress(threading.BrokenBarrierError):
+                turn.wait()
         return varied(request)
 
-    assert set(table(served(respond), 5).finish) == {"stop"}
+    assert set(table(served(respond, retries=1, concurrency=2), 20).finish) == {"stop"}
+    assert len(unlucky) == 5
 
 
 @pytest.mark.parametrize(

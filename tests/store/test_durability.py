@@ -1,10 +1,8 @@
 """Kills, races and a full disk, with real processes."""
 
 import errno
-import multiprocessing
 import os
-import random
-import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -13,47 +11,35 @@ from pytest_decodeaudit import EvidenceError, Model, compare, record_trace
 from pytest_decodeaudit.evidence import trace_units
 from pytest_decodeaudit.store.files import Record
 from pytest_decodeaudit.store.folder import Store
+from tests.processes import forks_with_threads, kill_at, needs_fork, run_together
 
 ROWS, UNIT = 336, 8
-pytestmark = [
-    pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork"),
-    pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning"),
-]
+pytestmark = [needs_fork, forks_with_threads]
 
 
 @pytest.fixture
 def log(tmp_path, monkeypatch):
     monkeypatch.setattr(trace_units, "UNIT_ROWS", UNIT)
     monkeypatch.setenv("AGENT_LOG", str(path := tmp_path / "log"))
-    monkeypatch.setenv("AGENT_DELAY", "0")
     path.touch()
     return lambda: [line.split() for line in path.read_text().splitlines()]
 
 
 def record(store):
     model = Model(
-        adapter="slow_agent.py", revision="1", root=Path(__file__).parent, device="cpu", store=store
+        adapter="logging_agent.py",
+        revision="1",
+        root=Path(__file__).parent,
+        device="cpu",
+        store=store,
     )
     return record_trace(model, "bart")
 
 
-def start(store):
-    process = multiprocessing.get_context("fork").Process(target=record, args=(store,), daemon=True)
-    process.start()
-    return process
-
-
-def test_twenty_kills_lose_nothing_finished(tmp_path, log, monkeypatch):
-    rng, store, finished = random.Random(0), tmp_path / "store", {}
-    monkeypatch.setenv("AGENT_DELAY", "0.002")
-    for _ in range(20):
-        goal, process = len(log()) + rng.randint(1, 14), start(store)
-        while len(log()) < goal and process.is_alive():
-            time.sleep(0.001)
-        time.sleep(rng.random() * 0.004)
-        process.kill()
-        process.join()
-        assert process.exitcode == -9
+def test_twenty_kills_lose_nothing_finished(tmp_path, log):
+    store, finished = tmp_path / "store", {}
+    for step in range(20):  # at each question of a unit and each step of its save, and on
+        kill_at(step, r"/log$|\.parts/", partial(record, store))
         now = {path: Record.read(path).run for path in store.rglob("*.safetensors")}
         assert finished.items() <= now.items()
         finished = now
@@ -65,17 +51,13 @@ def test_twenty_kills_lose_nothing_finished(tmp_path, log, monkeypatch):
 
 
 @pytest.mark.parametrize("refresh", [False, True])
-def test_eight_processes_share_one_trace_and_repeat_nothing(tmp_path, log, monkeypatch, refresh):
+def test_eight_processes_share_one_trace_and_repeat_nothing(tmp_path, log, refresh):
     expected = record(tmp_path / ("store" if refresh else "clean"))
-    monkeypatch.setenv("AGENT_DELAY", "0.01")
     store = Store(tmp_path / "store", refresh=refresh)
-    processes = [start(store) for _ in range(8)]
-    for process in processes:
-        process.join()
-    assert [process.exitcode for process in processes] == [0] * 8
+    run_together([partial(record, store)] * 8, trace_units, "ask")
     workers, questions = zip(*log()[ROWS:], strict=True)
     assert len(questions) == len(set(questions)) == ROWS
-    assert len(set(workers)) > 1
+    assert len(set(workers)) == 8
     assert compare(record(Store(store.root, offline=True)), expected).tier == "identical"
     assert not list(store.root.rglob("*.parts"))
 
@@ -100,11 +82,8 @@ def test_a_full_disk_is_named_and_the_run_resumes(tmp_path, log, monkeypatch, wr
     assert len(log()) - before == ROWS - UNIT * writes
 
 
-def test_two_refreshes_of_one_trace_both_finish(tmp_path, log, monkeypatch):
+def test_two_refreshes_of_one_trace_both_finish(tmp_path, log):
     expected = record(tmp_path / "store")
-    monkeypatch.setenv("AGENT_DELAY", "0.002")
-    processes = [start(Store(tmp_path / "store", refresh=True)) for _ in range(2)]
-    for process in processes:
-        process.join()
-    assert [process.exitcode for process in processes] == [0, 0]
+    refreshes = [partial(record, Store(tmp_path / "store", refresh=True)) for _ in range(2)]
+    run_together(refreshes, trace_units, "ask")
     assert compare(record(Store(tmp_path / "store", offline=True)), expected).tier == "identical"

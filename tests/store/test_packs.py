@@ -1,11 +1,10 @@
 """Packs of draws under kills, races, damage and a full disk, with real processes."""
 
 import errno
-import multiprocessing
 import os
-import random
 import shutil
-import time
+from contextlib import contextmanager
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -14,41 +13,41 @@ from pytest_decodeaudit import EvidenceError, Model, draw_samples, matches
 from pytest_decodeaudit.evidence import progress
 from pytest_decodeaudit.store import formats
 from pytest_decodeaudit.store.folder import Store
+from tests.processes import forks_with_threads, kill_at, needs_fork, run_together
 
-torch = pytest.importorskip("torch")
+pytest.importorskip("torch")
 
 from pytest_decodeaudit.models.sampling import slots  # noqa: E402
 
 PROMPTS = [f"Prompt {n}" for n in range(40)]
-pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
-needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+pytestmark = forks_with_threads
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def record(tiny_model):
-    def record(store, prompts=PROMPTS, draws=4):
+    def record(
+        store,
+    ):
         model = Model(tiny_model, store=store, device="cpu")
-        return draw_samples(model, prompts, ["topp0.9"], draws_per_prompt=draws, max_new_tokens=4)
+        return draw_samples(model, PROMPTS, ["topp0.9"], draws_per_prompt=4, max_new_tokens=4)
 
     return record
 
 
-@pytest.fixture
-def small_steps(monkeypatch):
-    """Every few draws are saved by themselves."""
-    monkeypatch.setattr(slots, "_MOST_ROWS", 4)
-    monkeypatch.setattr(progress, "_SHORTEST_WAIT", 0)
-    monkeypatch.setattr(progress, "_WAIT_SHARE", 0)
+@pytest.fixture(scope="module")
+def clean(record, tmp_path_factory):
+    """The draws of an untroubled run."""
+    return record(tmp_path_factory.mktemp("clean"))
 
 
-def start(work, *arguments, **options):
-    def child():
-        torch.set_num_threads(1)  # the parent's threads do not survive a fork
-        work(*arguments, **options)
-
-    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
-    process.start()
-    return process
+@contextmanager
+def small_steps():
+    """Each draw is saved by itself, which is slow."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(slots, "_MOST_ROWS", 4)
+        patch.setattr(progress, "_SHORTEST_WAIT", 0)
+        patch.setattr(progress, "_WAIT_SHARE", 0)
+        yield
 
 
 def packs(store, kind="draws"):
@@ -63,55 +62,46 @@ def same(one, other):
 
 
 @needs_fork
-def test_thirty_kills_lose_nothing_finished(record, tmp_path, small_steps, drawn_rows):
-    rng, store, finished = random.Random(0), tmp_path / "store", {}
-    clean = record(tmp_path / "clean", draws=16)
-    for _ in range(30):
-        goal, process = len(finished) + 1, start(record, store, draws=16)
-        while len(packs(store)) < goal and process.is_alive():
-            time.sleep(0.001)
-        time.sleep(rng.random() * 0.02)
-        process.kill()
-        process.join()
-        assert process.exitcode == -9
+def test_a_kill_at_any_step_loses_nothing_finished(record, clean, tmp_path, drawn_rows):
+    store, finished = tmp_path / "store", {}
+    # A draw takes six steps, with its scores. Each run finishes one or more, and dies in the next.
+    for step in range(6, 18):
+        with small_steps():
+            kill_at(step, "/(draws|scores)-", partial(record, store))
         now = {path: path.read_bytes() for path in packs(store)}
         assert finished.items() < now.items()
         finished = now
     kept = pd.read_parquet(packs(store)[0].parent)
     assert not kept.duplicated(["prompt_key", "decoder", "index"]).any()
     drawn_rows.clear()
-    assert same(record(store, draws=16), clean)
+    assert same(record(store), clean)
     assert len(drawn_rows) == len(clean) - len(kept)
 
 
 @needs_fork
-def test_four_processes_share_the_draws_and_repeat_none(record, tmp_path, small_steps):
-    clean, store = record(tmp_path / "clean"), tmp_path / "store"
-    processes = [start(record, store) for _ in range(4)]
-    for process in processes:
-        process.join()
-    assert [process.exitcode for process in processes] == [0] * 4
+def test_four_processes_share_the_draws_and_repeat_none(record, clean, tmp_path):
+    store = tmp_path / "store"
+    with small_steps():
+        run_together([partial(record, store)] * 4, progress.Saver, "add")
     assert len(pd.read_parquet(packs(store)[0].parent)) == len(clean)
     assert same(record(Store(store, offline=True)), clean)
 
 
 @needs_fork
-def test_two_refreshes_of_one_store_both_finish(record, tmp_path, small_steps):
-    clean = record(tmp_path)
+def test_two_refreshes_of_one_store_both_finish(record, clean, tmp_path):
+    record(tmp_path)
 
     def refresh():
         assert same(record(Store(tmp_path, refresh=True)), clean)
 
-    processes = [start(refresh) for _ in range(2)]
-    for process in processes:
-        process.join()
-    assert [process.exitcode for process in processes] == [0, 0]
+    with small_steps():
+        run_together([refresh] * 2, progress.Saver, "add")
     assert same(record(Store(tmp_path, offline=True)), clean)
 
 
 @pytest.mark.parametrize("writes", [6, 7], ids=["in-scores", "in-draws"])
 def test_a_full_disk_is_named_and_the_run_resumes(
-    record, tmp_path, small_steps, monkeypatch, drawn_rows, writes
+    record, clean, tmp_path, monkeypatch, drawn_rows, writes
 ):
     left = iter(range(writes))
 
@@ -119,7 +109,7 @@ def test_a_full_disk_is_named_and_the_run_resumes(
         if next(left, None) is None:
             raise OSError(errno.ENOSPC, "No space left on device")
 
-    with monkeypatch.context() as full:
+    with small_steps(), monkeypatch.context() as full:
         full.setattr(os, "fsync", sync)
         with pytest.raises(EvidenceError, match=r"No space left.*Finished work is kept"):
             record(tmp_path)
@@ -128,7 +118,7 @@ def test_a_full_disk_is_named_and_the_run_resumes(
     drawn_rows.clear()
     resumed = record(tmp_path)
     assert 0 < kept == len(resumed) - len(drawn_rows)
-    assert same(resumed, record(tmp_path / "clean"))
+    assert same(resumed, clean)
 
 
 def test_many_prompts_share_a_file_that_pandas_reads(record, tmp_path):
@@ -141,8 +131,7 @@ def test_many_prompts_share_a_file_that_pandas_reads(record, tmp_path):
 
 @pytest.mark.parametrize("kind", ["draws", "scores"])
 @pytest.mark.parametrize("damage", ["flip", "truncate", "foreign"])
-def test_a_damaged_pack_blocks_and_a_refresh_sets_it_aside(record, tmp_path, kind, damage):
-    clean = record(tmp_path / "clean")
+def test_a_damaged_pack_blocks_and_a_refresh_sets_it_aside(record, clean, tmp_path, kind, damage):
     record(tmp_path)
     path = packs(tmp_path, kind)[0]
     content = path.read_bytes()

@@ -1,7 +1,6 @@
 """An adapter that logs each question, so that a test can count the work done."""
 
 import os
-import time
 import zlib
 
 
@@ -10,7 +9,6 @@ class Agent:
         mark = zlib.crc32(f"{state}{output_keys}".encode())
         with open(os.environ["AGENT_LOG"], "a") as log:  # noqa: PTH123
             log.write(f"{os.getpid()} {mark}\n")
-        time.sleep(float(os.environ["AGENT_DELAY"]))
         return [mark % 100 / 100, 1 - mark % 100 / 100]
 
 
