@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 from tests import tiny, warm
+from tests.warm.metadata import distributions
 
 _HF_HOME = os.environ.get("HF_HOME") or str(Path.home() / ".cache" / "huggingface")
 
@@ -65,9 +66,6 @@ class UserProject:
 
 @pytest.fixture(scope="session")
 def warm_python():
-    if sys.platform != "linux":  # elsewhere, forking after these imports is not safe
-        yield sys.executable
-        return
     with warm.stand_in() as program:
         yield program
 
@@ -81,6 +79,7 @@ def cold_start(project, monkeypatch):
 @pytest.fixture
 def project(pytester, monkeypatch, warm_python):
     monkeypatch.setattr(sys, "executable", warm_python)
+    monkeypatch.setattr("importlib.metadata.distributions", distributions)
     monkeypatch.setenv("HF_HOME", _HF_HOME)  # pytester moves the home folder
     # pytester unloads what a run imported, which numpy and torch do not survive.
     monkeypatch.setattr(
@@ -90,9 +89,11 @@ def project(pytester, monkeypatch, warm_python):
 
 
 def _unload_project_modules(pytester):
+    folder = str(pytester.path)
+
     def restore(snapshot):
         for name, module in list(sys.modules.items()):
-            if str(vars(module).get("__file__") if module else "").startswith(str(pytester.path)):
+            if str(vars(module).get("__file__") if module else "").startswith(folder):
                 del sys.modules[name]
 
     return restore

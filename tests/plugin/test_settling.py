@@ -10,7 +10,7 @@ import pytest
 from pytest_decodeaudit import InputError, draw_samples, matches
 from pytest_decodeaudit.models import memory
 from pytest_decodeaudit.models.backends.local import LocalBackend
-from tests import scripted
+from tests import scripted, warm
 from tests.approvals.projects import run_shard
 
 CONFIG = """
@@ -82,12 +82,14 @@ def test_a_run_replays_offline_under_any_selection(settling, drawn_rows):
     assert len(drawn_rows) == count
 
 
-def test_workers_and_other_orders_draw_the_same(settling):
+def test_workers_and_other_orders_draw_the_same(settling, monkeypatch):
     settling.run("-k", "pair")
     settling.run()
     first = results(settling)
     shutil.rmtree(settling.path / "traces")
-    settling.run("-n", "2", fresh=True)
+    with warm.stand_in("transformers.models.llama.modeling_llama") as python:
+        monkeypatch.setattr("sys.executable", python)
+        settling.run("-n", "2", fresh=True)
     assert results(settling) == first
 
 

@@ -17,7 +17,7 @@ from tests.processes import forks_with_threads, kill_at, needs_fork, run_togethe
 
 pytest.importorskip("torch")
 
-from pytest_decodeaudit.models.sampling import slots  # noqa: E402
+from pytest_decodeaudit.models.sampling import slots
 
 PROMPTS = [f"Prompt {n}" for n in range(40)]
 pytestmark = forks_with_threads

@@ -17,6 +17,9 @@ HERE, COLD_PYTHON = Path(__file__).parent, sys.executable
 @contextmanager
 def stand_in(*modules):
     """Gives the program's path. `modules` are imported besides the usual ones."""
+    if sys.platform != "linux":  # elsewhere, forking after these imports is not safe
+        yield COLD_PYTHON
+        return
     # Not under tmp_path, which can be too long for a socket's address.
     with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
         program, address = Path(folder, "python"), f"{folder}/socket"

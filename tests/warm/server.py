@@ -2,7 +2,7 @@
 
 import atexit
 import gc
-import importlib
+import importlib.metadata
 import marshal
 import os
 import runpy
@@ -20,6 +20,8 @@ USUAL = ["pandas", "pyarrow.parquet", "scipy.optimize"]
 def warm_up(modules):
     import pytest
 
+    metadata = runpy.run_path(str(Path(__file__).with_name("metadata.py")))
+    importlib.metadata.distributions = metadata["distributions"]
     # A whole run, since pytest warns of a plugin that it did not import itself.
     Path("pyproject.toml").write_text("[tool.pytest]\n[tool.decodeaudit]\n")
     Path("test_warm_up.py").write_text(
