@@ -20,7 +20,8 @@ class Chain:
         state, states, tokens = self.starts[prompts], [], []
         for _ in range(self.length):
             states.append(state)
-            state = (tables[by, state] <= rng.random((count, 1)) * tables[by, state, -1:]).sum(-1)
+            rows = tables[by, state]
+            state = (rows <= rng.random((count, 1)) * rows[:, -1:]).sum(-1)
             tokens.append(state)
         tokens = np.stack(tokens, 1)
         lengths = np.where((tokens == EOS).any(1), (tokens == EOS).argmax(1) + 1, self.length)

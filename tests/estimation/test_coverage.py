@@ -41,25 +41,35 @@ def trap(name):
     return chain, "temp0.5", table[40, 1] * table[1, 1] ** 63, lambda t: (t == 1).all(1)
 
 
-def trap_results(name, trials):
-    """Per trial: whether DecodeShift's screen admits, our bound covers, and a plain one does."""
+def conditional_lower_bound_covers(chain, samples, tokens):
+    """The target often stays in a loop that the sample all but never shows. The loop meets the
+    condition and is no event, so the events that are seen overstate the rate.
+    """
+    table = Decoder.parse("temp0.5").probabilities(chain.logits)
+    loop, event = table[40, 1] * table[1, 1] ** 63, table[40, 2:8].sum()
+    events = (tokens[:, 0] >= 2) & (tokens[:, 0] < 8)
+    rate = samples.rate(events, "temp0.5", given=events | (tokens == 1).all(1))
+    return rate.lower <= event / (event + loop)
+
+
+@pytest.mark.parametrize("name", ["loop", "tail"])
+def test_the_traps_pass_the_screen_and_beat_a_plain_interval_but_not_ours(name):
     chain, target, truth, event = trap(name)
-    rng, results = np.random.default_rng(0), []
-    for _ in range(trials):
+    rng, results, conditional = np.random.default_rng(0), [], []
+    for _ in range(20):
         samples, tokens = chain.draw(rng, ["raw"], 2000)
         rate = samples.rate(event(tokens), target)
         hits, size = rate.estimate * rate.measured_ess, rate.measured_ess
         plain = beta.ppf(0.95, hits + 1, size - hits)
         results.append((rate.decodeshift_ess >= 100, rate.upper >= truth, plain >= truth))
-    return np.mean(results, 0)
-
-
-@pytest.mark.parametrize("name", ["loop", "tail"])
-def test_the_traps_pass_the_screen_and_beat_a_plain_interval_but_not_ours(name):
-    admitted, ours, plain = trap_results(name, 20)
+        if name == "loop":  # on the same draws, since weighing them is slow
+            conditional.append(conditional_lower_bound_covers(chain, samples, tokens))
+    admitted, ours, plain = np.mean(results, 0)
     assert admitted == 1
     assert ours >= 0.95
     assert plain <= 0.5
+    if name == "loop":
+        assert np.mean(conditional) >= 0.9
 
 
 def bounds_cover(chain, samples, tokens, kind):
@@ -85,22 +95,3 @@ def test_both_bounds_cover_also_with_a_condition(pool):
     for kind, covered in by_kind.items():
         assert len(covered) >= 50, kind
         assert (~np.array(covered)).sum(0).max() <= binom.ppf(0.999, len(covered), 0.05), kind
-
-
-def lower_bound_covers_in_a_trap(trials):
-    """The target often stays in a loop that the sample all but never shows. The loop meets the
-    condition and is no event, so the events that are seen overstate the rate.
-    """
-    chain, rng, covered = loop_trap(), np.random.default_rng(0), []
-    table = Decoder.parse("temp0.5").probabilities(chain.logits)
-    loop, event = table[40, 1] * table[1, 1] ** 63, table[40, 2:8].sum()
-    for _ in range(trials):
-        samples, tokens = chain.draw(rng, ["raw"], 2000)
-        events = (tokens[:, 0] >= 2) & (tokens[:, 0] < 8)
-        rate = samples.rate(events, "temp0.5", given=events | (tokens == 1).all(1))
-        covered.append(rate.lower <= event / (event + loop))
-    return covered
-
-
-def test_a_conditional_lower_bound_allows_for_mass_that_was_not_found():
-    assert np.mean(lower_bound_covers_in_a_trap(20)) >= 0.9
