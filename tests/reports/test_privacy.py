@@ -54,7 +54,8 @@ def everything_written(project, monkeypatch, *flags):
 
 
 def quoted(text):
-    return re.findall(".{,150}(?:PROMPTED|REPLIED)", text)[:3]
+    ends = [found.end() for found in re.finditer("PROMPTED|REPLIED", text)]
+    return [text[max(end - 150, 0) : end] for end in ends[:3]]
 
 
 def test_no_output_holds_a_prompt_or_a_completion(desk, monkeypatch):
