@@ -15,6 +15,8 @@ _HF_HOME = os.environ.get("HF_HOME") or str(Path.home() / ".cache" / "huggingfac
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+# Each run in this process makes many objects, so the default collects far too often.
+gc.set_threshold(50_000, 20)
 
 
 @pytest.fixture(autouse=True)
