@@ -7,6 +7,11 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
+class _Server(ThreadingHTTPServer):
+    # A connection that finds the queue full is tried again only after a second.
+    request_queue_size = 256
+
+
 @contextmanager
 def serving(respond):
     """`respond(request)` gives a status, a body and perhaps headers. A body may be an iterator.
@@ -36,7 +41,7 @@ def serving(respond):
         def log_message(self, *arguments):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with _Server(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"
