@@ -3,7 +3,7 @@
 import random
 import threading
 from contextlib import suppress
-from itertools import count, pairwise
+from itertools import pairwise
 
 import pytest
 
@@ -105,10 +105,11 @@ def test_a_refused_request_names_its_prompt(served):
 
 
 def test_a_rate_limit_spends_no_tries_while_others_get_through(served):
-    turn, arrivals, unlucky = threading.Barrier(2, timeout=30), count(), []
+    turn, seeds, unlucky = threading.Barrier(2, timeout=30), [], []
 
     def respond(path, request):
-        if next(arrivals) == 2 * len(PROMPTS) or request["seed"] in unlucky:
+        seeds.append(request["seed"])
+        if seeds[16:17] == [request["seed"]]:
             unlucky.append(request["seed"])
             if len(unlucky) <= 4:
                 turn.wait()  # another request gets through,
@@ -122,6 +123,7 @@ def test_a_rate_limit_spends_no_tries_while_others_get_through(served):
 
     assert set(table(served(respond, retries=1, concurrency=2), 20).finish) == {"stop"}
     assert len(unlucky) == 5
+    assert unlucky[0] not in seeds[len(seeds) // 2 :]  # it was not put aside until the end
 
 
 @pytest.mark.parametrize(
