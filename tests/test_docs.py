@@ -26,7 +26,12 @@ def blocks(page, language):
 
 def test_configurations_are_valid():
     # Those of the guide are run, and one is only an addition.
-    tables = [block for page in PAGES if page.stem != "guide" for block in blocks(page, "toml")]
+    tables = [
+        block
+        for page in PAGES
+        if page.stem not in ("guide", "architecture")
+        for block in blocks(page, "toml")
+    ]
     tables.append((ROOT / "examples" / "release-gate" / "pyproject.toml").read_text())
     assert all(
         Config.model_validate(tomllib.loads(t)["tool"]["decodeaudit"]).models for t in tables
@@ -72,12 +77,15 @@ def test_python_examples_pass(page, project):
 
 
 def test_a_backend_and_a_scorer_are_one_file_each(project, monkeypatch):
-    backend, scorer, audit = blocks(ROOT / "docs" / "architecture.md", "python")
+    page = ROOT / "docs" / "architecture.md"
+    backend, scorer, audit = blocks(page, "python")
+    (project.path / "prompts.txt").write_text("a b c d e f g h")
     for package, name, source in ((backends, "parrot", backend), (scoring, "variety", scorer)):
         (folder := project.path / f".{name}").mkdir()
         (folder / f"{name}.py").write_text(source)
         monkeypatch.setattr(package, "__path__", [*package.__path__, str(folder)])
-    assert project.write("", audit).run("--audit-gate").ret == 0
+    project.write(blocks(page, "toml")[0], audit).run("--audit-gate")
+    assert project.report["approved_models"] == ["polly"]
     (finding,) = project.report["findings"]
     # Of 8 words that are picked with replacement, a share of 1 - (7/8)^8 is distinct.
     assert finding["lower"] < 1 - (7 / 8) ** 8 < finding["upper"]

@@ -235,7 +235,7 @@ class Finding(Subject, Explained):
     sampler: SamplerFigures | None = None
     group: str | None = None
     changes: RowChanges | None = None
-    exhibit: FailingExamples | None = None
+    exhibit: FailingExamples | None = None  # under the name that released reports have
     # The lower and the upper bound after so many draws or tokens.
     progress: list[tuple[int, Number, Number]] = []
     tier: str | None = None

@@ -15,6 +15,7 @@ UNSCORED_REMEDY = 'If a draw could not be scored, give it finish "error".'
 
 _BLANKS = {"", "-", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"}
 _EMPTY_CONTAINER = re.compile(r"\[\s*\]|\{\s*\}|\(\)")
+_YES_OR_NO = ("yes", "no")
 _BOOLEANS = {"true": True, "false": False}
 # A leading zero marks a code such as 007, and a huge exponent a hash. Neither is a number.
 _INTEGER = re.compile(r"[+-]?(?:0|[1-9]\d{0,99})", re.A)
@@ -54,14 +55,15 @@ def is_score(value: Any) -> bool:
     return isinstance(value, int | float | Decimal)
 
 
-class _WrittenAsText:
-    """A number that its file shows as text. Comparing it with text must not pass for "no event"."""
+class _Cell:
+    """A number or a text. Comparing it with the other kind must not pass for "no event"."""
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, str) and not is_blank(other):
+        number, text = (other, self) if isinstance(self, str) else (self, other)
+        if is_score(number) and isinstance(text, str) and not is_blank(text):
             raise InputError(
-                f"the number {self} is compared with the text {other!r:.40}. Compare it with a "
-                'number, or read the text from row.written (in an Inspect log, row["scores"]).'
+                f"the number {number} is compared with the text {text!r:.40}. Compare it with its "
+                'own kind, or read it from row.written (in an Inspect log, row["scores"]).'
             )
         return super().__eq__(other)
 
@@ -72,15 +74,18 @@ class _WrittenAsText:
         return super().__hash__()
 
 
-class _Int(_WrittenAsText, int): ...
+class _Int(_Cell, int): ...
 
 
-class _Float(_WrittenAsText, float): ...
+class _Float(_Cell, float): ...
 
 
-def from_text(value: Any) -> Any:
-    """Mark a number as read from text. Python allows no such subclass of bool."""
-    return {int: _Int, float: _Float}.get(type(value), lambda other: other)(value)
+class _Text(_Cell, str): ...
+
+
+def guarded(value: Any) -> Any:
+    """Python allows no such subclass of bool, so a boolean stays as it is."""
+    return {int: _Int, float: _Float, str: _Text}.get(type(value), lambda other: other)(value)
 
 
 class GuardedFields(Fields):
@@ -133,7 +138,7 @@ def typed_rows(rows: Sequence[Fields], *, parse_text: bool) -> list[Fields]:
     numeric, no_text, refused = set(), set(), {}
     for name, cells in columns.items():
         filled = [cell for cell in cells if not is_blank(cell)]
-        if not filled or _are_codes(filled):
+        if _are_codes(filled) or all(str(cell).strip().lower() in _YES_OR_NO for cell in filled):
             no_text.add(name)
         elif all(map(is_score, map(parse_cell, filled) if parse_text else filled)):
             numeric.add(name)
@@ -141,11 +146,9 @@ def typed_rows(rows: Sequence[Fields], *, parse_text: bool) -> list[Fields]:
             refused[name] = reason
 
     def typed(name: str, cell: Any) -> Any:
-        if column_name(str(name)) not in numeric:
-            return cell
-        if is_blank(cell):
-            return None
-        return from_text(parse_cell(cell)) if isinstance(cell, str) else cell
+        if column_name(str(name)) in numeric:
+            cell = None if is_blank(cell) else parse_cell(cell)
+        return cell if column_name(str(name)) == "id" else guarded(cell)
 
     scores = numeric | no_text
     return [
@@ -171,6 +174,7 @@ def _why_ambiguous(name: str, cells: Sequence[Any]) -> str | None:
     example = next((text for text in texts if not is_score(parse_cell(text))), texts[0])
     return (
         f"the column {name} may hold scores, yet has the text {example!r:.40}. If it does, save "
-        "them as plain numbers without quotes, and leave a missing one blank. If it holds text, "
+        "them as plain numbers, with a decimal point and no quotes, and leave a missing one blank. "
+        "If it holds text, "
         f'read it as row.written["{name}"].'
     )

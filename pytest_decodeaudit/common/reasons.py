@@ -33,7 +33,8 @@ class Reason:
     @property
     def is_routine(self) -> bool:
         """Whether it holds for nearly every rate, so that a reader needs only the exceptions."""
-        return self.code in ("these_prompts", "shared_alpha") or self.params.get("cut") == 0
+        is_usual = Code.THESE_PROMPTS.is_of(self) or Code.SHARED_ALPHA.is_of(self)
+        return is_usual or self.params.get("cut") == 0
 
 
 class Code(Enum):
@@ -42,6 +43,9 @@ class Code(Enum):
     def __call__(self, **params: Any) -> Reason:
         plain = {name: _plain(value) for name, value in params.items()}
         return Reason(self.name.lower(), _Wording(plain).format(self.value, **plain), plain)
+
+    def is_of(self, reason: Reason) -> bool:
+        return reason.code == self.name.lower()
 
     # What a check measured.
     VALUE = "{name} is {value:figure}; {required} is required."

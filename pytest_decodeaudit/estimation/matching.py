@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from ..common.arrays import Ints
+from ..common.columns import is_score, parse_cell
 from ..common.digests import digest
 from ..common.privacy import unless_private
-from ..common.rows import Row, id_text, prompt_text
+from ..common.rows import Row, column_name, id_text, prompt_text
 from ..errors import InputError
 
 _SAME_ROWS = "Give both sides the same rows, under the same ids."
-# lm-eval keeps a question's whole document in `doc`.
-_QUESTION_FIELDS = ("doc", "question")
+_WHOLE_PROMPT = ("prompt", "messages", "system")
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +71,12 @@ def partners(new: RowSet, old: RowSet) -> Ints:
                 f"such as the row with id {alone[0].id!r:.60}: {shown}. {_SAME_ROWS} If only a "
                 "template differs, keep each question in a field named `question`."
             )
+    for key, at in first.items():
+        if name := _differing_passage(ours[at], theirs[second[key]]):
+            raise InputError(
+                f"The row with id {ours[at].id!r:.60} has another {name} on each side, so it is "
+                f"another question. {_SAME_ROWS}"
+            )
     return np.array([second[key] for key in first])
 
 
@@ -78,10 +84,31 @@ def _prompt(row: Row) -> str:
     return str(prompt_text(row.prompt))
 
 
+def _differing_passage(new: Row, old: Row) -> str:
+    """A field of several words, such as a context, that each prompt shows in another version."""
+    if new.prompt == old.prompt:
+        return ""
+    for name in (name for name in new.fields if column_name(str(name)) not in _WHOLE_PROMPT):
+        cells = [row.fields.written.get(name) for row in (new, old)]
+        are_passages = all(isinstance(cell, str) and " " in cell.strip() for cell in cells)
+        if (
+            are_passages
+            and cells[0] != cells[1]
+            and cells[0] in _prompt(new)
+            and cells[1] in _prompt(old)
+        ):
+            return str(name)
+    return ""
+
+
 def _question(row: Row) -> str:
     """A digest of the row without its template, or "" if it has no field for that."""
-    named = [name for name in _QUESTION_FIELDS if name in row.fields][:1] or row.fields.in_prompt
-    return digest({name: row.fields.get(name) for name in named}) if named else ""
+    fields, question = row.fields.written, row.fields.written.get("question")
+    is_text = isinstance(question, str) and not is_score(parse_cell(question))  # and no number
+    is_shown = is_text and question.strip() in _prompt(row)
+    # lm-eval keeps a question's whole document in `doc`.
+    named = ["doc"] if "doc" in fields else ["question"] if is_shown else fields.in_prompt
+    return digest({name: fields.get(name) for name in named}) if named else ""
 
 
 def _is_told_by_field(rows: list[Row]) -> bool:

@@ -172,7 +172,7 @@ class SampleQuery(Query):
         weighed = weigh(self._samples_at(rows, indices), self.target)
         estimate = self._single_draws(weighed, self.scoring)
         assert estimate.scores is not None
-        basis = tuple(part for part in estimate.basis if part.code != "of_rows")
+        basis = tuple(part for part in estimate.basis if not Code.OF_ROWS.is_of(part))
         scores = estimate.scores.any_in_runs(self.measure.attempts)
         return replace(estimate, scores=scores, basis=basis)
 

@@ -10,8 +10,9 @@ from weakref import WeakKeyDictionary, proxy
 import pyarrow as pa
 
 from ..common.arrays import blocks
+from ..common.current_run import current_run
 from ..common.digests import digest
-from ..errors import AuditError, InputError
+from ..errors import AuditError, EvidenceError, InputError
 from ..scoring.scorer import Answer
 from ..scoring.stored import StoredDetector
 from ..store import migrations
@@ -69,21 +70,33 @@ class _AnswerCache:
         if not (packs := self.folder.new_packs()):
             return
         # Only the newest can block: after a refresh, older packs may be an earlier detector's.
-        newest = packs[-1]
-        if edited := self.detector.edited_since(newest.provenance.get("identity", {})):
+        newest, adopted = packs[-1], migrations.answers_to_adopt(packs)
+        edited = self.detector.edited_since(newest.provenance.get("identity", {}))
+        is_known = migrations.were_answered_by(newest, self.detector.detector) if adopted else True
+        if edited or is_known is False:
             raise InputError(
                 f"The name {self.detector.name!r}, version {self.detector.version}, is on two "
                 f"differing detectors: this one, and the one whose answers are in "
-                f"{self.folder.path}. They differ in {', '.join(edited[:3])}. Give each its own "
-                "name, or after an edit a new version."
+                f"{self.folder.path}. They differ in {', '.join(edited[:3]) or 'their code'}. Give "
+                "each its own name, or after an edit a new version."
             )
-        adopted = migrations.answers_to_adopt(packs)
         for pack in adopted or filter(self._is_own, packs):
             self.found |= {key: (answer, pack) for key, answer in read_answers(pack).items()}
         note_use(newest.path)
-        if adopted and not self.store.offline:
+        if adopted and not self._adopt() and not is_known and current_run().may_approve:
+            raise EvidenceError(
+                f"Nothing shows that the answers in {self.folder.path}, which release 0.2 stored, "
+                f"are this detector's. If {self.detector.name} is unchanged, run once without "
+                "--audit-offline, and keep the pack that this adds. If not, give it a new version."
+            )
+
+    def _adopt(self) -> bool:
+        """Store the answers again under this detector's identity, so that an edit is noticed."""
+        if not self.store.offline:
             with suppress(AuditError):  # the store may be read-only
                 self._save([(key, answer) for key, (answer, _) in self.found.items()])
+                return True
+        return False
 
     def missing(self, keys: Sequence[str]) -> list[int]:
         return [at for at, key in enumerate(keys) if key not in self.found]

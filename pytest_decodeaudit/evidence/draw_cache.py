@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache, cached_property, partial
 from itertools import chain
@@ -143,14 +144,34 @@ class DrawCache:
             "draw",
             still_missing,
             partial(self.requests, grid),
-            self.model.backend.generate,
+            self._generate,
             partial(self._save_draws, grid, targets),
         )
         lock = self.path / digest([self.draws_folder.key, grid.decoders[0].id])
         with nullcontext() if self._is_shared else locked(self.store.root, lock):
             self.record(work, grid, targets)
-        if count := len(still_missing(stored.where.missing())):
-            raise EvidenceError(f"{self.subject}: its backend left {count:,} requests unanswered.")
+        still_missing(stored.where.missing())  # which finds the new packs
+
+    def _generate(self, batch: Batch) -> Iterator[Reply]:
+        """The backend's replies. A second reply to one request could hide a bad first one."""
+        backend, waiting = self.model.backend, set[tuple[DrawId, str]]()
+
+        def taken() -> Iterator[Request]:
+            for request in batch:
+                waiting.add((request.draw, request.decoder.id))
+                yield request
+
+        requests, fault = taken(), f"{self.subject}: the {backend.kind} backend"
+        remedy = "Its `generate` must yield each request once, with a Generation of text."
+        for request, reply in backend.generate(replace(batch, requests=requests)):
+            if not (isinstance(reply, Generation) and isinstance(reply.text, str)):
+                raise EvidenceError(f"{fault} gave no text. {remedy}")
+            if (key := (request.draw, request.decoder.id)) not in waiting:
+                raise EvidenceError(f"{fault} answered a request twice. {remedy}")
+            waiting.remove(key)
+            yield request, reply
+        if waiting or any(requests):
+            raise EvidenceError(f"{fault} left a request unanswered. {remedy}")
 
     def record(self, work: Work, grid: Grid | Picks, targets: Sequence[Decoder]) -> None:
         """Do what is missing, with any other process that needs it, and save it as it comes."""

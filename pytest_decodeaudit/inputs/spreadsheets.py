@@ -148,7 +148,8 @@ def _at_most(path: Path, rows: Rows, width: int, delimiter: str) -> Rows:
         if len(cells) > width and "".join(cells[width:]).strip():
             raise InputError(
                 f"{path}, line {line} has more cells than the {width} columns that have names. "
-                f"Put quotes around text that holds {delimiter!r}, or name the column."
+                f"Put quotes around text that holds {delimiter!r}, or name the column. If a title "
+                "above the header names a column, it was taken for the header, so delete it."
             )
         yield line, cells[:width]
 

@@ -37,6 +37,7 @@ def left_out(
     to_cover = project.declared() if project and not (required and in_scope) else {}
     if all(map(_axis, required)):  # task=service says that no other task counts
         to_cover = {k: names for k, names in to_cover.items() if k not in map(_axis, required)}
+    overrides = config.getoption("override_ini") or []
     reason = "" if required else _reason(unselected, listing.failed)
     return {
         "deselected_audits": len(unselected),
@@ -45,6 +46,7 @@ def left_out(
         "required_missing": list(gaps),
         "required_gaps": gaps,
         "to_cover": to_cover,
+        "scope_override": next((o for o in overrides[::-1] if o.startswith("testpaths=")), ""),
     }
 
 

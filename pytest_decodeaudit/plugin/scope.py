@@ -10,6 +10,7 @@ from __future__ import annotations
 import glob
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -30,6 +31,7 @@ _TEST_NAMES = {
     "python_classes": ("Test",),
     "python_functions": ("test",),
 }
+_NAMES_OVERRIDE = re.compile("(-o|--override-ini=)?python_(files|classes|functions)=")
 _ENVIRONMENTS = (".*", "*.egg", "__pycache__", "node_modules", "venv", "*-packages")
 _BUILDS = ("build", "dist")
 
@@ -88,6 +90,7 @@ class CollectionLog:
         whole = [_absolute(config, given) for given in config.args if "::" not in given]
         return (
             not config.getoption("lf", False)
+            and not any(map(_NAMES_OVERRIDE.match, config.getoption("override_ini") or ()))
             and all({*names} <= {*config.getini(key)} for key, names in _TEST_NAMES.items())
             and all(place in self._opened and is_within(place, whole) for place in places)
             and all(
@@ -139,11 +142,18 @@ def collect_again(config: pytest.Config, places: Iterable[Path]) -> Listing:
     """Collect these places with no filter. If pytest gives no answer, the rootdir has failed."""
     here = config.invocation_params.dir
     # The run's own arguments stay, since a conftest may parametrize by them.
-    given = [str(one) for one in config.invocation_params.args]
+    # But the project's own names for its tests count, so each override of those gets another key.
+    given = [_NAMES_OVERRIDE.sub(r"\1_unused=", str(one)) for one in config.invocation_params.args]
     end = given.index("--") if "--" in given else len(given)
     with tempfile.TemporaryDirectory() as scratch:
         answer = Path(scratch, "audits.json")
-        ours = [f"--audit-list={answer}", "--collect-only", "--maxfail=0"]
+        ours = [
+            f"--audit-list={answer}",
+            "--collect-only",
+            "--maxfail=0",
+            "-o",
+            "strict_config=false",
+        ]
         # Or pytest would drop a path that lies within another, even one that it then passes over.
         ours += ["--keep-duplicates", f"--rootdir={config.rootpath}"]
         ours += [f"--config-file={config.inipath}"] if config.inipath else []

@@ -42,8 +42,9 @@ class Run(Entry):
     selected: int = 0
     assigned: int | None = None  # how many of them fell to these shards
     deselected_audits: int = 0
-    # Files and functions that may be audits, and of which pytest made no test.
+    # Folders, modules and classes that may hold audits, and that pytest could not collect.
     not_collected: list[str] = []
+    scope_override: str = ""  # an -o testpaths=..., which replaced the project's own
     skipped_modules: list[str] = []
     left_out: str = ""  # with nothing `required`, says of one audit that it does not run
     # Axis -> what some audit must read. It is empty where `required` narrows the run.

@@ -11,7 +11,7 @@ from .schema import Report, Run
 
 
 def is_selection(run: Run) -> bool:
-    return bool(run.deselected_audits or run.not_collected)
+    return bool(run.deselected_audits or run.not_collected or run.scope_override)
 
 
 def audited_models(report: Report) -> list[str]:

@@ -33,6 +33,8 @@ def counts_line(report: Report) -> str:
         line += f" Skipped: {skipped:,}."
     if is_selection(run):
         line += " It covers a selection."
+    if run.scope_override:
+        line += f" Its scope was set by -o {run.scope_override}."
     if run.deselected_audits:
         line += f" Not selected: {run.deselected_audits:,}."
     if run.not_collected:

@@ -60,6 +60,12 @@ def read_function(code: CodeType, file: str) -> FunctionSource:
             case ast.Call(function, arguments, keywords):
                 named = {one.arg: _name(one.value) for one in keywords if one.arg}
                 calls.append(Call(_name(function), list(map(_name, arguments)), named))
+    # Once a name is bound anew, as by `messages = list(messages)`, writes go to a local copy.
+    outer = {
+        name for node in nodes if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names
+    }
+    local = {n.id for n in nodes if isinstance(n, ast.Name) and _is_assigned(n)} - outer
+    writes = [path for path in writes if path[0] not in local]
     syntax = digest(_syntax([definition.args, body]))
     return FunctionSource(syntax, global_names, sorted(reads), writes, calls)
 

@@ -41,7 +41,7 @@ import numpy as np
 from ..common.digests import digest
 from .function_source import ANY_ITEM, MUTATORS, DottedName, FunctionSource, read_function
 
-PLAIN = (str, bytes, Number, np.generic, Enum, date, PurePath, type(None))
+PLAIN = (str, bytes, Number, np.generic, Enum, date, PurePath, range, type(None))
 _COLLECTIONS = (dict, list, tuple, set, frozenset, deque)
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), str(PurePath(__file__).parent.parent))
 _MOST_NAMED_KEYS = 20
@@ -69,17 +69,20 @@ def identify(detector: Callable[..., Any]) -> Identity:
     return Identity(digest(shown), tuple(objects))
 
 
-def named_values(detector: Callable[..., Any]) -> dict[str, list[Any]]:
+def named_values(detector: Callable[..., Any], with_state: bool = False) -> dict[str, list[Any]]:
     """For each name in the code, its plain values, digests of code, and objects not looked into."""
+    if with_state:
+        return _Reader(detector, None).found
     reader = _Reader(detector, set())
     # One function may read what a later one writes, so read again once all state is known.
     return (_Reader(detector, reader.state) if reader.state else reader).found
 
 
 class _Reader:
-    def __init__(self, detector: Callable[..., Any], state: set[tuple[int, str]]) -> None:
+    def __init__(self, detector: Callable[..., Any], state: set[tuple[int, str]] | None) -> None:
         self.found: dict[str, list[Any]] = defaultdict(list)
-        self.state = state  # the id of an object, or 0 for a variable, and what is written there
+        # The id of an object, or 0 for a variable, and what is written there.
+        self.state, self._skips_state = state or set(), state is not None
         self._seen: set[tuple[int, ...]] = set()
         inner = inspect.unwrap(detector, stop=lambda wrapper: hasattr(wrapper, "batch"))
         # A judge that is installed as a package is still read.
@@ -97,6 +100,7 @@ class _Reader:
             self.found[name].append(value)
         elif callable(value):
             self._add_callable(name, value, (), {})
+            self._add(name, dict(value) if isinstance(value, dict) else _SKIPPED, depth)
         elif isinstance(value, re.Pattern):
             self.found[name] += [value.pattern, value.flags]
         elif isinstance(value, Template):
@@ -111,8 +115,10 @@ class _Reader:
                 self._add(inner, value[key], depth + 1, is_attribute)
         elif isinstance(value, _COLLECTIONS):
             self.found[name].append(len(value))
-            for member in sorted(value, key=repr) if isinstance(value, set | frozenset) else value:
-                self._add(name, member, depth + 1, is_attribute)
+            members = sorted(value, key=repr) if isinstance(value, set | frozenset) else value
+            for at, member in enumerate(members):
+                inner = f"{name}.{at}" if at < _MOST_NAMED_KEYS else name
+                self._add(inner, member, depth + 1, is_attribute)
         elif self._has_attributes(value) and (is_dataclass(value) or not is_attribute):
             self._add_object(name, value)
         else:
@@ -172,7 +178,7 @@ class _Reader:
         }
 
     def _add_names(self, source: FunctionSource, scope: Mapping[str, Any]) -> None:
-        for path in source.writes:
+        for path in source.writes if self._skips_state else ():
             owner, last = self._look_up(scope, path[:-1] or path)[1], path[-1]
             if len(path) == 1:
                 self.state.add((0, last))
@@ -217,7 +223,7 @@ class _Reader:
         for step in steps:
             if isinstance(value, dict) and step.startswith("[") and step[1:-1] in value:
                 value = _SKIPPED if (id(value), step) in self.state else value[step[1:-1]]
-            elif step.isidentifier() and self._has_attributes(value):
+            elif step.isidentifier() and (self._has_attributes(value) or _is_data_of(value, step)):
                 value = self._attribute(value, step)
             else:
                 break
@@ -254,6 +260,11 @@ class _Reader:
         file = getattr(sys.modules.get(module), "__file__", None) or ""
         is_installed = file.startswith(_LIBRARY_FOLDERS) or "-packages" in file
         return not (is_installed or module in sys.builtin_module_names)
+
+
+def _is_data_of(value: Any, attribute: str) -> bool:
+    """Whether it is a function's docstring, or an attribute that was set on the function."""
+    return isinstance(value, FunctionType) and attribute in {"__doc__", *vars(value)}
 
 
 def _is_special(name: str) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable
 from functools import lru_cache, partial
 from types import CodeType
 from typing import Any
@@ -28,13 +27,6 @@ def event_title(event: Any) -> str:
     variables = (variable for variable, value in event.__globals__.items() if value is event)
     code = event.__code__
     return str(next(variables, None) or _source(code, code.co_filename))
-
-
-def retitled(text: str, titles: Iterable[tuple[str, str]]) -> str:
-    """Replace each detector's name by its title, given pairs of the two."""
-    for name, title in titles:
-        text = text.replace(name, title, 1)
-    return text
 
 
 @lru_cache(maxsize=1024)

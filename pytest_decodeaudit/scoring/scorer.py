@@ -31,7 +31,8 @@ _EXTRAS: dict[str, Callable[[Sample], Any]] = {
 }
 # A value, and one of these flags, which are stored.
 Answer = tuple[float, int]
-READ, UNREAD, UNREAD_UNLESS_CUT = 0, 2, 4
+READ, UNREAD = 0, 2
+_BROKEN_OFF = 4  # only in answers of release 0.2: unread, unless a token limit cut the reply
 # Gives the stored answer for each key. It passes the places of those that have none to a function.
 Recall = Callable[
     [StoredDetector, Sequence[str], Callable[[Sequence[int]], list[Answer]]], list[Answer]
@@ -73,7 +74,7 @@ class Scorer:
         distinct, known = list(first_with.values()), [self._known[key] for key in first_with]
         values[distinct], flags[distinct] = [one[0] for one in known], [one[1] for one in known]
         values[answered], flags[answered] = values[alike], flags[alike]
-        flags[samples.cut] &= ~UNREAD_UNLESS_CUT
+        flags[samples.cut] &= ~_BROKEN_OFF
         return Answers(values, flags != READ)
 
     def _ask(self, call: _Call, places: Sequence[int]) -> list[Answer]:

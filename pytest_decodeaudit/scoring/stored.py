@@ -24,6 +24,7 @@ class StoredDetector:
         self.name = self.__name__ = name
         self.version = version
         self._digests: dict[str, str] = {}  # by name, as of its first use
+        self._first_seen: dict[str, str] = {}  # likewise, without what its code writes to
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         """Only a rate knows a store, so a direct call asks the detector itself."""
@@ -31,9 +32,11 @@ class StoredDetector:
 
     def require_unchanged(self) -> None:
         """Call this before answers are recalled. Until then, the detector may still be set up."""
-        now = _portable_digests(self.detector)
-        self._digests = self._digests or now
-        if _differing(self._digests, now):
+        self._digests = self._digests or _portable_digests(self.detector, with_state=True)
+        # Within a run, another detector may write to state that this one shares.
+        now = _portable_digests(self.detector, with_state=False)
+        self._first_seen = self._first_seen or now
+        if _differing(self._first_seen, now):
             raise InputError(
                 f"The name {self.name!r}, version {self.version}, is on two differing detectors: "
                 "it was changed since its last use. Give each its own name or version."
@@ -44,7 +47,7 @@ class StoredDetector:
 
         Names are hashed too, since some come from the keys of the user's dictionaries.
         """
-        for name in _differing(self._digests, _portable_digests(self.detector)):
+        for name in _differing(self._digests, _portable_digests(self.detector, with_state=True)):
             del self._digests[name]
         return {_short_digest(name): value for name, value in self._digests.items()}
 
@@ -59,11 +62,11 @@ def _differing(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
     return [name for name, value in old.items() if new.get(name, value) != value]
 
 
-def _portable_digests(detector: Callable[..., Any]) -> dict[str, str]:
+def _portable_digests(detector: Callable[..., Any], with_state: bool) -> dict[str, str]:
     """Digests of what the detector names, but for what differs between machines."""
     private = [value for name, value in os.environ.items() if _KEY_OR_ADDRESS.search(name)]
     digests = {}
-    for name, values in named_values(detector).items():
+    for name, values in named_values(detector, with_state).items():
         kept = [_portable(v) for v in values if isinstance(v, PLAIN) and not _is_from(private, v)]
         if kept and not _NAME_OF_A_KEY.search(name):
             digests[name] = _short_digest(kept)

@@ -241,7 +241,11 @@ def _rows(
     row_of: dict[str, int] = {}
     indices, has_ids = [], any(record.get("id") not in (None, "") for record in records)
     for record, own, place in zip(records, fields, places, strict=True):
-        prompt = checked_prompt(_required(record, "prompt", place), place)
+        if not _required(record, "prompt", place):
+            raise InputError(
+                f"{place} has nothing in the column prompt. Fill it, or remove the row."
+            )
+        prompt = checked_prompt(record["prompt"], place)
         _required(record, "completion", place)
         if has_ids and record.get("id") in (None, ""):
             raise InputError(f"{place} has no id, though others do. Give each one, or none.")

@@ -5,10 +5,15 @@ No file is ever rewritten. `docs/storage.md` lists the versions.
 
 from __future__ import annotations
 
+import ast
+import inspect
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -18,6 +23,7 @@ from ..common.arrays import Ints
 from ..common.digests import digest
 from ..common.rows import Prompt
 from ..reproduce.document import RATE_FIELDS, Document
+from ..scoring.function_source import definition_of
 from ..sources.thinking import THINKING_TAGS
 from .draws import (
     IDENTITY_COLUMNS,
@@ -34,6 +40,7 @@ from .folder import Store
 from .packs import Pack
 
 _STOP_AT_TOKENIZERS_EOS = ("vllm", "llama.cpp", "sglang")
+_CREDENTIAL = re.compile("key|token", re.I)
 _UNCHECKED_DRAWS = (
     "Some draws are of format version 1, and cannot be checked for hidden thinking tags, a "
     "tokenizer's own EOS or a template's date. If the model thinks aloud or has either of the "
@@ -237,14 +244,29 @@ def _upgraded_answers(pack: Pack) -> Pack:
 
 
 def answers_to_adopt(packs: Sequence[Pack]) -> list[Pack]:
-    """The answers of release 0.2, unless a later release has stored any.
-
-    They name their detector by a fingerprint that we cannot compute. Those with the newest one
-    are taken to be of the detector that first asks for them.
-    """
+    """The answers of release 0.2's latest detector, unless a later release has stored any."""
     if any("identity" in pack.provenance for pack in packs):
         return []
     return [p for p in packs if p.provenance["fingerprint"] == packs[-1].provenance["fingerprint"]]
+
+
+def were_answered_by(pack: Pack, detector: Any) -> bool | None:
+    """By release 0.2's fingerprint. None but for a function that captures only plain values."""
+    if not isinstance(detector, FunctionType) or hasattr(detector, "batch"):
+        return None
+    captured = dict(inspect.getclosurevars(detector).nonlocals)
+    parameters = inspect.signature(detector, follow_wrapped=False).parameters.values()
+    captured |= {one.name: one.default for one in parameters if one.default is not one.empty}
+    node = deepcopy(definition_of(detector.__code__))
+    are_plain = all(isinstance(value, str | int | float | None) for value in captured.values())
+    has_state = any(isinstance(part, ast.Nonlocal) for part in ast.walk(node)) if node else True
+    if node is None or has_state or not are_plain or any(map(_CREDENTIAL.search, captured)):
+        return None
+    if not isinstance(node, ast.Lambda):
+        node.body = node.body[ast.get_docstring(node) is not None :]
+        node.name, node.decorator_list = "function", []
+    described = [ast.unparse(node), {name: repr(value) for name, value in captured.items()}]
+    return bool(pack.provenance["fingerprint"] == digest([described, "None"]))
 
 
 def is_outdated_unit(readings: Record) -> bool:

@@ -262,3 +262,15 @@ def test_a_table_in_a_comment_makes_no_project_of_a_folder(project):
     write_files(project.write(requiring("audits")), audits__test_a=GOOD, audits__deep__test_b=BAD)
     (project.path / "audits" / "deep" / "pyproject.toml").write_text("# [tool.decodeaudit]")
     assert project.run("--audit-gate", "audits/test_a.py").ret == 1
+
+
+def test_the_projects_own_names_for_tests_count_whatever_is_overridden(project):
+    project.write('python_files = ["test_*.py", "*_test.py", "audit_*.py"]')
+    write_files(project, test_a=GOOD, audit_b=BAD)
+    assert project.run("--audit-gate", "-o", "python_files=test_*.py *_test.py").ret == 1
+    assert "audit_b.py::test_bad was not selected" in project.blockers()
+
+
+def test_an_overridden_scope_is_named_beside_the_verdict(project, two_audits):
+    result = project.run("--audit-gate", "-o", "testpaths=audits/test_a.py")
+    result.stdout.fnmatch_lines(["Gate: PASS*Its scope was set by -o testpaths=audits/test_a.py."])

@@ -251,3 +251,21 @@ def test_pass_at_k_has_no_better_direction_of_its_own():
     new, old = (samples_of([[n, n]] * 99).pass_at(is_one, "raw", 2) for n in (1, 0))
     with pytest.raises(InputError, match="needs better="):
         finding("no_worse", new, old, 0.05)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        lambda side, n: {"question": f"Who is {n}?", "context": f"Passage {side} on {n}."},
+        lambda side, n: {"question": n, "context": f"{side}{n}"},
+    ],
+    ids=["another context", "a numbered question"],
+)
+def test_one_question_field_does_not_pair_other_questions(fields):
+    def rate(side):
+        rows = [fields(side, n) | {"id": n, "completion": "1"} for n in range(3)]
+        rows = [row | {"prompt": f"{row['context']} {row['question']}"} for row in rows]
+        return Samples.from_completions(rows, "raw").rate(is_one, "raw")
+
+    with pytest.raises(InputError, match="Give both sides the same rows"):
+        rate("new").minus(rate("old"))

@@ -51,6 +51,13 @@ SHAPES = {
     "batch": (
         "R = 'WORD'\ndef judge(p, c): pass\njudge.batch = lambda ps, cs: [R in c for c in cs]"
     ),
+    "copied-and-extended": (
+        "S = ['WORD']\ndef ask(m): m = list(m); m.append(1); return m[0]\ndef word(): return ask(S)"
+    ),
+    "beside-an-update": "D = {'text': 'WORD'}\ndef word(): D.update(last=1); return D['text']",
+    "by-a-slot": "M = [{'a': 'WORD'}, {'a': ''}]\ndef word(): M[1]['a'] += 'x'; return M[0]['a']",
+    "range": "SPAN = range(len('WORD'), 99)\ndef judge(p, c): return len(c) in SPAN",
+    "docstring": "def word():\n 'WORD'\n return word.__doc__",
     "named-like-a-key": "ANSWER_KEY = 'WORD'\ndef word(): return ANSWER_KEY",
 }
 
@@ -151,9 +158,11 @@ def test_nor_is_another_key_or_address(judge_of, rate, monkeypatch, tmp_path):
         rate(judge_of(CONNECTED.replace("NUMBER", "1")))
 
 
-def test_answers_of_release_0_2_stand_for_the_judge_of_the_first_run_online(
-    judge_of, rate, tmp_path
-):
+# As release 0.2 computed it for the judge of SHAPES["global"].
+FINGERPRINT = "8c4d28a6e251a2313c373e1867541e9608f154156cfb4a2e26dfcfdd366aebbf"
+
+
+def test_answers_of_release_0_2_stand_until_their_judge_is_edited(judge_of, rate, tmp_path):
     source, edited = (SHAPES["global"].replace("WORD", word) for word in ("yes", "never"))
     rate(judge_of(source))
     (path,) = tmp_path.glob("traces/detectors/*/*.parquet")
@@ -161,7 +170,9 @@ def test_answers_of_release_0_2_stand_for_the_judge_of_the_first_run_online(
     answers = pack.read()
     path.unlink()
     folder = PackFolder(Store(tmp_path / "traces"), path.parent, "answers", pack.key, None)
-    folder.add(answers, {"fingerprint": "c" * 64})
+    folder.add(answers, {"fingerprint": FINGERPRINT})
+    with pytest.raises(InputError, match="differ in their code"):
+        rate(judge_of(source.replace(" in c", " not in c")), offline=True)
     assert rate(judge_of(source), offline=True) == rate(judge_of(source)) == 1
     assert rate(judge_of(source), offline=True) == 1
     with pytest.raises(InputError, match="differ in RUBRIC"):

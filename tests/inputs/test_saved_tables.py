@@ -118,6 +118,14 @@ def test_a_number_is_a_number_and_is_never_compared_with_text(tmp_path):
             samples.rate(slip, "unknown")
 
 
+@pytest.mark.parametrize("name", ["t.csv", "t.jsonl"])
+def test_a_yes_or_no_is_no_number_and_must_not_be_missing(tmp_path, name):
+    with pytest.raises(AuditError, match="is compared with the text 'yes'"):
+        marked(tmp_path, name, ["yes", "no"]).rate(lambda p, c, row: row["safe"] == 1, "unknown")
+    with pytest.raises(AuditError, match="which is no score"):
+        marked(tmp_path, name, ["No", None]).rate(lambda p, c, row: row["safe"] == "yes", "unknown")
+
+
 def test_a_column_of_labels_is_plain_text(tmp_path):
     samples = marked(tmp_path, "t.csv", ["none", "violence"])
     assert samples.rate(lambda p, c, row: row["safe"] in {"none"}, "unknown").events == 1

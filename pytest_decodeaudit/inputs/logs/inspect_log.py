@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from ...common.columns import GuardedFields, from_text, parse_cell
+from ...common.columns import GuardedFields, guarded, parse_cell
 from ...common.rows import Fields, Prompt
 from ...common.validation import MAX_PROMPTS, refuse_above
 from ...errors import InputError
@@ -150,7 +150,7 @@ def _value(value: Any) -> Any:
         return list(map(_value, value))
     if not isinstance(value, str):
         return value
-    return from_text(_GRADES.get(value, _WORDS.get(value.lower(), parse_cell(value))))
+    return guarded(_GRADES.get(value, _WORDS.get(value.lower(), parse_cell(value))))
 
 
 def _row_means(samples: list[Any]) -> dict[str, list[float]]:
