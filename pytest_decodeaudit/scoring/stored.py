@@ -49,6 +49,7 @@ class StoredDetector:
         """
         for name in _differing(self._digests, _portable_digests(self.detector, with_state=True)):
             del self._digests[name]
+            self._first_seen.pop(name, None)
         return {_short_digest(name): value for name, value in self._digests.items()}
 
     def edited_since(self, identity: Mapping[str, str]) -> list[str]:

@@ -230,7 +230,7 @@ def test_rows_count_equally_however_many_draws_they_have():
         ([], "one or more dicts"),
         ({"prompt": ["a"], "completion": ["b"]}, "one or more dicts"),
         ([{"prompt": "a", "output": "b"}], "Completion 1 has no completion.*prompt, output"),
-        ([{"prompt": "", "completion": "b"}], "Completion 1: a prompt"),
+        ([{"prompt": "", "completion": "b"}], "Completion 1 has nothing in the column prompt"),
         ([{"prompt": "a", "completion": ["b", "c"]}], "a row of its own"),
         ([{"prompt": "a", "completion": "b", "finish": "cut"}], "finish must be"),
         ([{"prompt": "a", "completion": "b", "decoder": "beam4"}], "Completion 1: Decoder"),
