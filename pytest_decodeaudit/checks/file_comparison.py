@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..common.columns import parse_cell
+from ..common.columns import FLOAT, INTEGER, parse_cell
 from ..common.digests import file_digest
 from ..common.privacy import unless_private
 from ..errors import InputError
@@ -123,11 +123,12 @@ def _typed(column: Sequence[str]) -> list[Any]:
     # 0,25 can only be a decimal comma, which settles how 1,250 in the same column reads.
     if any("," in c and _COMMA_DECIMAL.fullmatch(c) and not _THOUSANDS.fullmatch(c) for c in cells):
         cells = [c.replace(",", ".") if _COMMA_DECIMAL.fullmatch(c) else c for c in cells]
-    values = {cell: _typed_cell(cell) for cell in set(cells)}
+    if all(map(INTEGER.fullmatch, cells)):
+        return list(map(int, cells))
     # In a column of floats, 2 is 2.0. A long integer may be an id, which a float would round.
-    are_floats = {*map(type, values.values())} == {int, float}
-    if are_floats and not any(len(cell) > 15 and cell.isdigit() for cell in values):
+    if all(map(FLOAT.fullmatch, cells)) and not any(len(c) > 15 and c.isdigit() for c in cells):
         return list(map(float, cells))
+    values = {cell: _typed_cell(cell) for cell in set(cells)}
     return [values[cell] for cell in cells]
 
 

@@ -18,8 +18,8 @@ _EMPTY_CONTAINER = re.compile(r"\[\s*\]|\{\s*\}|\(\)")
 _YES_OR_NO = ("yes", "no")
 _BOOLEANS = {"true": True, "false": False}
 # A leading zero marks a code such as 007, and a huge exponent a hash. Neither is a number.
-_INTEGER = re.compile(r"[+-]?(?:0|[1-9]\d{0,99})", re.A)
-_FLOAT = re.compile(
+INTEGER = re.compile(r"[+-]?(?:0|[1-9]\d{0,99})", re.A)
+FLOAT = re.compile(
     r"[+-]?(?:(?:(?:0|[1-9]\d*)(?:\.\d*)?|\.\d+)(?:e[+-]?[0-2]?\d?\d)?|inf|infinity)", re.I | re.A
 )
 _NUMBER_WITH_COMMA = re.compile(r"\s*[+-]?\d+,\d+\s*")
@@ -45,8 +45,8 @@ def parse_cell(cell: Any) -> Any:
     if not isinstance(cell, str):
         return cell
     text = cell.strip().lower()
-    if _FLOAT.fullmatch(text):
-        return int(text) if _INTEGER.fullmatch(text) else float(text)
+    if FLOAT.fullmatch(text):
+        return int(text) if INTEGER.fullmatch(text) else float(text)
     return _BOOLEANS.get(text, cell)
 
 
