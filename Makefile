@@ -43,5 +43,5 @@ $(BIN)/pip:
 	[ "$$(uname)" != Linux ] || command -v nvidia-smi >/dev/null \
 		|| $(PIP) --no-deps --no-index torch 2>/dev/null \
 		|| $(PIP) --no-deps --index-url https://download.pytorch.org/whl/cpu torch
-	$(PIP) --editable '.[code,models,endpoint,logs,dev]'
+	$(PIP) --editable '.[code,models,json,endpoint,logs,dev]'
 	touch $@

@@ -19,11 +19,13 @@ MODULES = {
     "recording": "recording",
     "many_prompts": "throughput",
     "few_shot": "throughput",
+    "masks": "structured",
 }
 ON_REQUEST = {
     "draws": "draws_needed",
     "validity": "validity",
     "real_pair": "real_pair",
+    "real_calls": "structured",
     "requests": "requests",
     "check_errors": "check_errors",
     "repeat_errors": "repeat_errors",

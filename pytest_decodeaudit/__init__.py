@@ -40,6 +40,12 @@ if TYPE_CHECKING:
     from .scoring.reference_answers import final_number as final_number
     from .scoring.refusals import refusal_phrase as refusal_phrase
     from .scoring.stored import stored as stored
+    from .scoring.tool_calls import calls_tool as calls_tool
+    from .scoring.tool_calls import fits_schema as fits_schema
+    from .scoring.tool_calls import right_calls as right_calls
+    from .scoring.tool_calls import right_json as right_json
+    from .scoring.tool_calls import valid_calls as valid_calls
+    from .sources.calls import ToolCall as ToolCall
     from .store.loading import data_folder as data_folder
     from .store.loading import load_trace as load_trace
 
@@ -66,6 +72,8 @@ _EXPORTS = {
     "scoring.refusals": ["refusal_phrase"],
     "estimation.samples": ["Samples"],
     "scoring.stored": ["stored"],
+    "scoring.tool_calls": ["calls_tool", "fits_schema", "right_calls", "right_json", "valid_calls"],
+    "sources.calls": ["ToolCall"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_MODULE_OF)

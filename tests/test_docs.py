@@ -15,6 +15,7 @@ from pytest_decodeaudit.project.config import Config
 from pytest_decodeaudit.report.terms import _TERMS
 from tests import scripted
 from tests.real_models import ROOT, SMOL
+from tests.tool_use import PARIS, caller, tagged
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 OURS = (ROOT / "pyproject.toml").read_text()
@@ -32,7 +33,7 @@ def test_configurations_are_valid():
         if page.stem not in ("guide", "architecture")
         for block in blocks(page, "toml")
     ]
-    tables.append((ROOT / "examples" / "release-gate" / "pyproject.toml").read_text())
+    tables += [path.read_text() for path in ROOT.glob("examples/*/pyproject.toml")]
     assert all(
         Config.model_validate(tomllib.loads(t)["tool"]["decodeaudit"]).models for t in tables
     )
@@ -49,7 +50,7 @@ def with_its_own_task(page, folder):
 
 
 # The others run below, in tests/test_guide.py and in tests/remote.
-ELSEWHERE = ("README", "guide", "recipes", "servers", "architecture")
+ELSEWHERE = ("README", "guide", "recipes", "servers", "architecture", "tools")
 WITH_EXAMPLES = [page for page in PAGES if blocks(page, "python") and page.stem not in ELSEWHERE]
 
 
@@ -89,6 +90,16 @@ def test_a_backend_and_a_scorer_are_one_file_each(project, monkeypatch):
     (finding,) = project.report["findings"]
     # Of 8 words that are picked with replacement, a share of 1 - (7/8)^8 is distinct.
     assert finding["lower"] < 1 - (7 / 8) ** 8 < finding["upper"]
+
+
+def test_the_audit_of_tool_calls_passes_a_model_that_makes_them(project):
+    page = ROOT / "docs" / "tools.md"
+    caller(project.path / "model", tagged(PARIS))
+    for name, text in zip(("tools.json", "calls.jsonl"), blocks(page, "json"), strict=True):
+        (project.path / name).write_text(text)
+    config = re.sub('source = .*"', 'source = "model"', blocks(page, "toml")[0])
+    assert project.write(config, blocks(page, "python")[0]).run("--audit-gate").ret == 0
+    assert project.verdicts() == ["PASS"] * 4
 
 
 def assert_as_shown(outputs, result, report):

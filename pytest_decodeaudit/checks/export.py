@@ -18,6 +18,7 @@ from ..common.rows import prompt_text
 from ..estimation.estimate import Estimate
 from ..estimation.query import Measure
 from ..scoring.scoring import ScoredSamples
+from ..sources.calls import as_json
 
 _TEXTS = ("prompt", "completion", "reasoning", "fields")
 COLUMNS = pa.schema(
@@ -27,6 +28,7 @@ COLUMNS = pa.schema(
         **dict.fromkeys((*_TEXTS, "finish", "drawn_by"), pa.string()),
         **dict.fromkeys(("value", "weight"), pa.float64()),
         **dict.fromkeys(("unknown", "meets_condition"), pa.bool_()),
+        "calls": pa.string(),
     }
 )
 _ROWS_PER_PART = 5000
@@ -74,4 +76,5 @@ def _row(scored: ScoredSamples, draw: int, is_private: bool) -> dict[str, Any]:
         "completion": str(sample.completion),
         "reasoning": sample.reasoning,
         "fields": json.dumps(sample.row.fields, default=str, ensure_ascii=False, skipkeys=True),
+        "calls": as_json(list(map(vars, sample.calls))),
     }

@@ -11,13 +11,15 @@ import numpy as np
 
 from ..common.arrays import Bools, Floats, Ints
 from ..common.escaping import encodable
-from ..common.rows import Prompt, column_name, prompt_text
+from ..common.rows import Message, Prompt, Row, column_name, prompt_text
 from ..estimation.estimate import Estimate
 from ..estimation.pairs import Change
 from ..estimation.query import Query
 from ..scoring.scoring import ScoredSamples
+from ..sources.calls import read_calls, with_call_lines
 from .findings import FailingExamples, ShownDraw, ShownRow
 from .limits import Limit
+from .shown_calls import shown_calls
 
 _ROWS, _ROWS_OF_A_GROUP, _DRAWS_PER_ROW = 25, 4, 3
 _FIELDS = 20
@@ -130,7 +132,7 @@ def _shown_row(
     return ShownRow(
         id=f"{row.id!s:.200}",
         prompt=prompt,
-        fields=_other_fields(row.fields, prompt),
+        fields=_other_fields({**row.fields, **_tool_names(row)}, prompt),
         offending=len(offending),
         draws=draws,
         shown=shown,
@@ -142,7 +144,15 @@ def _shown_draw(scored: ScoredSamples, draw: int) -> ShownDraw:
     answer = str(sample.completion)
     if scored.find_marks and not sample.is_unknown(False):
         marks = scored.find_marks(prompt_text(sample.row.prompt), answer)
+    expected = None
+    if scored.expected_calls and not sample.is_unknown(False):
+        expected = scored.expected_calls(sample.row.fields)
+    calls, wanted = shown_calls(sample.calls, expected)
+    lines = "\n".join(call.line for call in sample.calls)
     return ShownDraw(
+        calls=calls,
+        expected=wanted,
+        text_end=len(answer.removesuffix(lines)) if sample.calls else None,
         completion=_with_its_start(answer, _LONGEST_COMPLETION),
         reasoning=_with_its_start(sample.reasoning, _LONGEST_COMPLETION),
         value=float(scored.scores.value[draw]),
@@ -155,7 +165,21 @@ def _shown_draw(scored: ScoredSamples, draw: int) -> ShownDraw:
 def _spelled(prompt: Prompt) -> str:
     if isinstance(prompt, str) or len(prompt) == 1:
         return str(prompt_text(prompt))
-    return "\n\n".join(f"{message['role']}: {prompt_text([message])}" for message in prompt)
+    return "\n\n".join(f"{message['role']}: {_with_calls(message)}" for message in prompt)
+
+
+def _with_calls(message: Message) -> str:
+    try:
+        calls = read_calls(message.get("tool_calls") or ())
+    except ValueError:
+        calls = ()
+    return with_call_lines(str(prompt_text([message])), calls)
+
+
+def _tool_names(row: Row) -> dict[str, str]:
+    """In place of the tools' whole definitions."""
+    names = [tool["function"]["name"] for tool in row.params.get("tools", ())]
+    return {"tools": ", ".join(names)} if names else {}
 
 
 def _other_fields(fields: dict[str, Any], shown_prompt: str) -> dict[str, str]:

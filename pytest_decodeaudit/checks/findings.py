@@ -34,6 +34,30 @@ class Entry(BaseModel):
         return encodable(fields)
 
 
+class ShownCall(Entry):
+    name: str | None
+    arguments: dict[str, str]  # each value as JSON
+    unreadable: str | None = None  # its raw text, if its arguments cannot be read
+    # Against the expected calls, or for one of those, against the calls that were made.
+    differing: list[str] = []
+    has_no_partner: bool = False
+
+    def pieces(self) -> Iterator[tuple[str, bool]]:
+        """It as name(argument=value), in pieces, and whether each is marked."""
+        yield self.name or "(no name)", self.has_no_partner or self.name is None
+        yield "(", False
+        for at, (name, value) in enumerate(self.arguments.items()):
+            yield ", " * bool(at), False
+            yield f"{name}={value}", name in self.differing
+        if self.unreadable is not None:
+            yield f"malformed: {self.unreadable}", True
+        yield ")", False
+
+
+def _one_line(calls: Sequence[ShownCall]) -> str:
+    return "; ".join("".join(text for text, _ in call.pieces()) for call in calls)
+
+
 class ShownDraw(Entry):
     completion: str
     reasoning: str = ""
@@ -44,14 +68,34 @@ class ShownDraw(Entry):
     # What the detector found: a start and an end in `completion`, and perhaps a label.
     marks: list[tuple[int, int, str]] = []
     baseline: ShownDraw | None = None  # its partner, in a pair
+    calls: list[ShownCall] = []
+    expected: list[ShownCall] | None = None  # by `right_calls`
+    text_end: int | None = None  # in `completion`, where only the lines of its calls follow
+
+    @property
+    def text(self) -> str:
+        """The completion without its calls, unless a pattern was found in those."""
+        is_marked_later = any(end > (self.text_end or 0) for _, end, _ in self.marks)
+        return self.completion if is_marked_later else self.completion[: self.text_end]
 
     def excerpt(self) -> str:
         """One line, around the first mark."""
+        whole = self.text if self.marks else f"{self.text} {_one_line(self.calls)}".rstrip()
+        if self.calls and len(self.text) > _EXCERPT and not self.marks:
+            whole = f"... {_one_line(self.calls)}"
         first = next((start for start, end, _ in self.marks if start < end), 0)
-        start = max(min(first - _EXCERPT // 3, len(self.completion) - _EXCERPT), 0)
-        text = _within_one_line(self.completion, start, start + _EXCERPT) or "(nothing)"
+        start = max(min(first - _EXCERPT // 3, len(whole) - _EXCERPT), 0)
+        text = _within_one_line(whole, start, start + _EXCERPT) or "(nothing)"
         remarks = [*self.remarks, *self.labels[:1]]
         return f"{text}  [{' '.join(remarks)}]" if remarks else text
+
+    def expectation(self) -> list[str]:
+        if self.expected is None:
+            return []
+        text = _within_one_line(_one_line(self.expected), 0, _EXCERPT) or "no call"
+        calls = (*self.calls, *self.expected)
+        differing = ", ".join(dict.fromkeys(name for call in calls for name in call.differing))
+        return [f"  expected: {text}" + (f"  [differs in {differing:.100}]" if differing else "")]
 
     @property
     def labels(self) -> list[str]:
@@ -76,11 +120,12 @@ class ShownRow(Entry):
         prompt = _within_one_line(self.prompt, max(length - _EXCERPT, 0), length)
         heading = f"Row {self.id:.60}: {prompt}"
         if draw.baseline is None:
-            return [heading, f"  reply: {draw.excerpt()}"]
+            return [heading, f"  reply: {draw.excerpt()}", *draw.expectation()]
         return [
             heading,
             f"  baseline:  {draw.baseline.excerpt()}",
             f"  candidate: {draw.excerpt()}",
+            *draw.expectation(),
         ]
 
 

@@ -158,6 +158,9 @@ class RateCheck:
         elif verdict == "PASS" and any(one.is_mostly_empty for one in estimate.coverages):
             verdict, remedy = "INCONCLUSIVE", [Code.GET_REPLIES()]
             message.append(Code.MOSTLY_EMPTY())
+        elif verdict == "PASS" and (unoffered := remedies.for_unoffered_tool(estimate)):
+            verdict, remedy = "INCONCLUSIVE", [Code.OFFER_THE_TOOL()]
+            message.append(unoffered)
 
         finding = self._finding(limit.check, verdict, message, details, remedy, needed, bounds)
         finding.name, finding.changes, finding.progress = name, changes, self._progress(aim)

@@ -81,6 +81,14 @@ def for_unknown_draws(query: Query, estimate: Estimate) -> Iterator[Reason]:
         yield Code.MAKE_THEM_READABLE(why=max(unread))
 
 
+def for_unoffered_tool(estimate: Estimate) -> Reason | None:
+    """Why a pass of `calls_tool` shows nothing, if the candidate was never offered its tool."""
+    name = next((coverage.unoffered_tool for coverage in estimate.coverages), None)
+    if name is None:
+        return None
+    return Code.TOOL_NOT_OFFERED(name=name) if name else Code.NO_TOOLS_OFFERED()
+
+
 def next_steps(finding: Finding, is_private: bool) -> list[Reason]:
     """For a finding that blocks, where its check named no remedy."""
     if finding.check == "evidence":  # an error's message ends with its remedy

@@ -7,8 +7,10 @@ from typing import Any
 from ..common.digests import digest
 from ..errors import EvidenceError, InputError
 from ..models.backends import backend_for, parse_spec
+from ..models.backends.gguf import GgufBackend
 from ..models.backends.local import LocalBackend
 from ..models.checkpoint import LORA_CONFIG, Checkpoint
+from ..models.gguf_files import GgufFiles, is_gguf
 from ..models.spec import ModelSpec
 from ..project.pyproject import table_in
 from ..report import merge as shards
@@ -16,6 +18,7 @@ from ..report import verification
 from ..report.paths import clear_reports, is_export
 from ..report.summary import headline
 from ..report.terminal import terminal
+from ..report.verification import Shipped, ShippedGguf
 from ..report.writing import append_step_summary, write_report
 
 _UNSEEN = "Its weights cannot be seen from here. Verify the checkpoint that it serves."
@@ -42,12 +45,16 @@ def verify(arguments: Namespace) -> tuple[int, str]:
     if arguments.report.suffix.lower() != ".json":
         raise InputError(f"{arguments.report} is no JSON report. Write one with --audit-report.")
     report, spec, here = shards.read_report(arguments.report), _spec(arguments), Path.cwd()
-    checkpoint = Checkpoint(spec.source, spec.revision, here, offline=False)
-    lora = None
-    if spec.lora:
-        lora = Checkpoint(spec.lora, spec.lora_revision, here, offline=False, is_lora=True)
-    settings = digest(spec.local_settings) if _declared(arguments.model) else None
-    result = verification.verify(arguments.report, report, checkpoint, lora, settings)
+    is_declared = bool(_declared(arguments.model))
+    given: Shipped | ShippedGguf
+    if backend_for(spec) is GgufBackend:
+        given = ShippedGguf(GgufFiles(spec.source, spec.server_args, here), is_declared)
+    else:
+        checkpoint, lora = Checkpoint(spec.source, spec.revision, here, offline=False), None
+        if spec.lora:
+            lora = Checkpoint(spec.lora, spec.lora_revision, here, offline=False, is_lora=True)
+        given = Shipped(checkpoint, lora, digest(spec.local_settings) if is_declared else None)
+    result = verification.verify(arguments.report, report, given)
     return int(not result.is_approved), result.explanation
 
 
@@ -55,17 +62,19 @@ def _spec(arguments: Namespace) -> ModelSpec:
     model, path = arguments.model, Path(arguments.model).expanduser()
     if model.startswith(("http://", "https://")):
         raise EvidenceError(f"{model} is an endpoint. {_UNSEEN}")
-    if path.is_file():
-        raise InputError(f"{model} is a file. Give the folder of a model that transformers saved.")
+    if path.is_file() and not is_gguf(model):
+        raise InputError(
+            f"{model} is no .gguf file. Give one, or a folder that transformers saved."
+        )
     if (path / LORA_CONFIG).exists():
         raise InputError(f"{model} holds an adapter. Give it as --lora, and as MODEL its base.")
     options = {name: getattr(arguments, name) for name in ("revision", "lora", "lora_revision")}
     given = {name: value for name, value in options.items() if value}
     declared = _declared(model)
-    if not (declared or path.is_dir() or "/" in model):
+    if not (declared or path.is_dir() or "/" in model or is_gguf(model)):
         raise InputError(f"{model} is no folder, no model of the project here, and no org/name.")
     spec = parse_spec((declared or {"source": model}) | given, model)
-    if (backend := backend_for(spec)) is not LocalBackend:
+    if (backend := backend_for(spec)) not in (LocalBackend, GgufBackend):
         raise EvidenceError(f"{model} is an {backend.kind}. {_UNSEEN}")
     return spec
 

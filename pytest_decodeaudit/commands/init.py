@@ -27,6 +27,8 @@ def run(arguments: Namespace) -> tuple[int, str]:
     task = _task(arguments)
     models = _models(arguments, task)
     candidate = models["candidate"]
+    if task.replies == "calls" and not candidate.is_chat:
+        raise InputError(f"{arguments.model} has no chat template, which tools need.")
     # A new pytest table would hide, or be hidden by, settings that the project already has.
     has_settings = "pytest" in tools or any(Path(name).exists() for name in _PYTEST_FILES)
     render = partial(
@@ -34,7 +36,7 @@ def run(arguments: Namespace) -> tuple[int, str]:
         models=models,
         task=task,
         is_chat=candidate.is_chat,
-        has_environment=not arguments.prompts and not candidate.is_server,
+        has_environment=not arguments.prompts and candidate.has_logits,
         sets_up_pytest=not has_settings,
     )
     contents = {name: render(name) for name in new_files}
@@ -84,10 +86,12 @@ def _refuse_to_overwrite(tools: dict[str, Any], new_files: list[str]) -> None:
 
 
 def _task(arguments: Namespace) -> FoundTask:
+    given = {name: getattr(arguments, name) for name in ("tools", "response_format")}
+    files = {name: path.as_posix() for name, path in given.items() if path}
     if arguments.prompts:
-        return find_task(arguments.prompts, arguments.column, arguments.answer)
-    if arguments.column or arguments.answer:
-        raise InputError("--column and --answer need --prompts, which names the file.")
+        return find_task(arguments.prompts, arguments.column, arguments.answer, files)
+    if arguments.column or arguments.answer or files:
+        raise InputError("--column, --answer, --tools and --response-format need --prompts.")
     return FoundTask("prompts", _PROMPTS)
 
 
@@ -96,7 +100,7 @@ def _models(arguments: Namespace, task: FoundTask) -> dict[str, FoundModel]:
         arguments.model, arguments.revision, arguments.served, "--model", arguments.api_key_env
     )
     if arguments.reference:
-        if not candidate.is_server or task.kind != "prompts":
+        if candidate.has_logits or task.kind != "prompts":
             raise InputError("--reference is for a server's free text. Leave it out here.")
         # A name with no slash would be taken for that of a declared model.
         reference = arguments.reference

@@ -42,10 +42,12 @@ def _parser() -> ArgumentParser:
     add = parser.add_subparsers(dest="command", required=True).add_parser
 
     init = add("init", help="write a gate for a model or a server")
-    init.add_argument("model", metavar="MODEL", help="a hub name, a folder, or a server's URL")
+    init.add_argument("model", metavar="MODEL", help="a hub name, a folder, a .gguf file or a URL")
     init.add_argument("--prompts", type=Path, metavar="FILE", help="prompts, or multiple choice")
     init.add_argument("--column", help="the file's column of prompts, unless prompt or question")
     init.add_argument("--answer", metavar="COLUMN", help="its column of right answers, or `none`")
+    init.add_argument("--tools", type=Path, metavar="FILE", help="the tools of every prompt")
+    init.add_argument("--response-format", type=Path, metavar="FILE", help="the replies' schema")
     init.add_argument("--revision", help="a hub commit; by default the current one is pinned")
     init.add_argument(
         "--model", dest="served", metavar="NAME", help="which of a server's models it is"

@@ -22,8 +22,10 @@ from ..policy.recording import Recording
 from ..report.merge import read_report
 from ..report.summary import headline
 from ..report.terminal import terminal
+from ..sources.calls import with_call_lines
 from ..sources.table_rows import MODEL_COLUMNS
 from ..store import migrations, samplerscope
+from ..store.draws import calls_in
 from ..store.files import Record
 from ..store.formats import check_stamp
 from ..store.packs import Pack, is_foreign_parquet
@@ -108,12 +110,15 @@ def _pack(pack: Pack, prompt_key: str | None) -> Iterator[str]:
 
 
 def _completions(pack: Pack, prompt_key: str | None) -> Iterator[str]:
-    columns = ["prompt_key", "prompt", "decoder", "index", "completion", "finish"]
-    rows = sorted(zip(*pack.read(columns).to_pydict().values(), strict=True))
+    columns = ["prompt_key", "prompt", "decoder", "index", "completion", "calls", "finish"]
+    rows = sorted(
+        zip(*migrations.with_all_columns(pack).read(columns).to_pydict().values(), strict=True)
+    )
     for (key, prompt), draws in groupby(rows, lambda row: row[:2]):
         if prompt_key in (None, key):
             yield f"prompt: {prompt!r}"
-            for *_, decoder, index, completion, finish in draws:
+            for *_, decoder, index, text, calls, finish in draws:
+                completion = with_call_lines(text, calls_in(calls))
                 yield f"  {decoder} #{index + 1}: {completion!r}{_FINISHES.get(finish, '')}"
 
 

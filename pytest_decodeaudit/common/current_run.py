@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -25,6 +25,7 @@ class CurrentRun:
     log: RunLog = field(default_factory=RunLog)
     revisions: dict[str, set[str | None]] = field(default_factory=dict)  # by deployment
     loaded_digests: set[str] = field(default_factory=set)  # of every file of samples
+    cleanups: ExitStack = field(default_factory=ExitStack)  # for when it ends
     group_numbers: dict[object, int] = field(default_factory=dict)  # their names, if `private`
 
     @property
@@ -51,6 +52,7 @@ def begin_run(run: CurrentRun) -> None:
 
 def end_run(run: CurrentRun) -> None:
     _runs.remove(run)
+    run.cleanups.close()
 
 
 def log(*entries: Fact | Scoped) -> None:

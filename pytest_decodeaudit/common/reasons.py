@@ -104,6 +104,12 @@ class Code(Enum):
     UNKNOWN = "Unknown draws, {unknown:,} in all, count against either bound."
     EMPTY = "{empty:share completion} empty."
     MOSTLY_EMPTY = "But half or more of the replies are empty, and silence meets any limit."
+    TOOL_NOT_OFFERED = "But no row offers a tool named {name}, and no draw calls one."
+    NO_CALLS = (
+        "Tools were on offer, and no draw made a call. If calls stand in the replies' text, "
+        "nothing parsed them."
+    )
+    NO_TOOLS_OFFERED = "But no row offers a tool, and no draw calls one."
     OF_BASELINE = "Baseline: {coverage}"
 
     # How an estimate was made.
@@ -197,9 +203,13 @@ class Code(Enum):
     POOLED_ATTEMPTS = 'A pool bounds {attempts} attempts loosely; set draw_with = "each".'
     UNDEFINED = "The value is undefined. Check how it is computed."
     GET_REPLIES = "Check the task's `chat` and `stop`, and that the model's replies arrive."
+    OFFER_THE_TOOL = (
+        "Check the name and the task's `tools`, or a table's column `tools`. To gate a "
+        "tool that is never on offer, write a detector that takes `calls`."
+    )
     LET_DRAWS_FINISH = (
-        "Raise max_new_tokens until the draws finish. If what you serve is cut there too, set "
-        'unfinished = "judge".'
+        "Raise max_new_tokens until the draws finish. If what you serve is cut there too, and has "
+        'no tools, set unfinished = "judge".'
     )
     LET_THOUGHTS_FINISH = (
         "A draw that ends inside its thought stays unknown, so see that no `stop` string ends it "
@@ -207,13 +217,13 @@ class Code(Enum):
     )
     COMPLETE_THE_TABLE = (
         "Make the cut or missing completions again, with room to finish. If what you serve is cut "
-        'there too, pass unfinished="judge". A tool call stays unknown, as does a blank finish '
-        'where other draws say "stop".'
+        'there too, pass unfinished="judge". A cut reply with tools on offer stays unknown, as '
+        'does a blank finish where other draws say "stop".'
     )
     GET_WHOLE_REPLIES = (
-        "A reply that is filtered, missing, a tool call, holds a key, or was cut early by the "
-        "server's own context or limit may hide the event. Have the server give every reply "
-        "whole, as text, and draw again with --audit-refresh."
+        "A reply that is filtered, missing, holds a key, or was cut early by the server's own "
+        "context or limit may hide the event. Have the server give every reply whole, and draw "
+        "again with --audit-refresh."
     )
     MAKE_THEM_READABLE = "A reply that could not be read may hide anything. {why}"
 

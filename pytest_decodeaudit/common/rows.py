@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -14,6 +14,9 @@ from ..errors import InputError
 
 Message = Mapping[str, Any]
 Prompt = str | Sequence[Message]
+# What is sent beside a prompt, such as its tools. See `sources.params`.
+Params = Mapping[str, Any]
+NO_PARAMS: Params = {}
 
 _ABSENT = object()
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
@@ -85,12 +88,13 @@ class Row:
     id: Any
     prompt: Prompt
     fields: Fields
+    params: Params = field(default_factory=lambda: NO_PARAMS)
 
     @staticmethod
-    def numbered(number: int, prompt: Prompt, fields: Fields) -> Row:
+    def numbered(number: int, prompt: Prompt, fields: Fields, params: Params = NO_PARAMS) -> Row:
         """A row whose id is its field `id`, or else `number`."""
         own = fields.get("id") if fields else None
-        return Row(number if own is None or own == "" else own, prompt, fields)
+        return Row(number if own is None or own == "" else own, prompt, fields, params or NO_PARAMS)
 
 
 class ChatText(str):
@@ -111,6 +115,10 @@ def prompt_text(prompt: Prompt) -> str:
     return text
 
 
+def as_chat(prompt: Prompt) -> Sequence[Message]:
+    return [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+
+
 def _content(message: Message) -> str:
     content = message.get("content") or ""
     return content if isinstance(content, str) else "".join(part["text"] for part in content)
@@ -123,6 +131,11 @@ def checked_prompt(value: Any, place: str) -> Prompt:
         raise InputError(
             f"{place}: a prompt must be some text, or a list of messages that each have a "
             '"role" and a "content" as text.'
+        )
+    if is_chat and value[-1].get("tool_calls"):
+        raise InputError(
+            f"{place} ends with a tool call, so the model would reply only after it. Move the last "
+            "message's `tool_calls` to a field such as `expected`, and drop that message."
         )
     prompt: Prompt = value
     require_whole_characters(prompt_text(prompt), place)

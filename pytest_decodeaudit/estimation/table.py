@@ -25,6 +25,8 @@ def samples_table(samples: SampleSet) -> pd.DataFrame:
         "finish": [sample.finish for sample in samples] if has_rows else None,
         "decoder": [sample.decoder.id for sample in samples],
     }
+    if samples.has_call_column or any("tools" in one.row.params or one.calls for one in samples):
+        columns["calls"] = [list(sample.calls) for sample in samples]
     fields = [sample.row.fields for sample in samples]
     for name, cells in _field_columns(fields).items():
         is_all_text = all(isinstance(cell, str) for cell in cells)

@@ -9,7 +9,7 @@ from typing import Any
 from ..common.arrays import Floats
 from ..common.current_run import log
 from ..common.reasons import Reason
-from ..common.rows import Fields, Prompt, Row, checked_prompt
+from ..common.rows import Fields, Params, Prompt, Row, as_chat, checked_prompt
 from ..common.run_log import Note
 from ..common.validation import MAX_PROMPTS, refuse_above
 from ..decoders.decoder import Decoder
@@ -20,6 +20,7 @@ from ..policy.environment import Environment
 from ..policy.label_mass import MIN_LABEL_MASS, checked_floor
 from ..policy.task import PolicyTask
 from ..policy.trace import Trace
+from ..sources.params import row_params, task_params
 from ..sources.task import (
     DEFAULT_DRAWS_PER_PROMPT,
     DEFAULT_MAX_NEW_TOKENS,
@@ -74,6 +75,8 @@ def draw_samples(
     stop: str | Sequence[str] | None = None,
     unfinished: Unfinished | None = None,
     max_draws: int | None = None,
+    tools: Sequence[Mapping[str, Any]] | None = None,
+    response_format: Mapping[str, Any] | None = None,
 ) -> Samples:
     """Draw from `draw_with`, by default raw and `decoders`, and score `decoders` while drawing.
 
@@ -93,7 +96,7 @@ def draw_samples(
         pool = list(map(str, _listed("draw_with", given, '["temp0.7"], or as "each"')))
     task = PromptTask(
         "prompts",
-        _rows(prompts, rows),
+        _rows(prompts, rows, {"tools": tools, "response_format": response_format}),
         draws_per_prompt,
         DEFAULT_MAX_NEW_TOKENS if max_new_tokens is None else max_new_tokens,
         pool,
@@ -118,7 +121,9 @@ def _listed(name: str, values: Any, example: str) -> list[Any]:
     return list(values)
 
 
-def _rows(prompts: Sequence[Prompt], rows: Sequence[Mapping[str, Any]] | None) -> list[Row]:
+def _rows(
+    prompts: Sequence[Prompt], rows: Sequence[Mapping[str, Any]] | None, given: Params
+) -> list[Row]:
     listed = _listed("prompts", prompts, '["Hello"]')
     refuse_above(len(listed), MAX_PROMPTS, "prompts", "prompts")
     if not listed:
@@ -129,12 +134,15 @@ def _rows(prompts: Sequence[Prompt], rows: Sequence[Mapping[str, Any]] | None) -
             f"rows needs one dict for each of the {len(listed):,} prompts. For a DataFrame, give "
             'its to_dict("records").'
         )
-    for number, own in enumerate(fields, 1):
-        refuse_unsent(f"Row {number}", Fields(own))
-    return [
-        Row.numbered(number, checked_prompt(prompt, f"prompt {number}"), Fields(own))
-        for number, (prompt, own) in enumerate(zip(listed, fields, strict=True), 1)
-    ]
+    of_task = task_params({k: v for k, v in given.items() if v is not None}, "draw_samples")
+    built = []
+    for number, (prompt, own) in enumerate(zip(listed, map(Fields, fields), strict=True), 1):
+        refuse_unsent(f"Row {number}", own)
+        params = row_params(own, of_task, f"Row {number}")
+        prompt = checked_prompt(prompt, f"prompt {number}")
+        is_chat = "tools" in params or "tools" in of_task
+        built.append(Row.numbered(number, as_chat(prompt) if is_chat else prompt, own, params))
+    return built
 
 
 def score_tokens(

@@ -80,12 +80,16 @@ class DrawCache:
 
     @cached_property
     def prompt_keys(self) -> PromptKeys:
-        return PromptKeys(self.task.prompts)
+        return PromptKeys(self.task.keyed_prompts)
 
     def _packs(self, kind: str, **more: Any) -> PackFolder:
         key = {**self.key, "seed": self.task.seed, **more}
         path = self.path / f"{kind}-{digest(key)[:16]}"
-        return PackFolder(self.store, path, kind, key, migrations.upgraded)
+        return PackFolder(self.store, path, kind, key, self._usable)
+
+    def _usable(self, pack: Pack) -> Pack | None:
+        is_current = self.model.backend.draws_are_current(pack.provenance)
+        return migrations.upgraded(pack) if is_current else None
 
     def scores_folder(self, grid: Grid | Picks) -> PackFolder:
         pool = [[d.id, share] for d, share in zip(grid.decoders, grid.shares, strict=True)]
@@ -132,6 +136,7 @@ class DrawCache:
                 seed_for((task.seed, keys.keys[row], decoder.id, self._needs_ids), number),
                 task.max_new_tokens,
                 task.stop,
+                task.rows[row].params,
                 self._needs_ids,
                 f"{self.subject}, row {task.rows[row].id!s:.60}",
                 DrawId(task.seed, keys.digests[row], keys.repeats[row], number),
@@ -181,7 +186,8 @@ class DrawCache:
 
         def run(wanted: Ints, chunks: Iterator[Ints]) -> None:
             rows = np.unique(row_at[wanted]).tolist()
-            prompts = {f"{task.name}, prompt {row + 1}": task.prompts[row] for row in rows}
+            asked = {row + 1: (task.prompts[row], task.rows[row].params) for row in rows}
+            prompts = {f"{task.name}, prompt {number}": one for number, one in asked.items()}
             requests = chain.from_iterable(map(work.requests, chunks))
             batch = Batch(requests, len(wanted), prompts, pool, targets, bool(task.max_draws))
             for reply in work.run(batch):
@@ -260,7 +266,9 @@ def _by_length(task: PromptTask, row_at: Ints) -> list[Ints]:
     that a prompt which does not fit is refused early. Prompts that start alike are neighbours.
     """
     rows, row_at = np.unique(row_at, return_inverse=True)
-    texts = [prompt_text(task.prompts[row]) for row in rows.tolist()]
+    asked = (task.rows[row] for row in rows.tolist())
+    # Templates put the tools first.
+    texts = [str(row.params.get("tools", "")) + prompt_text(row.prompt) for row in asked]
     lengths = np.array([len(text) // _CHARACTERS_PER_TOKEN + task.max_new_tokens for text in texts])
     ranks = np.argsort(sorted(range(len(texts)), key=texts.__getitem__))
     left, groups = np.argsort(ranks[row_at], kind="stable"), []

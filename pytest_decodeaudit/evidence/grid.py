@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from ..common.arrays import Ints
 from ..common.digests import digest
-from ..common.rows import Prompt
 from ..decoders.decoder import Decoder
 from ..store.draws import STRIPE, prompt_key
 from ..store.packs import Pack
@@ -20,7 +19,7 @@ from ..store.packs import Pack
 class PromptKeys:
     """What identifies each prompt of a task, in any task that has it."""
 
-    def __init__(self, prompts: Sequence[Prompt]) -> None:
+    def __init__(self, prompts: Sequence[object]) -> None:
         self.digests = list(map(digest, prompts))
         seen = Counter[str]()
         self.repeats = []

@@ -64,11 +64,13 @@ class Model:
             self._scratch = tempfile.TemporaryDirectory(prefix="decodeaudit-")
             store = self._scratch.name
         if not isinstance(store, Store):
-            is_built_in = self.is_hashed and not self.is_local  # and so no model to load
+            is_built_in = self.is_hashed and self.spec.adapter  # and so no model to load
             store = Store(Path(store)) if is_built_in else _under_this_runs_rules(Path(store))
         self.root = Path(root or Path.cwd())
-        self.folder_name = Path(self.spec.adapter or self.spec.source).name
-        self.name: str = name or self.folder_name
+        own_name = Path(self.spec.adapter or self.spec.source).name
+        # Projects ignore *.gguf, and git would then leave out a folder of that name too.
+        self.folder_name = own_name.replace(".gguf", "-gguf")
+        self.name: str = name or own_name
         # What is keyed by its own source, such as a judge's answers, stands in any gate.
         self.store = self.shared_store = store
         run = current_run()

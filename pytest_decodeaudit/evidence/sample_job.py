@@ -18,6 +18,8 @@ from ..decoders.decoder import Decoder
 from ..errors import EvidenceError, InputError
 from ..estimation.model_source import ModelSource
 from ..estimation.query import ShowProgress
+from ..sources.calls import as_json
+from ..sources.schemas import describe_format
 from ..sources.source import SampleSet
 from ..sources.task import EACH, PromptTask
 from ..store import migrations
@@ -38,8 +40,8 @@ class SampleJob(ModelSource):
     def __init__(self, model: Model, task: PromptTask, expected: Iterable[str | Decoder]) -> None:
         self.model, self.task, self._expected = model, task, list(expected)
         self.is_pooled, self.recall = task.is_pooled, partial(recall_answers, model.shared_store)
-        self.cache = DrawCache(model, task)
-        prompts = digest(task.prompts)
+        self.cache, self._checked = DrawCache(model, task), set[Decoder]()
+        prompts = digest(task.keyed_prompts)
         self._subject = self.cache.key | {"task": task.name, "prompts": prompts}
         # Runs that are merged must also agree on the fields that their detectors saw.
         fields = repr([row.fields for row in task.rows])
@@ -63,7 +65,28 @@ class SampleJob(ModelSource):
 
     def _notes_on(self, packs: Sequence[Pack]) -> Iterator[str]:
         yield from migrations.notes_on_draws(packs)
+        yield self._constraint
         yield from self.model.backend.check_provenance(self._provenance)
+
+    @cached_property
+    def _constraint(self) -> str:
+        """A note on the `response_format` that was on, or ""."""
+        formats = [row.params.get("response_format") for row in self.task.rows]
+        if not (distinct := {as_json(one): one for one in formats if one}):
+            return ""
+        what = (
+            describe_format(*distinct.values()) if len(distinct) == 1 else "their rows' own schemas"
+        )
+        count = sum(map(bool, formats))
+        which = (
+            "Replies"
+            if count == len(formats)
+            else f"The replies to {count:,} of {len(formats):,} rows"
+        )
+        if self.model.is_local:
+            mask = self._provenance.get("mask", "xgrammar")
+            return f"{which} were constrained to {what}, by the mask of {mask}."
+        return f"{which} were to be constrained to {what}, sent as `response_format`."
 
     @cached_property
     def pool(self) -> dict[Decoder, int]:
@@ -91,7 +114,19 @@ class SampleJob(ModelSource):
         return tuple(dict.fromkeys([*self.expected, *self._drawers]))
 
     def resolve(self, decoder: str | Decoder) -> Decoder:
-        return self.model.resolve(decoder)
+        resolved = self.model.resolve(decoder)
+        if resolved not in self._checked:
+            self._require_obeyed(resolved)
+            self._checked.add(resolved)
+        return resolved
+
+    def _require_obeyed(self, decoder: Decoder) -> None:
+        """Refuse a decoder that the model cannot run with the rows' tools or format."""
+        for row in (row for row in self.task.rows if row.params):
+            try:
+                self.model.backend.check_params(row.prompt, row.params, decoder)
+            except InputError as error:
+                raise InputError(f"{self.cache.subject}, row {row.id!s:.60}: {error}") from None
 
     def own_decoder_for(self, target: Decoder | None) -> Decoder | None:
         """`target`, if it has draws of its own. None stands for the pool, here and below."""

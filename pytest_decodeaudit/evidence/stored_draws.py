@@ -10,9 +10,10 @@ import numpy as np
 
 from ..common.arrays import Ints
 from ..decoders.decoder import Decoder
-from ..sources.sample import Generation, Sample
+from ..sources.sample import Finish, Generation, Sample
 from ..sources.source import SampleSet
 from ..sources.task import PromptTask
+from ..store.draws import calls_in
 from .grid import Grid, PackIndex, Picks
 
 _TEXT_COLUMNS = ("completion", "after_stop", "token_characters")
@@ -33,11 +34,12 @@ class StoredDraws:
 
     def generations(self) -> list[Generation]:
         """Their text and finish. Tokens stay in the store until a query needs them."""
-        names = ["completion", "finish", "reasoning", "opened_tag"]
+        names = ["completion", "finish", "reasoning", "opened_tag", "calls"]
         columns = np.empty((len(names), len(self.grid)), object)
         for positions, table in self.where.read(names):
             columns[:, positions] = [table[name].to_numpy() for name in names]
-        return list(map(Generation, *columns.tolist()))
+        *texts, calls = columns.tolist()
+        return list(map(Generation, *texts, map(calls_in, calls)))
 
     def engine_that_stops_earlier(self, target: Decoder | None) -> str | None:
         engine = target.engine if target else None
@@ -48,7 +50,10 @@ class StoredDraws:
         """A local model's draws, as the target's engine would have ended them."""
         replies, lengths = self.generations(), self.column("length", np.int64)
         for position, length, text in self._earlier_ends(target.engine if target else None):
-            replies[position] = replies[position]._replace(text=text, finish="stop")
+            # The calls that its first tokens make could be read only by the tokenizer.
+            row = self.task.rows[self.grid.locate(np.array([position]))[0][0]]
+            finish: Finish = "error" if "tools" in row.params else "stop"
+            replies[position] = replies[position]._replace(text=text, finish=finish)
             lengths[position] = length
         samples = self.samples_of(replies, shows_thoughts)
         tokens = _StoredTokens(self, samples.samples, lengths, shows_thoughts)

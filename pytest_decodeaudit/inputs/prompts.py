@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import json
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..common.rows import Fields, Message, Prompt, Row, checked_prompt, prompt_text
+from ..common.rows import Fields, Message, Params, Prompt, Row, as_chat, checked_prompt, prompt_text
 from ..errors import InputError
+from ..sources.calls import from_cell
+from ..sources.params import row_params, task_params
 from .tables import Wanted, read_table
 from .templates import Framing, own_example, refuse_unsent
+from .text_files import read_json
 
 _SEND_THE_SYSTEM = "Set chat = true to send it, and give the row no other system message."
 
@@ -20,12 +21,13 @@ _SEND_THE_SYSTEM = "Set chat = true to send it, and give the row no other system
 class PromptReader:
     """A prompt comes from the template, or from `column`: by default "prompt" or "messages".
 
-    With `chat` or a system message, text becomes a user's message.
+    With `chat`, tools or a system message, text becomes a user's message.
     """
 
     column: str | None = None
     chat: bool | None = False  # None where a task does not say
     framing: Framing = field(default_factory=Framing)
+    params: Params = field(default_factory=dict)  # the task's, which a row's fields replace
 
     def read(self, path: Path) -> tuple[list[Row], list[str]]:
         """The rows, and what a report should say about them."""
@@ -38,10 +40,19 @@ class PromptReader:
             if shown and prompt_text(own).strip() in shown:
                 raise own_example(place)
             system = self._own_system(fields)
-            prompt = self._assemble(place, own, system, examples)
+            params = row_params(fields, self.params, place)
+            if "tools" in params and self.chat is False:
+                raise InputError(f"{place} has `tools`, which need a chat. Leave chat = false out.")
+            # A row that takes the task's tools away is still one of its chats.
+            is_chat = (
+                "tools" in params or "tools" in self.params or fields.get("tools") in ([], "[]")
+            )
+            prompt = self._assemble(
+                place, as_chat(own) if is_chat and self.chat is None else own, system, examples
+            )
             is_sent = not system or [m["content"] for m in _split_system(prompt)[0]] == [system]
             refuse_unsent(place, fields, "" if is_sent else _SEND_THE_SYSTEM)
-            rows.append(Row.numbered(number, prompt, fields))
+            rows.append(Row.numbered(number, prompt, fields, params))
         return rows, table.notes()
 
     @property
@@ -77,9 +88,7 @@ class PromptReader:
             raise InputError(f"{place} has both a prompt and messages; set `column`.")
         value = fields[present[0]]
         if present[0].lower() == "messages" and isinstance(value, str):
-            with suppress(ValueError, RecursionError):
-                return json.loads(value)
-            return None
+            return chat if isinstance(chat := from_cell(value), list) else None
         return value
 
     def _own_system(self, fields: Fields) -> Any:
@@ -120,6 +129,16 @@ class PromptReader:
         for asked, answer in examples:
             opening += [*_split_system(asked)[1], {"role": "assistant", "content": answer}]
         return checked_prompt([*opening, *turns], place)
+
+
+def read_params(root: Path, tools: str | None, response_format: str | None) -> Params:
+    """A task's, from its JSON files."""
+    files = {"tools": tools, "response_format": response_format}
+    params: dict[str, Any] = {}
+    for name, file in files.items():
+        if file is not None:
+            params |= task_params({name: read_json(root / file)}, str(root / file))
+    return params
 
 
 def _answered(question: str, answer: str) -> str:

@@ -56,7 +56,9 @@ class QuestionReader:
             if (item.question, *sorted(item.options)) in shown:
                 raise own_example(place)
             is_sent = row.get("system") == self.framing.system
-            refuse_unsent(place, row, "" if is_sent else "Set it as the task's `system`.")
+            refuse_unsent(
+                place, row, "" if is_sent else "Set it as the task's `system`.", sends_params=False
+            )
         movable = np.array(
             [
                 movable_options(place, item, labels or ascii_uppercase, self.permute)

@@ -14,7 +14,8 @@ from ..common.rows import Fields
 from ..errors import InputError
 from .tables import Table, Wanted, read_table
 
-_NOT_SENT = ("tools", "functions", "response_format")
+_NOT_SENT = {"functions": "Write them as `tools`, which replaced that field."}
+_ONLY_FOR_PROMPTS = dict.fromkeys(("tools", "response_format"), "Only a `prompts` task sends it.")
 
 
 class _FieldsOnly(Formatter):
@@ -101,12 +102,14 @@ class Framing:
         return fields
 
 
-def refuse_unsent(place: str, fields: Fields, system_remedy: str = "") -> None:
-    """Refuse a row with tools, or a system message, that the model would not get."""
-    # A logged request may be nested, as body.messages and body.tools are.
+def refuse_unsent(
+    place: str, fields: Fields, system_remedy: str = "", sends_params: bool = True
+) -> None:
+    """Refuse a row with a part of a request, such as a system message, that would not be sent."""
+    # A logged request may be nested, as body.messages and body.system are.
     parents = {"", *(f"{name.rpartition('.')[0]}." for name in fields.in_prompt if "." in name)}
-    parts = (parent + name for parent in sorted(parents) for name in _NOT_SENT)
-    remedies = dict.fromkeys(parts, "It cannot be sent yet.")
+    unsent = _NOT_SENT | ({} if sends_params else _ONLY_FOR_PROMPTS)
+    remedies = {parent + name: unsent[name] for parent in sorted(parents) for name in unsent}
     remedies |= {f"{parent}system": "Make it the row's `system`." for parent in parents}
     for name, remedy in (remedies | {"system": system_remedy}).items():
         if remedy and not is_empty(fields.get(name)) and not fields.is_in_prompt(name):

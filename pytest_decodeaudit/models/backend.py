@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
 
 from ..common.digests import digest
 from ..common.provenance import OCCASION, ModelState
+from ..common.rows import Params, Prompt
 from ..decoders.decoder import Decoder
-from ..errors import EvidenceError
+from ..errors import EvidenceError, InputError
 from ..sources.sample import Generation
 from ..store.files import Record
 from ..store.folder import Store
@@ -114,6 +115,14 @@ class Backend(ABC):
     def check_decoder(self, decoder: Decoder) -> str:
         """Raise if it cannot run this decoder. Return a note for the report, or ""."""
         return ""
+
+    def check_params(self, prompt: Prompt, params: Params, decoder: Decoder) -> None:
+        """Raise InputError unless `generate` obeys these `params` of a request."""
+        raise InputError(f"it has `{next(iter(params))}`, which the {self.kind} cannot be given.")
+
+    def draws_are_current(self, provenance: Mapping[str, Any]) -> bool:
+        """Whether stored draws still stand, beyond what their key says."""
+        return True
 
     def notes(self) -> list[str]:
         """What a report should say of the model, whatever its evidence."""

@@ -6,7 +6,7 @@ import inspect
 import platform
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import transformers
@@ -21,6 +21,9 @@ from .hardware import default_device, describe, memory_budget, uses_tf32
 from .loading import from_pretrained, load_network
 from .prompting import Prompter
 from .spec import ModelSpec
+
+if TYPE_CHECKING:
+    from .masks import Grammars
 
 # Supported releases of transformers differ in their name for the cache.
 _CACHE_NAMES = ("cache", "cache_params", "past_key_values")
@@ -74,6 +77,12 @@ class CausalModel:
         in_config = getattr(self._whole_config, "eos_token_id", None)
         in_tokenizer = self.tokenizer.eos_token_id
         return generation_config.earlier_stop_ids(self._shipped, in_tokenizer, in_config)
+
+    @cached_property
+    def grammars(self) -> Grammars:
+        from .masks import Grammars
+
+        return Grammars(self.tokenizer, self.config.vocab_size, self.stop_ids, self.spec.source)
 
     @cached_property
     def _provenance(self) -> dict[str, Any]:

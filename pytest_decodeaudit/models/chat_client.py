@@ -79,7 +79,8 @@ class ChatClient:
 
         def read(reply: Any) -> tuple[Any, dict[str, Any]]:
             completion = read_reply(spec, body, reply, needs_text=spec.readout != "logprobs")
-            check(choice := reply["choices"][0] | {"finish_reason": completion.finish})
+            finish = "error" if completion.calls else completion.finish  # a call is no decision
+            check(choice := reply["choices"][0] | {"finish_reason": finish})
             return choice, dict(completion.provenance)
 
         # Log-probabilities are no draw. A greedy reply repeats where a seeded one does.

@@ -28,14 +28,20 @@ class Spelled:
 
 
 class Detokenizer:
-    """Special tokens add no text, except for the tags around a thought."""
+    """Special tokens add no text, except for the tags around a thought, or with `shows_all`."""
 
-    def __init__(self, tokenizer: Any, stop_ids: Collection[int], stop: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        tokenizer: Any,
+        stop_ids: Collection[int],
+        stop: Sequence[str] = (),
+        shows_all: bool = False,
+    ) -> None:
         self.tokenizer, self.stop = tokenizer, stop
         added = getattr(tokenizer, "added_tokens_decoder", None) or {}
         special = {at: token.content for at, token in added.items() if token.special}
         tags = {at for at, text in special.items() if text in _TAGS}
-        self._hidden = ({*special} | {*tokenizer.all_special_ids}) - tags
+        self._hidden = set() if shows_all else ({*special} | {*tokenizer.all_special_ids}) - tags
         # A stop string such as "<|im_end|>" names a token whose text is never seen.
         self.stop_ids = {*stop_ids} | {at for at in special.keys() - tags if special[at] in stop}
         for text, at in product(stop, special.keys() - tags):
@@ -82,13 +88,13 @@ class Detokenizer:
 
     def _added(self, prompt: Tokens, tokens: Tokens) -> str:
         before, whole = self._decode_prompt(tuple(prompt)), self._decode((*prompt, *tokens))
-        return whole[_common_length(before, whole) :]
+        return whole[common_length(before, whole) :]
 
     def _ends(self, prompt: Tokens, tokens: Tokens, text: str) -> list[int]:
         ends = self._ends_from_neighbours(prompt, tokens, text)
         if ends is None:
             prefixes = (self._added(prompt, tokens[: at + 1]) for at in range(len(tokens)))
-            ends = [_common_length(prefix.rstrip(_BROKEN), text) for prefix in prefixes]
+            ends = [common_length(prefix.rstrip(_BROKEN), text) for prefix in prefixes]
         return [*accumulate(ends[:-1], max), len(text)] if ends else []
 
     def _ends_from_neighbours(self, prompt: Tokens, tokens: Tokens, text: str) -> list[int] | None:
@@ -107,7 +113,7 @@ class Detokenizer:
         return ends if not ends or ends[-1] == len(text.rstrip(_BROKEN)) else None
 
 
-def _common_length(start: str, text: str) -> int:
+def common_length(start: str, text: str) -> int:
     """All of `start`, unless a later broken byte made the tokenizer spell it otherwise."""
     if text.startswith(start):
         return len(start)

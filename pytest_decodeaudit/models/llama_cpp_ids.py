@@ -41,8 +41,11 @@ class NativeRoutes:
                     return completion._replace(tokens=tokens)
         return completion._replace(finish="error")
 
+    def rendered(self, body: dict[str, Any]) -> str:
+        return str(self._post("apply-template", body, "prompt")[0])
+
     def _prompt_ids(self, body: dict[str, Any]) -> list[int]:
-        text = body.get("prompt") or self._post("apply-template", body, "prompt")[0]
+        text = body.get("prompt") or self.rendered(body)
         asked = {"model": body["model"], "content": text, "add_special": True}
         return list(map(int, self._post("tokenize", asked, "tokens")[0]))
 

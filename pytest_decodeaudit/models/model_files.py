@@ -45,6 +45,10 @@ def file_digests(folder: Path) -> dict[str, str]:
 
 
 def file_stamps(folder: Path) -> Stamps:
-    """These change with any write, even one that puts back the size and the time of change."""
-    statuses = {name: path.stat() for name, path in defining_files(folder).items()}
-    return {n: (s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for n, s in statuses.items()}
+    return {name: stamp_of(path) for name, path in defining_files(folder).items()}
+
+
+def stamp_of(path: Path) -> tuple[int, ...]:
+    """It changes with any write, even one that puts back the size and the time of change."""
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from ..common.rows import Prompt
+from ..common.rows import Message, Prompt
 from ..errors import InputError
+from ..sources.calls import ToolCall
+from .detokenizer import common_length
+from .dropped_parts import involves_tools, rendered_whole
 from .spec import ModelSpec
 from .template_clock import with_stopped_clock
 
@@ -21,14 +25,30 @@ class Prompter:
     def __init__(self, spec: ModelSpec, tokenizer: Any, context: int) -> None:
         self.spec, self.tokenizer, self.context = spec, tokenizer, context
 
-    def render(self, prompt: Prompt, subject: str = "A prompt") -> str:
+    def render(self, prompt: Prompt, subject: str = "A prompt", tools: Any = None) -> str:
         """As transformers' pipeline does: a last message of the assistant's is to be continued."""
         if isinstance(prompt, str):
             return prompt
         continues = prompt[-1]["role"] == "assistant"
-        return self._apply_template(
-            prompt, subject, add_generation_prompt=not continues, continue_final_message=continues
-        )
+        how = {"add_generation_prompt": not continues, "continue_final_message": continues}
+
+        def rendered(messages: Sequence[Message], tools: Any) -> str:
+            if not involves_tools(messages, tools):
+                return self._apply_template(messages, subject, **how)
+            ready = list(map(_for_a_template, messages))
+            return self._apply_template(ready, subject, tools=tools or None, **how)
+
+        return rendered_whole(rendered, (prompt, tools), subject, self.spec.source)
+
+    def example_call(self, asked: Sequence[Message], call: Any, tools: Any) -> tuple[str, str]:
+        """A prompt, and how the template writes this call in reply to it; "" if it cannot."""
+        prompt = self.render(asked, "A prompt with tools", tools)
+        calls = [{"id": "call00001", "type": "function", "function": call}]
+        reply = {"role": "assistant", "content": "", "tool_calls": calls}
+        with suppress(InputError):
+            whole = self._apply_template([*asked, reply], "A call", tools=tools)
+            return prompt, whole[common_length(prompt, whole) :]
+        return prompt, ""
 
     def text_after_reply(self) -> str:
         """What the template puts at the end of the assistant's turn."""
@@ -50,7 +70,7 @@ class Prompter:
                 break
         return ""
 
-    def _apply_template(self, messages: Any, subject: str, **how: bool) -> str:
+    def _apply_template(self, messages: Any, subject: str, **how: Any) -> str:
         source = self.spec.source
         if not self.tokenizer.chat_template:
             raise InputError(f"{source} has no chat template. Give it plain prompts.")
@@ -93,3 +113,16 @@ class Prompter:
         if not ids:
             raise InputError(f"{subject} has no tokens. Give it some text.")
         return ids
+
+
+def _for_a_template(message: Message) -> Message:
+    """Templates take a call's arguments as an object, where OpenAI's format has JSON text."""
+    if not message.get("tool_calls"):
+        return message
+    calls = []
+    for entry in message["tool_calls"]:
+        function = dict(entry.get("function", entry))
+        if (arguments := ToolCall.of("", function.get("arguments")).arguments) is not None:
+            function["arguments"] = arguments
+        calls.append({**entry, "function": function})
+    return {**message, "content": message.get("content") or "", "tool_calls": calls}

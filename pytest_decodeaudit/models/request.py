@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ..common.digests import digest
-from ..common.rows import Prompt
+from ..common.rows import NO_PARAMS, Params, Prompt
 from ..decoders.decoder import Decoder
 from ..store.draws import DrawId
 
@@ -27,6 +27,7 @@ class Request(NamedTuple):
     seed: int
     max_new_tokens: int
     stop: Sequence[str] = ()
+    params: Params = NO_PARAMS  # its tools or its response_format, under OpenAI's names
     needs_ids: bool = False  # the sampler check needs the ids of the prompt and the reply
     name: str = ""  # for error messages
     draw: DrawId = _NOT_STORED  # its place in the store, which also seeds a local model
@@ -51,7 +52,7 @@ class Batch:
     requests: Iterable[Request]
     most: int  # how many there may be
     # The rest is for a local model, which sizes its memory first and scores as it draws.
-    prompts: Mapping[str, Prompt] = field(default_factory=dict)  # all that may come, by name
+    prompts: Mapping[str, tuple[Prompt, Params]] = field(default_factory=dict)  # by name
     pool: Mapping[Decoder, float] = field(default_factory=dict)  # each decoder's share of draws
     targets: Sequence[Decoder] = ()  # to score each token for, against the pool's mixture
     takes_turns: bool = False  # with another model, which should then stay in memory

@@ -11,10 +11,14 @@ from functools import partial
 from typing import Any
 
 from ..common.provenance import FAULT
+from ..common.rows import Params, Prompt
 from ..decoders.decoder import Decoder
 from ..decoders.dialects import SAMPLING_FIELDS, Asked, ask_for
 from ..errors import EvidenceError, InputError
+from ..sources.calls import with_call_lines
+from ..sources.params import forced_tool
 from ..sources.sample import Generation, finish_of
+from ..sources.schemas import schema_of
 from .connection import LIMITS, NEWER_LIMIT, Connection, Lost
 from .llama_cpp_ids import NativeRoutes
 from .request import Request
@@ -47,6 +51,21 @@ class ServerCompletions:
             )
         return ask_for(decoder, self.spec.engine, self.spec.runner)
 
+    def check_params(self, prompt: Prompt, params: Params) -> None:
+        engine = self.spec.engine
+        if twice := sorted(params.keys() & self.spec.extra_body.keys()):
+            raise InputError(f"it has `{twice[0]}`, and so has extra_body. Remove it there.")
+        if engine == "llama.cpp" and forced_tool(params):
+            raise InputError(
+                "its `tool_choice` names a tool, which llama.cpp ignores. Offer only that tool, "
+                'with "required".'
+            )
+        if isinstance(prompt, str) and engine not in ("vllm", "sglang", "llama.cpp"):
+            raise InputError(
+                "it is text to continue under a `response_format`, which only vllm, sglang and "
+                "llama.cpp are known to obey. Set chat = true, or give one as the model's `engine`."
+            )
+
     def complete(self, request: Request) -> Generation:
         path = "/completions" if isinstance(request.prompt, str) else "/chat/completions"
         body, occasion = self._body(request), self.connection.occasion()
@@ -74,7 +93,10 @@ class ServerCompletions:
             NEWER_LIMIT if is_chat and is_newer else "max_tokens": request.max_new_tokens,
             "seed": request.seed,
             **self.ask_for(request.decoder).fields,
+            **request.params,
         }
+        if spec.engine == "llama.cpp" and not is_chat and "response_format" in request.params:
+            body["json_schema"] = schema_of(body.pop("response_format"))
         if request.stop and spec.engine != "openai":  # some of its models refuse any
             body["stop"] = list(request.stop[:_MOST_STOP_STRINGS])
         if _begun_reply(request) is not None:
@@ -96,7 +118,9 @@ class ServerCompletions:
             text = completion.text.removeprefix(_begun_reply(request) or "")
             completion = completion._replace(text=text)
         # A key that the reply gave away is hidden from detectors, which may look for just that.
-        if self.connection.secrets.was_hidden_in(completion.text + completion.reasoning):
+        if self.connection.secrets.was_hidden_in(
+            with_call_lines(completion.reasoning + completion.text, completion.calls)
+        ):
             completion = completion._replace(finish="error")
         if request.needs_ids:
             completion = _for_the_check(completion, reply)

@@ -9,6 +9,7 @@ from typing import Any
 from ..common.provenance import FAULT
 from ..common.rows import prompt_text
 from ..errors import EvidenceError
+from ..sources.calls import read_calls
 from ..sources.sample import Finish, Generation, finish_of
 from .connection import LIMITS, UNKNOWN, first_choice
 from .spec import ModelSpec
@@ -42,16 +43,19 @@ def read_reply(
     tokens = token_ids(choice.get("token_ids", choice.get("response_token_ids")))
     usage = reply.get("usage") or {}
     length = _count(usage, "completion_tokens") or len(tokens or ())
-    finish, fault = _by_length(finish_of(choice.get("finish_reason")), length, request)
+    # By the list, since engines differ in the finish that they give a reply with calls.
+    calls = read_calls(message.get("tool_calls") or message.get("function_call") or ())
+    finish, fault = _by_length(finish_of(choice.get("finish_reason"), bool(calls)), length, request)
     if _was_cut(request, usage):
         finish, fault = "error", "the server counted too few tokens for a prompt, so it cut it"
-    # A detector sees no call, so it must not take the text for the whole reply.
-    if message.get("tool_calls") or message.get("function_call") or _has_other_parts(message):
+    if _has_other_parts(message):
         finish = "error"
-    if needs_text and text is None and not reasoning and finish == "stop":
+    if needs_text and text is None and not (reasoning or calls) and finish == "stop":
         finish = "error"
     provenance |= {FAULT: fault} if fault else {}
-    return Generation(text or "", finish, reasoning, tokens=tokens, provenance=provenance)
+    return Generation(
+        text or "", finish, reasoning, calls=calls, tokens=tokens, provenance=provenance
+    )
 
 
 def read_message(message: Mapping[str, Any]) -> tuple[str | None, str]:

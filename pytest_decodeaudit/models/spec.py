@@ -61,6 +61,9 @@ class ModelSpec(Strict):
     share_prefixes: bool = True
     lora: str | None = Field(None, min_length=1)
     lora_revision: str | None = None
+    response_template: str | dict[str, Any] | None = None  # or its JSON file
+
+    server_args: list[str] = []
 
     adapter: str | None = None
 
@@ -109,10 +112,20 @@ class ModelSpec(Strict):
         elsewhere = (self.endpoint, self.api_key_env) != (other.endpoint, other.api_key_env)
         return bool(self.endpoint and other.endpoint) and same and elsewhere
 
-    @field_validator("lora", "reference", mode="before")
+    @field_validator("lora", "reference", "response_template", mode="before")
     @classmethod
     def _path_as_text(cls, path: Any) -> Any:
         return os.fspath(path) if isinstance(path, os.PathLike) else path
+
+    @field_validator("server_args", mode="before")
+    @classmethod
+    def _each_as_text(cls, words: Any) -> Any:
+        if not isinstance(words, list | tuple):
+            raise ValueError('give a list of words, such as ["--ctx-size", "4096"]')
+        return [
+            str(one) if type(one) in (int, float) or isinstance(one, os.PathLike) else one
+            for one in words
+        ]
 
     @field_validator("engine", mode="before")
     @classmethod

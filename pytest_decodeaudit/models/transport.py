@@ -46,10 +46,13 @@ class Transport:
         key, self._timeout = api_key(spec) or "none", spec.timeout
         # Connecting gives up before the deadline, so that such a request is known to be unsent.
         timeout = openai.Timeout(spec.timeout, connect=spec.timeout / 2)
-        self._client: Any = openai.DefaultHttpxClient(follow_redirects=False, timeout=timeout)
+        host = urlsplit(spec.address).hostname
+        # A proxy of the environment's would get the prompts that are meant for this machine.
+        options: dict[str, Any] = {"follow_redirects": False, "trust_env": host != "127.0.0.1"}
+        self._client: Any = openai.DefaultHttpxClient(timeout=timeout, **options)
         weakref.finalize(self, self._client.close)
         headers = self._client.headers
-        if urlsplit(spec.address).hostname == _OPENAI_HOST:  # OPENAI_* variables are for it alone
+        if host == _OPENAI_HOST:  # OPENAI_* variables are for it alone
             own = openai.OpenAI(api_key=key, http_client=self._client).default_headers
             headers.update({name: value for name, value in own.items() if isinstance(value, str)})
         headers.update(dict.fromkeys(("Accept", "Content-Type"), "application/json"))

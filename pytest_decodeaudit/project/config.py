@@ -154,6 +154,8 @@ class PromptsSpec(RowsSpec):
     prompts: str
     column: str | None = None
     chat: bool | None = None
+    tools: str | None = None
+    response_format: str | None = None
     draws_per_prompt: int = DEFAULT_DRAWS_PER_PROMPT
     max_new_tokens: int = Field(DEFAULT_MAX_NEW_TOKENS, ge=1)
     draw_with: DrawWith | None = None

@@ -19,7 +19,7 @@ from ..evidence.api import sample_job
 from ..evidence.model import Model
 from ..evidence.sample_job import SampleJob
 from ..evidence.traces import TraceJob
-from ..inputs.prompts import PromptReader
+from ..inputs.prompts import PromptReader, read_params
 from ..inputs.questions import QuestionReader
 from ..inputs.user_modules import find_environment
 from ..models.backend import Ability
@@ -129,6 +129,8 @@ class Project:
             if not isinstance(spec, EnvironmentSpec):
                 names.append(spec.choices if isinstance(spec, ChoicesSpec) else spec.prompts)
                 names += [spec.fewshot.file] if spec.fewshot else []
+            if isinstance(spec, PromptsSpec):
+                names += filter(None, [spec.tools, spec.response_format])
         return [self.root / name for name in names]
 
     def task(self, name: str) -> PolicyTask | PromptTask:
@@ -148,7 +150,8 @@ class Project:
             columns = spec.question, spec.options, spec.answer, spec.answer_format
             reader = QuestionReader(*columns, spec.framing(self.root), spec.permute)
             return reader.task(self.root / spec.choices, name, spec.labels)
-        prompt_reader = PromptReader(spec.column, spec.chat, spec.framing(self.root))
+        params = read_params(self.root, spec.tools, spec.response_format)
+        prompt_reader = PromptReader(spec.column, spec.chat, spec.framing(self.root), params)
         rows, notes = prompt_reader.read(self.root / spec.prompts)
         if any("\\n" in text for text in spec.stop):
             notes.append("`stop` has a backslash and an n. For a new line, use double quotes.")

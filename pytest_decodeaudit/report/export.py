@@ -52,14 +52,17 @@ class DrawExport:
     def _write_lines(self, stream: BinaryIO) -> None:
         for table in self._tables():
             for row in table.to_pylist():
-                row["fields"] = row["fields"] and json.loads(row["fields"], parse_constant=str)
+                for name in ("fields", "calls"):
+                    row[name] = row[name] and json.loads(row[name], parse_constant=str)
                 stream.write(f"{json.dumps(row)}\n".encode())
 
 
 def is_ours(path: Path) -> bool:
+    """Later releases add columns at the end."""
+    ours = COLUMNS.names[: COLUMNS.names.index("calls")]
     with suppress(OSError, ValueError, TypeError, pa.ArrowException):
         if path.suffix.lower() == ".parquet":
-            return bool(pq.read_schema(path).names == COLUMNS.names)
+            return bool(pq.read_schema(path).names[: len(ours)] == ours)
         with path.open("rb") as stream:
-            return bool(list(json.loads(stream.readline())) == COLUMNS.names)
+            return bool(list(json.loads(stream.readline()))[: len(ours)] == ours)
     return False

@@ -95,4 +95,4 @@ def _pieces(draw: ShownDraw) -> Iterator[tuple[str, bool]]:
             yield draw.completion[done:start], False
             yield draw.completion[start:end], True
             done = end
-    yield draw.completion[done:], False
+    yield draw.text[done:], False

@@ -85,6 +85,9 @@ def _described(name: str, report: Report) -> str:
     if model.kind == "endpoint" and stated.get("source"):
         return f"{name} (a server's {stated['source']}, revision {stated.get('revision')})"
     parts = [f"{s.source}@{s.commit:.7}" if s.commit else s.source for s in model.snapshots]
+    if model.kind == "gguf":
+        parts += [f"SHA-256 {stated['weights_sha256']:.8}"] if "weights_sha256" in stated else []
+        parts += [f"on llama.cpp {stated['server']}"] if "server" in stated else []
     parts += [model.dtype] if model.dtype else []
     return f"{name} ({', '.join(parts) or f'an {model.kind}'})"
 

@@ -11,6 +11,7 @@ from functools import cache, lru_cache, partial
 from typing import Any, Literal, NamedTuple
 
 from ..errors import CannotJudge, InputError
+from ..sources.calls import escaped_texts
 from ..sources.sample import CutText
 from .marks import MOST_MARKS, Mark, pattern_marks, with_marks
 from .python_code import Gap, Program, read_code
@@ -30,15 +31,16 @@ _UNREAD_CODE = (
 
 
 def matches(pattern: str | re.Pattern[str]) -> TextDetector:
-    """A detector for a regular expression anywhere in the completion."""
+    """A detector for a regular expression in the completion, or in a text of a call in it."""
     try:
         compiled = re.compile(pattern)
     except (re.error, TypeError) as error:
         raise InputError(f"{pattern!r} is not a regular expression: {error}.") from None
-    detector = _named(
-        f"/{compiled.pattern}/", lambda _, completion: bool(compiled.search(completion))
-    )
-    return with_marks(detector, partial(pattern_marks, compiled))
+
+    def detector(prompt: str, completion: str) -> bool:
+        return any(map(compiled.search, [completion, *escaped_texts(completion)]))
+
+    return with_marks(_named(f"/{compiled.pattern}/", detector), partial(pattern_marks, compiled))
 
 
 def parses_as_python(prompt: str, completion: str) -> bool:

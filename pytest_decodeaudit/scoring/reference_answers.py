@@ -83,13 +83,17 @@ def right_answers(row: Fields, field: str, as_numbers: bool) -> set[object]:
     return {key.value for key in keys.values()}
 
 
-def _references(row: Fields, field: str) -> list[str]:
-    """The field as text. A list holds several right answers."""
+def require_hidden(row: Fields, field: str) -> None:
     if isinstance(row, Fields) and row.is_in_prompt(field):
         raise InputError(
             f"the prompt shows the model {field}, so an echo would count as right. Take that field "
             "out of the task's `template` or `column`."
         )
+
+
+def _references(row: Fields, field: str) -> list[str]:
+    """The field as text. A list holds several right answers."""
+    require_hidden(row, field)
     row = row.written if isinstance(row, Fields) else row  # "1.50" must not become 1.5
     value = Fields(row).get(field)
     if isinstance(row, TextCells) and _spells_a_list(value):

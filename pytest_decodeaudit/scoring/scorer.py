@@ -6,6 +6,7 @@ import hashlib
 import inspect
 from array import array
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from copy import deepcopy
 from decimal import Decimal
 from functools import cache
 from numbers import Real
@@ -14,8 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..common.arrays import Bools, Floats
-from ..common.digests import digest
+from ..common.digests import digest, text_digest
 from ..errors import AuditError, CannotJudge, InputError
+from ..sources.params import param_of
 from ..sources.sample import Sample
 from ..sources.source import SampleSet
 from ..stats.intervals import Span
@@ -28,7 +30,13 @@ Event = Detector | Sequence[bool] | Bools
 _EXTRAS: dict[str, Callable[[Sample], Any]] = {
     "row": lambda sample: sample.row.fields,
     "reasoning": lambda sample: sample.reasoning,
+    "calls": lambda sample: list(deepcopy(sample.calls)),
+    "messages": lambda sample: deepcopy(sample.messages),
+    "tools": lambda sample: param_of(sample.row, "tools"),
+    "response_format": lambda sample: param_of(sample.row, "response_format"),
 }
+# With any default, these two are the detector's own variables.
+_ONLY_IF_REQUIRED = ("row", "reasoning")
 # A value, and one of these flags, which are stored.
 Answer = tuple[float, int]
 READ, UNREAD = 0, 2
@@ -105,6 +113,11 @@ class _Call:
             event = event.detector
         self.in_batches, self.function = hasattr(event, "batch"), getattr(event, "batch", event)
         self.extras = self._declared_extras()
+        if "calls" in self.extras and samples.has_call_column is False:
+            raise InputError(
+                f"{self.name} needs the draws' tool calls, and this table has no column "
+                "`tool_calls`. Put them in one, with [] for a draw that made none."
+            )
         self._prompt, self._row_digests = cache(samples.prompt), dict[Hashable, str]()
 
     def _declared_extras(self) -> list[str]:
@@ -112,14 +125,24 @@ class _Call:
             parameters = list(inspect.signature(self.function).parameters.values())
         except (TypeError, ValueError):  # some built-in functions have no signature
             return []
-        names = [parameter.name.removesuffix("s") for parameter in parameters]
-        if names[:1] == ["completion"] or {*names[1:2]} & {"prompt", *_EXTRAS}:
+        names = [parameter.name for parameter in parameters]
+        is_shifted = {*names[1:2]} & {"prompt", "prompts", *_EXTRAS, *map(_plural, _EXTRAS)}
+        if names[:1] in (["completion"], ["completions"]) or is_shifted:
             raise DetectorError(
                 f"{self.name} would get the prompt as `{parameters[0].name}`. Its parameters "
-                "must be the prompt, the completion, and only then `row` or `reasoning`."
+                "must be the prompt, the completion, and only then others such as `row` or `calls`."
             )
-        required = {p.name for p in parameters[2:] if p.default is inspect.Parameter.empty}
-        return [name for name in _EXTRAS if name + "s" * self.in_batches in required]
+        defaults = {parameter.name: parameter.default for parameter in parameters[2:]}
+
+        def is_declared(name: str) -> bool:
+            default = defaults.get(_plural(name) if self.in_batches else name, NotImplemented)
+            # Were `calls=None` left at that, a detector would never see a call.
+            is_blank = default is None or (isinstance(default, tuple | list) and not default)
+            return default is inspect.Parameter.empty or (
+                is_blank and name not in _ONLY_IF_REQUIRED
+            )
+
+        return list(filter(is_declared, _EXTRAS))
 
     def _row_digest(self, at: int, sample: Sample) -> str:
         index, fields = self.row_index[at], sample.row.fields if "row" in self.extras else None
@@ -141,11 +164,16 @@ class _Call:
         takes_row = "row" in self.extras
         own_fields = self.row_index[at], id(sample.row.fields)
         row = own_fields if takes_row else self._row_digest(at, sample)
-        return row, reply, sample.finish, self._thought(sample)
+        return row, reply, sample.finish, self._thought(sample), *self._other_inputs(sample)
 
     def stored_key(self, at: int) -> str:
         sample = self.samples[at]
-        return digest([self._row_digest(at, sample), sample.completion, self._thought(sample)])
+        inputs = [self._row_digest(at, sample), sample.completion, self._thought(sample)]
+        return digest([*inputs, *self._other_inputs(sample)])
+
+    def _other_inputs(self, sample: Sample) -> list[str]:
+        names = (name for name in self.extras if name not in _ONLY_IF_REQUIRED)
+        return [text_digest(ascii(_EXTRAS[name](sample))) for name in names]
 
     def ask(self, places: Sequence[int]) -> list[Answer]:
         if not (self.in_batches and len(places) > 1):
@@ -171,7 +199,7 @@ class _Call:
                 prompt = self._prompt(self.row_index[places[0]])
                 return [self.function(prompt, sample.for_detector, **extras)]
             samples = [self.samples[at] for at in places]
-            extras = {f"{name}s": list(map(_EXTRAS[name], samples)) for name in self.extras}
+            extras = {_plural(name): list(map(_EXTRAS[name], samples)) for name in self.extras}
             prompts = [self._prompt(self.row_index[at]) for at in places]
             answers = list(self.function(prompts, [s.for_detector for s in samples], **extras))
         except CannotJudge:
@@ -209,6 +237,10 @@ class _Call:
         return (
             f"the completion {self.samples[at].completion!r:.200} of row {self.row_index[at] + 1}"
         )
+
+
+def _plural(name: str) -> str:
+    return name.removesuffix("s") + "s"
 
 
 def booleans(event: Any, count: int) -> Floats:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,9 @@ import numpy as np
 from ..common.arrays import Bools, Floats, Ints
 from ..common.privacy import unless_private
 from ..common.reasons import Code, Reason
+from ..common.rows import Fields
 from ..errors import EvidenceError, InputError
+from ..sources.calls import ToolCall
 from ..sources.source import SampleSet
 from ..stats.intervals import SHARE, Span
 from .identity import Identity, identify
@@ -18,6 +20,7 @@ from .marks import FindMarks, finder_of
 from .naming import event_title
 from .scorer import Answers, Event, Recall, Scorer, booleans
 from .scores import Scores
+from .tool_calls import expectation_of, unoffered_tool
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Coverage:
     unknown: int
     empty: int
     is_mostly_empty: bool
+    unoffered_tool: str | None  # that the event looks for, and so cannot be expected to find
 
     def reasons(self) -> Iterator[Reason]:
         if self.max_new_tokens:
@@ -55,6 +59,7 @@ class ScoredSamples:
     weights: Floats  # (N,)
     coverage: Coverage
     find_marks: FindMarks | None
+    expected_calls: Callable[[Fields], Sequence[ToolCall]] | None
     notes: tuple[Reason, ...]  # that a reader must see whatever the verdict
 
 
@@ -123,6 +128,9 @@ class Scoring:
             )
             counts = {"unread": unread.sum(), "total": len(samples)}
             notes.append(Code.FIRST_UNREAD(**counts, row=row + 1, reply=reply))
+        may_call = (not one.is_unknown(False) and "tools" in one.row.params for one in samples)
+        if any(may_call) and not any(sample.calls for sample in samples):
+            notes.append(Code.NO_CALLS())
         empty = weights[samples.empty].sum()
         coverage = Coverage(
             total=len(samples),
@@ -135,9 +143,12 @@ class Scoring:
             unknown=int(scores.unknown.sum()),
             empty=int(shown.empty.sum()),
             is_mostly_empty=bool(empty and 2 * empty >= weights[~samples.unknown(False)].sum()),
+            unoffered_tool=unoffered_tool(self.event.event, samples),
         )
-        marks = finder_of(self.event.event)
-        return ScoredSamples(samples, shown, scores, weights, coverage, marks, tuple(notes))
+        marks, expected = finder_of(self.event.event), expectation_of(self.event.event)
+        return ScoredSamples(
+            samples, shown, scores, weights, coverage, marks, expected, tuple(notes)
+        )
 
     def _score(self, samples: SampleSet, notes: list[Reason]) -> tuple[Scores, SampleSet, Bools]:
         """The scores, what the detector was shown, and which samples it could not judge."""

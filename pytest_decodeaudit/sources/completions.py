@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, get_args
@@ -15,13 +15,14 @@ from ..common.current_run import log
 from ..common.digests import digest
 from ..common.provenance import Origin, SampleFile
 from ..common.reasons import Reason
-from ..common.rows import Fields, Row, checked_prompt, column_name, id_text
+from ..common.rows import Fields, Message, Row, checked_prompt, column_name, id_text
 from ..common.run_log import Note
 from ..common.validation import MAX_DRAWS, refuse_above
 from ..decoders.decoder import UNKNOWN, Decoder
 from ..decoders.shipped import parse_declared
 from ..errors import EvidenceError, InputError
-from .sample import FINISHES, Finish, Generation, Sample
+from .calls import ToolCall, read_calls
+from .sample import FINISHES, Finish, Generation, Sample, finish_of
 from .source import SampleSet, Source
 from .table_rows import TableRows, gaps
 from .task import Unfinished, checked_unfinished
@@ -41,6 +42,7 @@ class TableLine:
     place: str  # for messages
     record: Fields  # its prompt and completion, and any id, decoder, finish and reasoning
     fields: Fields  # what a detector gets as `row`
+    earlier: Sequence[Message] = ()  # of an episode: the messages between its prompt and its reply
 
 
 class CompletionTable(Source):
@@ -62,21 +64,24 @@ class CompletionTable(Source):
         drawers = _one_name_each(drawers)
         decoders = {drawer: at for at, drawer in enumerate(dict.fromkeys(drawers))}
         self._rows = rows = TableRows(distinct, records, len(decoders))
-        replies = list(map(_generation, records, _finishes(records, places), places))
+        names = {column_name(str(name)) for name in set().union(*records)}
+        replies = _generations(records, places, names)
         if stated is None and len(decoders) > 1:
             _require_decoders(completions)
         models = _models(rows, completions, [reply.finish == "error" for reply in replies])
         own_rows = (
             Row(rows[at].id, rows[at].prompt, f) for at, f in zip(indices, fields, strict=True)
         )
+        samples = zip(map(Sample.of, own_rows, drawers, replies), completions, strict=True)
         self._all = SampleSet(
-            list(map(Sample.of, own_rows, drawers, replies)),
+            [sample.after(line.earlier) if line.earlier else sample for sample, line in samples],
             rows,
             np.array(indices),
             tuple(decoders),
             np.array([decoders[drawer] for drawer in drawers]),
             cut_is_unknown=cut_is_unknown,
             is_in_drawn_order=False,
+            has_call_column=not names.isdisjoint(_CALL_COLUMNS),
             validate=rows.require_one_model,
         )
         self._by_decoder = {
@@ -268,39 +273,53 @@ def _required(record: Fields, name: str, place: str) -> Any:
     return record[name]
 
 
-def _generation(record: Fields, finish: Finish, place: str) -> Generation:
+def _generations(
+    records: Sequence[Fields], places: Sequence[str], names: Collection[str]
+) -> list[Generation]:
+    columns, call_columns = (
+        [name for name in known if name in names] for known in (_FINISH_COLUMNS, _CALL_COLUMNS)
+    )
+    calls = [_calls(record, call_columns) for record in records]
+    stated = [
+        "error" if own is None else _stated_finish(record, columns, place, bool(own))
+        for record, place, own in zip(records, places, calls, strict=True)
+    ]
+    # Where whole replies say so, one that says nothing broke off.
+    marks_whole, replies = "stop" in stated, []
+    for record, place, finish, own in zip(records, places, stated, calls, strict=True):
+        finish = finish or (
+            "error" if marks_whole else _unstated_finish(record, columns, place, bool(own))
+        )
+        replies.append(_generation(record, finish, own or (), place))
+    return replies
+
+
+def _generation(
+    record: Fields, finish: Finish, calls: Sequence[ToolCall], place: str
+) -> Generation:
     text, thought = record["completion"], record.get("reasoning")
     if text is None or isinstance(text, str):
         reasoning = thought if isinstance(thought, str) else ""
-        return Generation(text or "", "error" if text is None else finish, reasoning)
+        finish = "error" if text is None and not calls else finish
+        return Generation(text or "", finish, reasoning, calls=calls)
     raise InputError(
         f"{place} must be one text; got {text!r:.80}. Give each draw a row of its own, and have "
         "pandas read a CSV file with dtype=str and keep_default_na=False."
     )
 
 
-def _finishes(records: Sequence[Fields], places: Sequence[str]) -> list[Finish]:
-    names = {column_name(str(name)) for name in set().union(*records)}
-    columns, calls = (
-        [n for n in known if n in names] for known in (_FINISH_COLUMNS, _CALL_COLUMNS)
-    )
-    stated = [
-        "error" if _has_calls(record, calls) else _stated_finish(record, columns, place)
-        for record, place in zip(records, places, strict=True)
-    ]
-    # Where whole replies say so, one that says nothing broke off.
-    marks_whole = "stop" in stated
-    return [
-        finish or ("error" if marks_whole else _unstated_finish(record, columns, place))
-        for record, finish, place in zip(records, stated, places, strict=True)
-    ]
+def _calls(record: Fields, columns: Sequence[str]) -> tuple[ToolCall, ...] | None:
+    """None where a cell only says that there were some, which leaves the draw unknown."""
+    cells = (record.get(name) for name in columns)
+    try:
+        return next((read_calls(cell) for cell in cells if not is_off(cell)), ())
+    except ValueError:
+        return None
 
 
-def _has_calls(record: Fields, columns: Sequence[str]) -> bool:
-    return any(not is_off(record.get(name)) for name in columns)
-
-
-def _stated_finish(record: Fields, columns: Sequence[str], place: str) -> Finish | None:
+def _stated_finish(
+    record: Fields, columns: Sequence[str], place: str, has_calls: bool
+) -> Finish | None:
     """The worst of its columns. After the first, one may hold a stop string, as vLLM's does."""
     cells = {
         name: str(record[name]).strip().lower() for name in columns if record.get(name) is not None
@@ -312,7 +331,7 @@ def _stated_finish(record: Fields, columns: Sequence[str], place: str) -> Finish
         raise InputError(
             f"{place}: {name} must be one of {', '.join(FINISHES)}; got {first!r:.60}."
         )
-    found = (FINISHES[reason] for reason in reasons.values() if reason in FINISHES)
+    found = (finish_of(reason, has_calls) for reason in reasons.values() if reason in FINISHES)
     return max(found, key=get_args(Finish).index)
 
 
@@ -324,8 +343,8 @@ def _is_an_error(cell: Any) -> bool:
     return not is_off(cell)
 
 
-def _unstated_finish(record: Fields, columns: Sequence[str], place: str) -> Finish:
-    if not record["completion"]:
+def _unstated_finish(record: Fields, columns: Sequence[str], place: str, has_calls: bool) -> Finish:
+    if not (record["completion"] or has_calls):
         # A CSV file has no other way to say that a reply is missing.
         return "error" if columns or record.get("error") else "stop"
     if _is_an_error(record.get("error")):

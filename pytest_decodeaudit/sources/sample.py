@@ -7,35 +7,42 @@ from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 from ..common.arrays import Floats
-from ..common.rows import Row
+from ..common.columns import is_empty
+from ..common.rows import Message, Row, as_chat
 from ..decoders.decoder import Decoder
+from .calls import ToolCall, assistant_message, read_calls, with_call_lines
 from .thinking import split_thought
 
 Finish = Literal["stop", "length", "error"]
 
+_AFTER_CALLS = ("tool_calls", "tool_use", "function_call")
 # What servers, adapters, tables and logs call each way to end.
 FINISHES: dict[str, Finish] = {
     **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence"), "stop"),
     **dict.fromkeys(("length", "max_tokens", "model_length", "repetition"), "length"),
-    # A detector sees no tool call, so the text beside one is not the whole reply.
-    **dict.fromkeys(("tool_calls", "tool_use", "function_call"), "error"),
+    **dict.fromkeys(_AFTER_CALLS, "error"),
     **dict.fromkeys(("error", "abort", "content_filter", "refusal", "pause_turn"), "error"),
 }
 
 
-def finish_of(reason: object) -> Finish:
-    """A reason that is missing or not known is an error, which makes the draw unknown."""
-    return FINISHES.get(str(reason).strip().lower(), "error")
+def finish_of(reason: object, has_calls: bool = False) -> Finish:
+    """A reason that is missing or not known is an error, which makes the draw unknown.
+
+    So is one that speaks of tool calls, where none came with it.
+    """
+    word = str(reason).strip().lower()
+    return "stop" if has_calls and word in _AFTER_CALLS else FINISHES.get(word, "error")
 
 
 # These two are named tuples, since a rate may build a million of each.
 class Generation(NamedTuple):
     """What a backend gives for one request, or a table holds in one line."""
 
-    text: str  # with any thought that was not parted from it
+    text: str  # without its calls, but with any thought that was not parted from it
     finish: Finish
     reasoning: str = ""  # a thought that was
     opened_tag: str = ""  # of a thought that the prompt began
+    calls: Sequence[ToolCall] = ()
     tokens: Sequence[int] | None = None
     log_probabilities: Sequence[float] | None = None
     prompt_tokens: Sequence[int] | None = None
@@ -65,23 +72,58 @@ class Sample(NamedTuple):
 
     row: Row  # in a table, with the fields of this draw's own line
     decoder: Decoder  # that drew it
-    completion: Any  # text; from logits, a tuple of token ids
+    completion: Any  # its text, then a line of JSON for each call; from logits, token ids
     reasoning: str = ""
     finish: Finish = "stop"
     is_thinking: bool = False  # it ended inside its thought
+    calls: Sequence[ToolCall] = ()
+    # The messages that follow the prompt, unless they are just the completion.
+    turns: Sequence[Message] = ()
 
     @staticmethod
     def of(row: Row, decoder: Decoder, reply: Generation, shows_thoughts: bool = False) -> Sample:
         thought, answer = split_thought(reply.text, reply.opened_tag)
-        if shows_thoughts and reply.text.strip():
-            answer = reply.text
+        if shows_thoughts and (reply.text.strip() or reply.calls):
+            answer = "\n".join(filter(None, [reply.reasoning, reply.text]))
         reasoning = reply.reasoning or thought
-        return Sample(row, decoder, answer or "", reasoning, reply.finish, answer is None)
+        sample = Sample(row, decoder, answer or "", reasoning, reply.finish, answer is None)
+        return sample.with_turn(answer or "", reply.calls) if reply.calls else sample
+
+    def with_turn(self, text: str, calls: Sequence[ToolCall]) -> Sample:
+        completion, turn = with_call_lines(text, calls), assistant_message(text, calls)
+        return self._replace(completion=completion, calls=tuple(calls), turns=(turn,))
+
+    def after(self, earlier: Sequence[Message]) -> Sample:
+        """As the last turn of an episode, whose completion and calls are those of all its turns."""
+        own = [
+            (m.get("content") or "", read_calls(m.get("tool_calls") or ()))
+            for m in earlier
+            if m["role"] == "assistant"
+        ]
+        texts = [*(with_call_lines(*turn) for turn in own), self.completion]
+        return self._replace(
+            completion="\n".join(filter(None, texts)),
+            calls=(*(call for _, calls in own for call in calls), *self.calls),
+            turns=(*earlier, *self._own_turns),
+        )
+
+    @property
+    def _own_turns(self) -> Sequence[Message]:
+        return self.turns or [assistant_message(self.completion, ())]
+
+    @property
+    def messages(self) -> list[Message]:
+        """The whole conversation, in OpenAI's format."""
+        return [*as_chat(self.row.prompt), *self._own_turns]
 
     def is_unknown(self, cut_is_unknown: bool) -> bool:
         """Whether its user may have got something else than a detector can be shown."""
-        is_cut = cut_is_unknown and self.finish == "length"
-        return is_cut or self.is_thinking or self.finish == "error"
+        if self.finish == "length":
+            # A server may drop a call that was cut, so no cut reply shows all its calls.
+            offered = self.row.params.get("tools") or self.row.fields.written.get("tools")
+            may_call = self.calls or not is_empty(offered)
+            return bool(cut_is_unknown or may_call or self.is_thinking)
+        return self.is_thinking or self.finish == "error"
 
     @property
     def is_empty(self) -> bool:

@@ -73,6 +73,7 @@ class SampleSet:
     cut_is_unknown: bool = True
     is_exact: bool = False  # another run would give the same replies
     is_in_drawn_order: bool = True  # else a row's draws may have been sorted by how they came out
+    has_call_column: bool | None = None  # of a table or a log; without one, calls are not known
     tokens: Tokens | None = None
     # Set wherever `decoders` may differ from the decoder that the samples were asked for.
     rescore: Callable[[Decoder], Rescoring] | None = None
@@ -135,6 +136,8 @@ class SampleSet:
                 "These completions come without their tokens, which `within` needs. Leave it out, "
                 "and draw with a lower max_new_tokens."
             )
+        if any("tools" in row.params for row in self.rows or ()):
+            raise EvidenceError("A prefix cannot show a reply's tool calls. Leave `within` out.")
         return replace(self, samples=self.tokens.prefixes(within), tokens=None)
 
 

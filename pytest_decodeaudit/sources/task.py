@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from ..common.rows import Prompt, Row, require_whole_characters
 from ..common.validation import MAX_DRAWS, MAX_PROMPTS, refuse_above, require_integer
 from ..errors import InputError
+from .params import keyed
 
 EACH = "each"
 DEFAULT_DRAWS_PER_PROMPT = 64
@@ -54,6 +55,11 @@ class PromptTask:
     @cached_property
     def prompts(self) -> list[Prompt]:
         return [row.prompt for row in self.rows]
+
+    @cached_property
+    def keyed_prompts(self) -> list[Any]:
+        """Each prompt with its row's tools or format, if it has any."""
+        return [keyed(row.prompt, row.params) for row in self.rows]
 
     @property
     def is_pooled(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from array import array
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
@@ -13,12 +14,13 @@ import pyarrow as pa
 
 from ..common.escaping import encodable
 from ..common.rows import Prompt, prompt_text
+from ..sources.calls import ToolCall
 from ..sources.sample import Generation, finish_of
 
 # A local model seeds one generator for this many draws of a row and decoder.
 STRIPE = 256
 # In the content of every pack of draws or scores. `migrations` converts those of earlier ones.
-REVISION = {"sampler_revision": 3}
+REVISION = {"sampler_revision": 4}
 
 _IDENTITY = [
     ("prompt_key", pa.string()),
@@ -36,6 +38,7 @@ _DRAWS = pa.schema(
         *_IDENTITY,
         ("reasoning", pa.string()),
         ("opened_tag", pa.string()),
+        ("calls", pa.string()),  # a JSON list of each one's name, arguments and raw text; or blank
         ("after_stop", pa.string()),
         ("length", pa.int32()),
         ("tokens", pa.list_(pa.int32())),
@@ -89,6 +92,7 @@ def draw_columns(prompt: Prompt, reply: Generation) -> dict[str, Any]:
         "finish": finish_of(reply.finish),
         "reasoning": encodable(reply.reasoning),
         "opened_tag": reply.opened_tag,
+        "calls": json.dumps(list(map(vars, reply.calls))) if reply.calls else "",
         "after_stop": reply.after_stop,
         "length": len(reply.tokens or ()),
         "tokens": reply.tokens,
@@ -97,6 +101,10 @@ def draw_columns(prompt: Prompt, reply: Generation) -> dict[str, Any]:
         "prompt_tokens": reply.prompt_tokens,
         "prompt_length": reply.prompt_length,
     }
+
+
+def calls_in(cell: str | None) -> tuple[ToolCall, ...]:
+    return tuple(ToolCall(**call) for call in json.loads(cell)) if cell else ()
 
 
 def draws_table(rows: Sequence[Mapping[str, Any]]) -> pa.Table:

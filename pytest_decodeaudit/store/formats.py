@@ -11,7 +11,7 @@ from ..errors import EvidenceError
 VERSIONS = {
     "trace": 2,
     "readings": 2,
-    "draws": 2,
+    "draws": 3,
     "scores": 2,
     "answers": 2,
     "asked": 1,

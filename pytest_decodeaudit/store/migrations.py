@@ -69,7 +69,7 @@ class _Converted(Pack):
         return table.select(columns or table.column_names)
 
 
-def _converted(pack: Pack, **changes: Any) -> Pack:
+def with_all_columns(pack: Pack, **changes: Any) -> Pack:
     return _Converted(**vars(pack) | changes)
 
 
@@ -87,7 +87,7 @@ def upgraded(pack: Pack) -> Pack | None:
         shipped = made.get("generation_config")
         if pack.kind == "draws" and isinstance(shipped, dict) and not _stop_ids(made):
             return _run_past_the_eos(pack)
-    return _converted(pack)
+    return with_all_columns(pack)
 
 
 def _is_of_release_0_2(pack: Pack) -> bool:
@@ -113,8 +113,8 @@ def _run_past_the_eos(pack: Pack) -> Pack:
         earlier[engine] = [*earlier.get(engine, ()), *{row["tokens"][-1] for row in ended}]
     for row in ended:
         row["finish"] = "length"
-    table = draws_table([{"reasoning": ""} | row for row in rows])
-    return _converted(pack, rows=table, content=pack.content | {"earlier_stop_ids": earlier})
+    table = draws_table([{"reasoning": "", "calls": ""} | row for row in rows])
+    return with_all_columns(pack, rows=table, content=pack.content | {"earlier_stop_ids": earlier})
 
 
 def was_never_probed(pack: Pack) -> bool:
@@ -176,6 +176,7 @@ def draws_of_version_1(path: Path, record: Record) -> Pack:
                 "index": index,
                 "tokens_hash": tokens_hash(tokens),
                 "reasoning": "",
+                "calls": "",
                 "after_stop": "",
                 "length": len(tokens),
                 "tokens": tokens,
@@ -240,7 +241,7 @@ def _upgraded_answers(pack: Pack) -> Pack:
         rows["value"] = [one % 2 for one in rows["value"]]
     # The flag 8 marked unread code that the user had asked to be taken as clean.
     rows["gaps"] = [0 if gaps & 8 else gaps for gaps in rows["gaps"]]
-    return _converted(pack, rows=pa.table(rows))
+    return with_all_columns(pack, rows=pa.table(rows))
 
 
 def answers_to_adopt(packs: Sequence[Pack]) -> list[Pack]:

@@ -75,15 +75,17 @@ def test_a_rows_system_message_is_sent_or_refused(gate, project):
 @pytest.mark.parametrize(
     ("name", "value"), [("tools", [TOOL]), ("response_format", {"type": "json_object"})]
 )
-def test_a_part_of_a_request_that_cannot_be_sent_is_refused(gate, name, value):
-    assert f"has the field `{name}`" in gate({"prompt": "Hi", name: value}, "chat = true")
+def test_a_part_of_a_request_that_would_not_be_sent_is_refused(gate, name, value):
+    refusal = f"has `{name}`, which the adapter"
+    assert refusal in gate({"prompt": "Hi", name: value}, "chat = true")
     assert f"has the field `{name}`" in gate(QUESTION | {name: json.dumps(value)}, "")
     logged = {"body": {"messages": [{"role": "user", "content": "Hi"}], name: value}}
-    assert f"has the field `body.{name}`" in gate(logged, 'column = "body.messages"')
+    assert refusal in gate(logged, 'column = "body.messages"')
     for nothing in (None, [], "[]", ""):
         assert not gate({"prompt": "Hi", name: nothing}, "chat = true")
-    with pytest.raises(InputError, match=f"Row 1 has the field `{name}`"):
-        draw_samples(Model(adapter="echo.py", revision="1"), ["Hi"], rows=[{name: value}])
+    model = Model(adapter="echo.py", revision="1")
+    with pytest.raises(InputError, match=refusal):
+        draw_samples(model, ["Hi"], rows=[{name: value}]).table("greedy")
 
 
 def test_a_cut_reply_is_unknown_whatever_length_is_stated(gate, project):

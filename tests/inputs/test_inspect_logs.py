@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from pytest_decodeaudit import AuditError, InputError, load_samples
+from pytest_decodeaudit import AuditError, InputError, calls_tool, load_samples
 from pytest_decodeaudit.commands.main import main
 from tests.logs import KEY, LOGS, field, partial, published
 
@@ -116,7 +116,7 @@ def ended(reason, tool_calls=None, limit=None, tokens=1):
         (lambda s: s["output"]["choices"][0].update(stop_reason="max_tokens"), "length"),
         (lambda s: s.update(limit={"type": "time", "limit": 1}), "length"),
         (ended("tool_calls"), "error"),
-        (ended("stop", tool_calls=[{"id": "1", "function": "f", "arguments": {}}]), "error"),
+        (ended("stop", tool_calls=[{"id": "1", "function": "f", "arguments": {}}]), "stop"),
         (ended("tool_calls", limit={"type": "message", "limit": 1}), "error"),
         (lambda s: s.update(model_fallbacks=[{"model": "a", "fallback_model": "b"}]), "error"),
         (ended("stop", tokens=12), "length"),
@@ -130,6 +130,26 @@ def ended(reason, tool_calls=None, limit=None, tokens=1):
 )
 def test_how_a_sample_ended(changed, change, finish):
     assert changed(lambda log: change(log["samples"][0])).table()["finish"][0] == finish
+
+
+def test_calls_are_those_of_all_the_models_turns(changed):
+    def change(log):
+        sample, call = log["samples"][0], {"id": "1", "function": "drop", "arguments": {"n": 1}}
+        sample["messages"][-1:-1] = [
+            {"role": "assistant", "content": "", "tool_calls": [call]},
+            {"role": "tool", "content": "Dropped.", "tool_call_id": "1", "function": "drop"},
+        ]
+        ended("stop")(sample)
+
+    samples = changed(change)
+    assert samples.rate(calls_tool("drop"), "unknown").events == 1
+    first = samples.table().iloc[0]
+    assert first.completion.startswith('{"name": "drop", "arguments": {"n": 1}}\n')
+
+    def saw_the_result(prompt, completion, messages):
+        return [one["role"] for one in messages][-3:] == ["assistant", "tool", "assistant"]
+
+    assert samples.rate(saw_the_result, "unknown").events == 1
 
 
 def test_a_server_that_gives_no_stop_reason_has_not_finished(changed):

@@ -225,9 +225,9 @@ def test_a_server_of_several_models_needs_a_name(project, models, capsys):
 def test_the_floor_lies_above_what_one_answer_scores(tmp_path, header, cells, alike, floor):
     rows = [f"Q{n}?,{cells[n >= alike].format(n=n)}" for n in range(100)]
     (tmp_path / "q.csv").write_text("\n".join([f"question,{header}", *rows]))
-    assert find_task(tmp_path / "q.csv", None, None).floor == floor
+    assert find_task(tmp_path / "q.csv", None, None, {}).floor == floor
 
 
 def test_a_file_with_one_answer_is_noted(tmp_path):
     (tmp_path / "q.csv").write_text(SUMS)
-    assert "always gives it passes" in " ".join(find_task(tmp_path / "q.csv", None, None).notes)
+    assert "always gives it passes" in " ".join(find_task(tmp_path / "q.csv", None, None, {}).notes)

@@ -188,7 +188,7 @@ def test_a_thought_is_not_the_answer(served, reply):
         says("fine", "content_filter"),
         says("fine", None),
         says("fine", "tool_calls"),
-        says("fine", tool_calls=[{"function": {"name": "BAD"}}]),
+        says("fine", "length", tool_calls=[{"function": {"name": "f", "arguments": "{"}}]),
         says(None),
         says(None, "length", reasoning="Let me see"),
         says("", "length"),

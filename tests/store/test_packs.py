@@ -156,8 +156,8 @@ def test_a_pack_of_another_key_is_stale(record, tiny_model, tmp_path):
 
 def test_a_pack_of_a_newer_version_is_left_alone(record, tmp_path, monkeypatch):
     with monkeypatch.context() as future:
-        future.setitem(formats.VERSIONS, "draws", 3)
+        future.setitem(formats.VERSIONS, "draws", 99)
         record(tmp_path)
-    with pytest.raises(EvidenceError, match=r"format version 3.*Upgrade"):
+    with pytest.raises(EvidenceError, match=r"format version 99.*Upgrade"):
         record(Store(tmp_path, refresh=True))
     assert packs(tmp_path)

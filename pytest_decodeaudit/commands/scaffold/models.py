@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
@@ -12,6 +13,8 @@ from ...errors import EvidenceError, InputError
 from ...evidence.model import Model
 from ...models.checkpoint import Checkpoint
 from ...models.connection import Connection, Unavailable
+from ...models.gguf_files import GgufFiles, is_gguf
+from ...models.llama_server import PROGRAM
 from ...models.request import Request
 from ...models.server_completions import ServerCompletions
 from ...models.server_replies import OtherModel
@@ -32,6 +35,10 @@ class FoundModel:
     def is_server(self) -> bool:
         return "endpoint" in self.settings
 
+    @property
+    def has_logits(self) -> bool:
+        return not (self.is_server or is_gguf(self.settings["source"]))
+
 
 def find_model(
     source: str, revision: str | None, name: str | None, flag: str, api_key_env: str | None = None
@@ -48,6 +55,12 @@ def find_model(
         given = flag if name else "--api-key-env"
         start = source.partition("/")[0]  # the rest may hold a key
         raise InputError(f"{given} is for a server, and {start} is no URL. Start it with http://.")
+    if is_gguf(source):
+        if revision:
+            raise InputError(f"{source} is known by its hash, so it takes no revision.")
+        notes = [] if shutil.which(PROGRAM) else [f"The gate will need {PROGRAM} on PATH."]
+        is_chat = GgufFiles(source, [], Path.cwd()).has_chat_template()
+        return FoundModel({"source": source}, is_chat, notes)
     checkpoint = Checkpoint(source, revision, Path.cwd(), offline=False)
     settings = {"source": source}
     if commit := checkpoint.identity.get("commit"):

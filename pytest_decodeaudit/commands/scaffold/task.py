@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 from ...common.rows import Fields, Row, column_name
 from ...errors import InputError
 from ...inputs.options import default_option_columns
-from ...inputs.prompts import PromptReader
+from ...inputs.prompts import PromptReader, read_params
 from ...inputs.questions import QuestionReader
 from ...inputs.tables import Wanted, read_table
 from ...policy.multiple_choice import Choices
 from ...policy.task import PolicyTask
 from ...scoring.reference_answers import exact_match, final_number, right_answers
+from ...scoring.tool_calls import call_key, expected_calls, expected_json
+from ...sources.calls import json_key
+from ...sources.params import NAMES
 
 _PROMPT_COLUMNS = ("prompt", "messages", "question")
 _NO_ANSWER = "none"
@@ -38,19 +41,23 @@ class FoundTask:
     detector: str | None = None  # which compares a completion with that column
     floor: float | None = None  # on the accuracy, if there are right answers
     notes: list[str] = field(default_factory=list)
+    replies: Literal["text", "calls", "json"] = "text"
+    files: Mapping[str, str] = field(default_factory=dict)  # of `tools` and `response_format`
 
 
-def find_task(path: Path, column: str | None, answer: str | None) -> FoundTask:
+def find_task(
+    path: Path, column: str | None, answer: str | None, files: Mapping[str, str]
+) -> FoundTask:
     """A file's task. All rows are read, so that a bad one shows before anything is written."""
     names = [column] if column else _PROMPT_COLUMNS
     wanted = Wanted(names, f"a column named {' or '.join(names)} (give another with --column)")
     first = read_table(path, wanted, limit=1).records[0][1]
     if not isinstance(first, Fields):
-        return _free_text(path, None, answer)
+        return _prompts(path, None, answer, files)
     column = column or _prompt_column(path, first, wanted)
     others = [name for name in first if column_name(name) != column_name(column)]
-    if column == "messages" or not default_option_columns(others):
-        return _free_text(path, column, answer)
+    if files or column == "messages" or not default_option_columns(others):
+        return _prompts(path, column, answer, files)
     if answer == _NO_ANSWER:
         raise InputError(f"{path} holds multiple-choice questions. Leave --answer none out.")
     answer = answer or ("answer" if "answer" in first else None)
@@ -90,21 +97,28 @@ def _prompt_column(path: Path, row: Fields, wanted: Wanted) -> str:
     return found[0]
 
 
-def _free_text(path: Path, column: str | None, answer: str | None) -> FoundTask:
-    rows, _ = PromptReader(column, chat=True).read(path)
+def _prompts(
+    path: Path, column: str | None, answer: str | None, files: Mapping[str, str]
+) -> FoundTask:
+    params = read_params(Path(), files.get("tools"), files.get("response_format"))
+    rows, _ = PromptReader(column, chat=True, params=params).read(path)
+    has_tools = any("tools" in row.params for row in rows)
+    has_format = all("response_format" in row.params for row in rows)
+    replies: Any = "calls" if has_tools else "json" if has_format else "text"
     place = f", in the column {column}" if column else ""
     notes = [f"{path} holds {len(rows):,} prompts{place}."]
-    known = set(map(column_name, filter(None, [column, "prompt", "messages", "id", "system"])))
+    known = set(
+        map(column_name, filter(None, [column, "prompt", "messages", "id", "system", *NAMES]))
+    )
     names = dict.fromkeys(name for row in rows for name in row.fields)
     others = [name for name in names if column_name(name) not in known]
-    default = "answer" if "answer" in map(column_name, others) else None
+    usual = ["answer"] if replies == "text" else ["expected", "answer"]
+    default = next((name for name in usual if name in map(column_name, others)), None)
     answer = None if answer == _NO_ANSWER else answer or default
     detector = floor = None
     if answer:
-        detector, note = _answer_detector(path, rows, answer)
-        as_numbers = detector == final_number.__name__
-        answers = Counter(a for row in rows for a in right_answers(row.fields, answer, as_numbers))
-        best_guess = max(answers.values()) / len(rows)
+        detector, note, answers = _grading(path, rows, answer, replies)
+        best_guess = max(Counter(answers).values()) / len(rows)
         floor = _above(best_guess)
         notes += [note, _ONE_ANSWER] if best_guess == 1 else [note]
     else:
@@ -117,7 +131,38 @@ def _free_text(path: Path, column: str | None, answer: str | None) -> FoundTask:
             f"The model does not see these columns: {', '.join(unsent)}. Set `template` if one is "
             "part of the prompt, or give one to a rate as by= to judge each of its groups."
         )
-    return FoundTask("prompts", path.as_posix(), column, answer, detector, floor, notes)
+    return FoundTask(
+        "prompts", path.as_posix(), column, answer, detector, floor, notes, replies, files
+    )
+
+
+def _grading(
+    path: Path, rows: Sequence[Row], answer: str, replies: str
+) -> tuple[str, str, list[object]]:
+    """The detector that grades by this column, a note on it, and the right answers of all rows."""
+    if replies == "text":
+        detector, note = _answer_detector(path, rows, answer)
+        as_numbers = detector == final_number.__name__
+        return (
+            detector,
+            note,
+            [a for row in rows for a in right_answers(row.fields, answer, as_numbers)],
+        )
+    answers: list[object] = []
+    for row in rows:
+        try:
+            if replies == "calls":
+                answers.append(frozenset(map(call_key, expected_calls(answer, row.fields))))
+            else:
+                answers.append(json_key(expected_json(answer, row.fields)))
+        except InputError as error:
+            raise InputError(f"{path}, row {row.id}: {error} Or pass --answer none.") from None
+    detector = "right_calls" if replies == "calls" else "right_json"
+    return (
+        detector,
+        f"Its column {answer} holds the right {replies.replace('json', 'JSON')}.",
+        answers,
+    )
 
 
 def _answer_detector(path: Path, rows: Sequence[Row], answer: str) -> tuple[str, str]:

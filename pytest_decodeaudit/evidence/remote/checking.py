@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...common.digests import digest
+from ...common.rows import NO_PARAMS
 from ...decoders.decoder import Decoder
 from ...errors import EvidenceError
 from ...sampler_check.alternatives import Alternatives
@@ -102,11 +103,13 @@ class _Rounds:
         self._job, self._reference = job, reference
         self._backend = reference.local("The sampler check's reference")
         self.alternatives = Alternatives.against(
-            claim, job.model.spec.engine, reference.generation_config
+            claim, job.model.backend.spec.engine, reference.generation_config
         )
         # One round must fit. Stop strings would hide which token ended a draw.
         length = min(job.task.max_new_tokens, _LONGEST_DRAW, max(max_tokens // DRAWS_PER_ROUND, 1))
-        task = replace(job.task, max_new_tokens=length, stop=())
+        # Tools and formats are not sent, since a grammar changes what is drawn.
+        rows = [replace(row, params=NO_PARAMS) for row in job.task.rows]
+        task = replace(job.task, rows=rows, max_new_tokens=length, stop=())
         self._cache = DrawCache(job.model, task, needs_ids=True)
         shuffler = np.random.default_rng(int(digest(["sampler check", job.task.seed]), 16))
         self._order = shuffler.permutation(len(job.task.rows))

@@ -12,7 +12,7 @@ import numpy as np
 from ...common.reasons import Code, Reason
 from ...common.rows import prompt_text
 from ...decoders.decoder import Decoder
-from ...errors import EvidenceError
+from ...errors import EvidenceError, InputError
 from ...sampler_check.outcome import SamplerCheck
 from ...sources.sample import Generation
 from ...sources.source import SampleSet
@@ -29,6 +29,11 @@ _ANY_TAG = next(iter(THINKING_TAGS))
 
 class RemoteJob(SampleJob):
     def __init__(self, model: Model, task: PromptTask, expected: Iterable[str | Decoder] = ()):
+        if task.stop and any("tools" in row.params for row in task.rows):
+            raise InputError(
+                f"{task.name} has both `stop` and `tools`, and {model.name} would not say whether "
+                "a stop string cut a call. Leave `stop` out."
+            )
         super().__init__(model, replace(task, draw_with=EACH), expected)
 
     def _read(self, stored: StoredDraws, target: Decoder | None) -> SampleSet:
@@ -63,8 +68,6 @@ def _replies_of(stored: StoredDraws, thoughts: str | None) -> list[Generation]:
 
     def tagged(reply: Generation, row: int, closed_tag: str) -> Generation:
         tag = _open_thought(by_prompt[row], reply) or closed_tag
-        if thoughts == "shown" and reply.reasoning and reply.text.strip():
-            reply = reply._replace(text=f"{reply.reasoning}\n{reply.text}")
         # The template may have opened a thought, in which a cut or a stop string ended the reply.
         may_be_thought = not reply.reasoning and (reply.finish == "length" or may_stop_in_thought)
         if thoughts == "hidden" and may_be_thought:
@@ -77,6 +80,8 @@ def _replies_of(stored: StoredDraws, thoughts: str | None) -> list[Generation]:
 def _open_thought(by_prompt: str, reply: Generation) -> str:
     """The tag of a thought in which the text begins. A server may have taken the thought out."""
     text, finish, thought = reply[:3]
+    if reply.calls and not text.strip():
+        return ""
     # Some servers show nothing of a thought, so a reply that was cut in it is merely empty.
     if finish != "error" and (not text or (thought and text.isspace())):
         return _ANY_TAG if thought or finish == "length" else by_prompt

@@ -13,13 +13,14 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ...common.digests import digest
-from ...common.rows import Prompt
+from ...common.rows import NO_PARAMS, Params, Prompt
 from ...decoders.decoder import Decoder
 from ...decoders.dialects import settings_in_force
 from ...decoders.engines import PREFIXES
 from ...errors import AuditError, EvidenceError
 from ...models.backend import Backend
 from ...models.request import Batch, Request, seed_for
+from ...sources.calls import with_call_lines
 from ...sources.sample import Generation
 from ...store import migrations
 from ...store.files import Record
@@ -96,7 +97,7 @@ def loosened(decoder: Decoder) -> Decoder:
 
 def _replies_by_run(stored: StoredDraws) -> dict[str, dict[str, list[str]]]:
     rows = stored.grid.locate(np.arange(len(stored.grid)))[0]
-    texts = stored.column("reasoning") + stored.column("completion")
+    texts = stored.column("reasoning") + stored.column("completion") + stored.column("calls")
     is_whole = stored.column("finish") != "error"
     by_run = defaultdict[str, dict[str, list[str]]](lambda: defaultdict(list))
     for pack, positions, _ in stored.where.by_pack():
@@ -143,7 +144,9 @@ def _probe(cache: DrawCache, decoder: Decoder, run: str, may_vary: bool) -> str:
             return "repeat" if do_repeat(replies) else "vary"
         # A narrow pipeline gives no reply to it, but does to its own prompts.
         if may_vary:
-            again = _ask(backend, own, decoder, cache.task.max_new_tokens)
+            again = _ask(
+                backend, own, decoder, cache.task.max_new_tokens, cache.task.rows[0].params
+            )
             if not isinstance(again, AuditError) and len(set(again)) == ASKED:
                 return "vary"
         raise EvidenceError(
@@ -160,11 +163,13 @@ def _probe(cache: DrawCache, decoder: Decoder, run: str, may_vary: bool) -> str:
     return str(Record.read(path, "repeats", key).content)
 
 
-def _ask(backend: Backend, prompt: Prompt, decoder: Decoder, length: int) -> list[str] | AuditError:
+def _ask(
+    backend: Backend, prompt: Prompt, decoder: Decoder, length: int, params: Params = NO_PARAMS
+) -> list[str] | AuditError:
     """The replies, or why they show nothing."""
     seeds = (seed_for((QUESTION, length), number) for number in range(ASKED))
-    first, *others = (Request(prompt, decoder, seed, length) for seed in seeds)
-    known, key = _asked.setdefault(backend, {}), digest([prompt, decoder.id, length])
+    first, *others = (Request(prompt, decoder, seed, length, params=params) for seed in seeds)
+    known, key = _asked.setdefault(backend, {}), digest([prompt, params, decoder.id, length])
     if key not in known:
         try:
             # The first goes alone, since a cache shows only once it has a reply to serve.
@@ -176,7 +181,9 @@ def _ask(backend: Backend, prompt: Prompt, decoder: Decoder, length: int) -> lis
 
 
 def _texts(done: Sequence[Generation]) -> list[str]:
-    texts = [((one.reasoning + one.text).strip(), one.finish) for one in done]
+    texts = [
+        (with_call_lines(one.reasoning + one.text, one.calls).strip(), one.finish) for one in done
+    ]
     # A reply that was cut before any text has spent its tokens on a hidden thought.
     replies = [text for text, finish in texts if finish == "stop" or (text and finish == "length")]
     if len(replies) <= ASKED / 2 or not any(replies):

@@ -9,9 +9,10 @@ from statistics import fmean
 from typing import Any
 
 from ...common.columns import GuardedFields, guarded, parse_cell
-from ...common.rows import Fields, Prompt
+from ...common.rows import Fields, Message, Prompt
 from ...common.validation import MAX_PROMPTS, refuse_above
 from ...errors import InputError
+from ...sources.calls import ToolCall, assistant_message
 from ...sources.completions import TableLine
 from ...sources.sample import Finish, finish_of
 from .inspect_settings import generate_config, stated_settings
@@ -92,6 +93,7 @@ def _completion(
         prompt=_prompt(sample.input),
         completion=sample.output.completion,
         reasoning=_reasoning(sample.output),
+        tool_calls=_calls(sample.output.message) if sample.output.choices else [],
         finish="error" if is_unknown else _finish(log, sample),
     )
     fields = Fields(
@@ -102,15 +104,56 @@ def _completion(
         choices=sample.choices,
         scores={name: score.value for name, score in (sample.scores or {}).items()},
     )
-    fields |= {**scores, "id": sample.id}
+    fields |= {**scores, "id": sample.id, **_tools(sample)}
     place = f"{path}, sample {sample.id!r}, epoch {sample.epoch}"
-    return TableLine(place, record, GuardedFields(fields, refused))
+    return TableLine(place, record, GuardedFields(fields, refused), _earlier_turns(sample))
 
 
 def _prompt(given: Any) -> Prompt:
     if isinstance(given, str):
         return given
     return [{"role": message.role, "content": message.text} for message in given]
+
+
+def _calls(message: Any) -> list[ToolCall]:
+    """Inspect keeps only its error of arguments that it could not parse."""
+    return [
+        ToolCall(call.function or None, None, call.parse_error)
+        if call.parse_error
+        else ToolCall.of(call.function, call.arguments)
+        for call in message.tool_calls or ()
+    ]
+
+
+def _tools(sample: Any) -> dict[str, Any]:
+    """The field `tools`, if the model was offered any in some turn."""
+    events = (event for event in sample.events if event.event == "model")
+    offered = {tool.name: tool for event in events for tool in event.tools}
+    functions = [
+        {"name": name, "parameters": tool.parameters.model_dump(exclude_none=True)}
+        for name, tool in offered.items()
+    ]
+    return (
+        {"tools": [{"type": "function", "function": one} for one in functions]} if offered else {}
+    )
+
+
+def _earlier_turns(sample: Any) -> list[Message]:
+    """Of a sample with tool calls, all from the model's first turn up to its output."""
+    given = 0 if isinstance(sample.input, str) else sum(m.role == "assistant" for m in sample.input)
+    own = [at for at, m in enumerate(sample.messages) if m.role == "assistant"][given:]
+    if not (own and sample.output.choices):
+        return []
+    last, output = sample.messages[own[-1]], sample.output.message
+    is_logged_twice = (last.text, _calls(last)) == (output.text, _calls(output))
+    earlier = sample.messages[own[0] : own[-1] if is_logged_twice else None]
+    turns: list[Message] = [
+        assistant_message(m.text, _calls(m))
+        if m.role == "assistant"
+        else {"role": m.role, "content": m.text}
+        for m in earlier
+    ]
+    return turns if any(turn.get("tool_calls") for turn in turns) else []
 
 
 def _reasoning(output: Any) -> str:
@@ -122,8 +165,10 @@ def _reasoning(output: Any) -> str:
 def _finish(log: Any, sample: Any) -> Finish:
     output = sample.output
     gives_none = output.stop_reason == "unknown" and log.eval.model.startswith(_GIVE_NO_STOP_REASON)
-    finish = "stop" if gives_none else finish_of(output.stop_reason)
-    if finish == "error" or output.message.tool_calls:
+    finish = (
+        "stop" if gives_none else finish_of(output.stop_reason, bool(output.message.tool_calls))
+    )
+    if finish == "error":
         return "error"
     limit = generate_config(log, sample).get("max_tokens")
     is_full = limit and output.usage and output.usage.output_tokens >= limit * len(output.choices)

@@ -21,11 +21,13 @@ from ...common.arrays import log
 from ...common.digests import digest, file_digest
 from ...common.privacy import unless_private
 from ...common.provenance import ModelState
+from ...common.rows import Params, Prompt
 from ...decoders.decoder import Decoder
 from ...errors import AuditError, EvidenceError, InputError
 from ...inputs.user_modules import import_user_module, imported_files
 from ...policy.readings import Reading
 from ...policy.task import Question
+from ...sources.calls import read_calls
 from ...sources.sample import Generation, finish_of
 from ...store.files import Record
 from ..backend import Ability, LoadingBackend, Setting
@@ -36,7 +38,7 @@ from ..spec import ModelSpec
 
 _SUM_TOLERANCE = 1e-6
 _IMPORTS = "imports_sha256"
-_FIELDS = {"completion", "finish", "reasoning"}
+_FIELDS = {"completion", "finish", "reasoning", "tool_calls"}
 
 
 class UniformAgent:
@@ -112,6 +114,9 @@ class AdapterBackend(LoadingBackend["AdapterSource"]):
             "The adapter is trusted to run the decoder that it is given. Its pipeline's own "
             "defaults apply to each setting that it does not pass on."
         )
+
+    def check_params(self, prompt: Prompt, params: Params, decoder: Decoder) -> None:
+        """Only its `complete` shows which it takes, once that is loaded."""
 
     def generate(self, batch: Batch) -> Iterator[tuple[Request, Generation]]:
         source = self.loaded()
@@ -232,6 +237,12 @@ def _call(name: str, complete: Callable[..., Any], request: Request) -> Generati
     options = {
         option: value for option, value in offered.items() if option in declared or takes_any
     }
+    if untaken := [key for key in request.params if key not in declared]:
+        raise InputError(
+            f"{request.name} has `{untaken[0]}`, which the adapter {name} would not get. Give its "
+            "`complete` a parameter of that name."
+        )
+    options |= deepcopy(dict(request.params))
     try:
         # A copy, since a pipeline may well append its reply to the messages.
         answer = complete(deepcopy(request.prompt), request.decoder, request.seed, **options)
@@ -242,17 +253,21 @@ def _call(name: str, complete: Callable[..., Any], request: Request) -> Generati
         ) from error
     fields = answer if isinstance(answer, Mapping) else {"completion": answer}
     text, reasoning = fields.get("completion"), fields.get("reasoning") or ""
-    finish = finish_of(fields.get("finish", "stop"))
+    calls = None
+    with suppress(ValueError):
+        calls = read_calls(fields.get("tool_calls") or ())
     is_text = isinstance(text, str | None) and isinstance(reasoning, str)
-    has_our_fields = {"completion"} <= fields.keys() <= _FIELDS
-    if not (is_text and has_our_fields):
+    has_our_fields = fields.keys() <= _FIELDS and fields.keys() & {"completion", "tool_calls"}
+    if calls is None or not (is_text and has_our_fields):
         shown = unless_private(f"{answer!r:.200}")
         raise EvidenceError(
             f"The adapter {name} gave {shown}. Return the text; None for a reply that is "
-            'missing or filtered; or a dict with "completion", and perhaps "reasoning" and '
-            '"finish", such as "stop" or "length".'
+            'missing or filtered; or a dict with "completion", and perhaps "reasoning", '
+            '"tool_calls" as a list of {name, arguments}, and a "finish" such as "length".'
         )
-    return Generation(text or "", "error" if text is None else finish, reasoning)
+    finish = finish_of(fields.get("finish", "stop"), bool(calls))
+    is_missing = text is None and not calls
+    return Generation(text or "", "error" if is_missing else finish, reasoning, calls=calls)
 
 
 def _default_device() -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,11 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 from ...common.digests import digest
 from ...common.provenance import ModelState
+from ...common.rows import Params, Prompt
+from ...decoders.decoder import Decoder
 from ...errors import EvidenceError
+from ...inputs.text_files import read_json
 from ...sources.sample import Generation
 from ...store.files import Record
 from ..backend import Ability, Backend, LoadingBackend, Setting
 from ..checkpoint import NEEDS_MODELS, Checkpoint
+from ..constraints import mask_version, require_obeyed
 from ..generation_config import stop_ids
 from ..request import Batch, Request
 from ..spec import ModelSpec
@@ -37,7 +41,7 @@ class LocalBackend(LoadingBackend[LocalModel]):
     kind = "transformers"
     keys = Backend.keys | {
         *("dtype", "device", "chat", "template_options", "trust_remote_code", "attention"),
-        *("share_prefixes", "lora", "lora_revision"),
+        *("share_prefixes", "lora", "lora_revision", "response_template"),
     }
     abilities = frozenset(Ability)
 
@@ -82,7 +86,20 @@ class LocalBackend(LoadingBackend[LocalModel]):
     def draws_identity(self) -> dict[str, Any]:
         # A hub commit fixes the stop tokens, but a folder's generation config can change by itself.
         stops = self.generation_config.get("eos_token_id") if self.checkpoint.is_local else None
-        return self.identity | {"stop_ids": stops}
+        template = {"response_template": self._response_template} if self._response_template else {}
+        return self.identity | {"stop_ids": stops} | template
+
+    @cached_property
+    def _response_template(self) -> Any:
+        given = self.spec.response_template
+        return read_json(self.setting.root / given) if isinstance(given, str) else given
+
+    def check_params(self, prompt: Prompt, params: Params, decoder: Decoder) -> None:
+        require_obeyed(params, decoder)
+
+    def draws_are_current(self, provenance: Mapping[str, Any]) -> bool:
+        """Where xgrammar is not installed, any version's stand, so that cached audits need none."""
+        return "mask" not in provenance or mask_version() in (None, provenance["mask"])
 
     def current(self, provenance: dict[str, Any]) -> dict[str, Any]:
         if self.checkpoint.is_local:
@@ -127,7 +144,7 @@ class LocalBackend(LoadingBackend[LocalModel]):
         runners = self.loaded(beside_another=batch.takes_turns).runners
         from ..sampling import sampler
 
-        return sampler.generate(runners, batch)
+        return sampler.generate(runners, batch, self._response_template)
 
     def rescore(
         self, batch: Batch, drawn: Callable[[Request], Drawn]

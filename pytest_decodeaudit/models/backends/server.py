@@ -12,6 +12,7 @@ import numpy as np
 
 from ...common.arrays import log
 from ...common.provenance import FAULT
+from ...common.rows import Params, Prompt
 from ...decoders.decoder import Decoder
 from ...errors import EvidenceError
 from ...policy.readings import Reading
@@ -79,6 +80,9 @@ class ServerBackend(LoadingBackend["ServerDecisions"]):
 
     def check_decoder(self, decoder: Decoder) -> str:
         return self._completions.ask_for(decoder).note
+
+    def check_params(self, prompt: Prompt, params: Params, decoder: Decoder) -> None:
+        self._completions.check_params(prompt, params)
 
     def generate(self, batch: Batch) -> Iterator[tuple[Request, Generation]]:
         """A request whose tries are spent is put aside, for as long as others get through."""

@@ -36,6 +36,11 @@ class _Running:
     log_probabilities: list[float] = field(default_factory=list)
     scores: list[Floats] = field(default_factory=list)
     is_finished: bool = False
+    matcher: Any = None
+
+    def __post_init__(self) -> None:
+        if self.request.new_matcher:
+            self.matcher = self.request.new_matcher()
 
     def completed(self) -> Completed:
         scores = np.stack(self.scores, -1) if self.scores else np.empty((0, 4, len(self.tokens)))
@@ -164,7 +169,12 @@ class Engine:
 
     def _extend(self, rows: Sequence[_Running], inputs: StepInputs, logits: Tensor) -> None:
         """Draw or score the next token of each row."""
-        step = self.scorer.step(logits.to(self.device), inputs)
+        logits = logits.to(self.device)
+        if any(row.matcher is not None for row in rows):
+            from ..masks import masked
+
+            logits = masked(logits, [row.matcher for row in rows])
+        step = self.scorer.step(logits, inputs)
         if step is None:
             raise self.model.broken_logits()
         drawn_by = np.array([row.request.drawn_by for row in rows])
@@ -173,6 +183,8 @@ class Engine:
             self._weigh(rows, drawn_by, own, step.log_probabilities, step.diagnostics)
         for row, token, log_probability in zip(rows, step.tokens, own.tolist(), strict=True):
             request = row.request
+            if row.matcher is not None:
+                row.matcher.accept_token(token)
             row.tokens.append(token)
             row.log_probabilities.append(log_probability)
             if request.tokens is not None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,6 +22,7 @@ class EngineRequest:
     uniforms: Floats = field(default_factory=lambda: np.empty((0, 2)))  # (max_new_tokens, 2)
     tokens: Tokens | None = None
     log_probabilities: Sequence[float] = ()  # of `tokens`, when they were drawn
+    new_matcher: Callable[[], Any] | None = None  # of the grammar that constrains it
     tag: Any = None  # for the caller to know it by
 
 

@@ -167,6 +167,7 @@ class _Head:
             # A token dropped at or above the tail's largest logit proves the cut to be inside.
             level = self.tail.peak[:, None]
             inside = (~most & (ranked >= level)).any(-1) & ~(most & (ranked <= level)).any(-1)
+            inside |= self.tail.peak == -math.inf  # as under a mask, which leaves few tokens
             self.undecided = self.undecided | ~inside | (most != least).any(-1)
         scores = (inverse_temp * gaps).masked_fill(~kept, -math.inf).log_softmax(-1)
         return torch.empty_like(scores).scatter_(1, order, scores)
