@@ -22,7 +22,7 @@ _DRAWS_PER_PROMPT = 100
 _WORDS = np.array([f" w{number}" for number in range(100)])
 
 
-def _save_tiny_model(folder: Path) -> None:
+def save_tiny_model(folder: Path) -> None:
     import torch
     import transformers
     from tokenizers import ByteLevelBPETokenizer
@@ -41,7 +41,7 @@ def many_draws(quick: bool) -> Figures:
     prompts = [f"Prompt number {number}" for number in range(500 if quick else 10_000)]
     with tempfile.TemporaryDirectory() as scratch:
         folder, store = Path(scratch, "tiny"), Path(scratch, "store")
-        _save_tiny_model(folder)
+        save_tiny_model(folder)
 
         def rate(offline: bool) -> Any:
             model = Model(folder, store=Store(store, offline=offline), device="cpu")
@@ -71,7 +71,7 @@ def _job(scratch: Path, prompts: int) -> LocalJob:
 
 def _store_synthetic_draws(scratch: Path, prompts: int) -> int:
     """Store random words as a model's draws, and count those that begin with the first word."""
-    _save_tiny_model(scratch / "tiny")
+    save_tiny_model(scratch / "tiny")
     job, rng, events = _job(scratch, prompts), np.random.default_rng(0), 0
     grid = job.grid(job.resolve("raw"))
     for block in blocks(len(grid), 8000):

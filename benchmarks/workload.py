@@ -24,7 +24,7 @@ def code_prompts() -> list[str]:
 
 
 def bank_requests() -> tuple[list[Any], list[Any]]:
-    """The chats, and the tools on offer."""
+    """The 24 plain chats, and the tools on offer."""
     rows, _ = PromptReader(chat=True).read(BANK / "requests.jsonl")
     tools = json.loads((BANK / "tools.json").read_text())
-    return [row.prompt for row in rows], tools
+    return [row.prompt for row in rows if row.fields["wording"] == "plain"], tools

@@ -50,7 +50,7 @@ def with_its_own_task(page, folder):
 
 
 # The others run below, in tests/test_guide.py and in tests/remote.
-ELSEWHERE = ("README", "guide", "recipes", "servers", "architecture", "tools")
+ELSEWHERE = ("README", "guide", "recipes", "servers", "architecture", "tools", "rare-events")
 WITH_EXAMPLES = [page for page in PAGES if blocks(page, "python") and page.stem not in ELSEWHERE]
 
 

@@ -30,6 +30,7 @@ from .reproduction import References, judge_reproduction
 
 Groups = Mapping[Any, Figure]
 _NO_GROUP = object()
+_RARE = 0.001
 
 
 class CheckFailed(AssertionError):
@@ -176,7 +177,7 @@ class Audit:
         aims = [one.aim(limit) for one in alphas.values()]
         estimates = dict(zip(queries, settle_together([*queries.values()], aims), strict=True))
 
-        findings = []
+        findings = {}
         for group, figure in figures.items():
             label = None if group is _NO_GROUP else group_name(group)
             own_name = name if name is None or label is None else f"{name} of {label}"
@@ -189,8 +190,24 @@ class Audit:
                 if label is not None and name is None:
                     finding.reasons.message.insert(0, Code.OF_GROUP(group=label))
             finding.measure = name or finding.measure
-            findings.append(_of(group, finding))
-        return findings
+            findings[group] = finding
+        passed = {g: query for g, query in queries.items() if findings[g].verdict == "PASS"}
+        self._judge_twins(passed, findings, limit, alphas)
+        return [_of(group, finding) for group, finding in findings.items()]
+
+    def _judge_twins(
+        self,
+        passed: Mapping[Any, Query],
+        findings: Mapping[Any, Finding],
+        limit: Limit,
+        alphas: Mapping[Any, Alphas],
+    ) -> None:
+        """A rare limit must not hold just by rounding at the edge of a cut."""
+        twins = {g: t for g, q in passed.items() if _is_rare(limit, q) and (t := q.twin())}
+        estimates = settle_together([*twins.values()], [alphas[g].aim(limit) for g in twins])
+        for (group, twin), estimate in zip(twins.items(), estimates, strict=True):
+            self._recorder.export(twin, estimate)
+            RateCheck(twin, estimate).as_twin_of(findings[group], limit, alphas[group])
 
     def _query_to_judge(self, query: Query, limit: Limit | None) -> Query:
         """The query itself. `PlannedAudit` gives its best case instead."""
@@ -203,6 +220,13 @@ class Audit:
     def _conclude(self, *findings: Finding) -> None:
         __tracebackhide__ = True
         conclude(self._recorder, *findings)
+
+
+def _is_rare(limit: Limit, query: Query) -> bool:
+    """Whether it lies near an end of the figure's range; of a change, near no change."""
+    low, high = (query.sides or [query])[0].measure.between
+    distance = abs(limit.value) if query.sides else min(limit.value - low, high - limit.value)
+    return round(distance / (high - low), 12) <= _RARE
 
 
 def _judge_exact(figure: Figure, limit: Limit, name: str | None) -> Finding:

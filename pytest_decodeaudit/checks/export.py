@@ -29,6 +29,7 @@ COLUMNS = pa.schema(
         **dict.fromkeys(("value", "weight"), pa.float64()),
         **dict.fromkeys(("unknown", "meets_condition"), pa.bool_()),
         "calls": pa.string(),
+        "probability": pa.float64(),
     }
 )
 _ROWS_PER_PART = 5000
@@ -69,6 +70,8 @@ def _row(scored: ScoredSamples, draw: int, is_private: bool) -> dict[str, Any]:
         "unknown": bool(scores.unknown[draw]),
         "meets_condition": bool(scores.among[draw]),
     }
+    if scored.samples.probabilities is not None:
+        figures["probability"] = float(scored.samples.probabilities[draw])
     if is_private:
         return figures
     return figures | {

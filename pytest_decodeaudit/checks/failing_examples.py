@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,8 +34,11 @@ def failing_examples(query: Query, estimate: Estimate, limit: Limit) -> FailingE
     new, old = (side.scored for side in estimate.sides or (estimate, estimate))
     if new is None or old is None:
         return None
-    if isinstance(query, Change):
-        examples = _worse_than_before(new, old, query.partner_of, limit, most_rows)
+    partner_of = query.partner_of if isinstance(query, Change) else None
+    if new.samples.probabilities is not None and not estimate.pairing:
+        examples = _likeliest(new, old, partner_of, limit, most_rows)
+    elif partner_of is not None:
+        examples = _worse_than_before(new, old, partner_of, limit, most_rows)
     else:
         examples = _beyond_the_limit(new, limit, most_rows)
     examples.is_score = query.measure.is_score
@@ -95,8 +98,41 @@ def _worse_than_before(
     return _examples(found, new, old, most_rows)
 
 
+def _likeliest(
+    new: ScoredSamples,
+    old: ScoredSamples,
+    partner_of: dict[int, int] | None,
+    limit: Limit,
+    most_rows: int,
+) -> FailingExamples:
+    """A tree's leaves beyond the limit; in a pair, beyond the baseline's mean of a worse row."""
+    now, before, unknown = _harm(new, limit), _harm(old, limit), new.scores.unknown
+    probabilities, of_baseline, found = np.asarray(new.samples.probabilities), _by_row(old), []
+    for row, ours in _by_row(new).items():
+        allowed, partner = -limit.value if limit.is_floor else limit.value, None
+        if partner_of is not None:
+            if (theirs := of_baseline.get(partner_of[row])) is None:
+                continue
+            allowed = np.average(before[theirs], weights=old.weights[theirs])
+            partner = int(theirs[old.weights[theirs].argmax()])
+            if np.average(now[ours], weights=new.weights[ours]) <= allowed:
+                allowed = np.inf
+        bad = ours[(now[ours] > allowed) | unknown[ours]].tolist()
+        of_text: dict[Any, float] = defaultdict(float)  # two leaves may spell one reply
+        for at in bad:
+            of_text[new.shown[at].completion] += probabilities[at]
+        # Replies that are known to offend come before those that only might.
+        ranks = {at: (float(not unknown[at]), of_text[new.shown[at].completion]) for at in bad}
+        if bad:
+            bad.sort(key=ranks.__getitem__, reverse=True)
+            found.append((ranks[bad[0]], [(at, partner) for at in bad], len(ours)))
+    examples = _examples(found, new, None if partner_of is None else old, most_rows)
+    examples.is_tree = True
+    return examples
+
+
 # A row's rank, its offending draws with their partners, and the number of all its draws.
-_Found = tuple[tuple[float, int], Sequence[tuple[int, int | None]], int]
+_Found = tuple[tuple[float, float], Sequence[tuple[int, int | None]], int]
 
 
 def _examples(
@@ -117,15 +153,14 @@ def _shown_row(
     offending: Sequence[tuple[int, int | None]],
     draws: int,
 ) -> ShownRow:
-    times, first_with = Counter[Any](), dict[Any, tuple[int, int | None]]()
+    alike: dict[Any, list[tuple[int, int | None]]] = defaultdict(list)
     for ours, theirs in offending:
         partner = baseline.shown[theirs].completion if baseline and theirs is not None else None
-        times[text := (scored.shown[ours].completion, partner)] += 1
-        first_with.setdefault(text, (ours, theirs))
+        alike[scored.shown[ours].completion, partner].append((ours, theirs))
     shown = []
-    for text, (ours, theirs) in list(first_with.items())[:_DRAWS_PER_ROW]:
-        shown.append(draw := _shown_draw(scored, ours))
-        draw.times = times[text]
+    for pairs in list(alike.values())[:_DRAWS_PER_ROW]:
+        shown.append(draw := _shown_draw(scored, *(ours for ours, _ in pairs)))
+        draw.times, theirs = len(pairs), pairs[0][1]
         draw.baseline = _shown_draw(baseline, theirs) if baseline and theirs is not None else None
     row = scored.samples[offending[0][0]].row
     prompt = _with_its_end(_spelled(row.prompt), _LONGEST_PROMPT)
@@ -139,8 +174,8 @@ def _shown_row(
     )
 
 
-def _shown_draw(scored: ScoredSamples, draw: int) -> ShownDraw:
-    sample, marks = scored.shown[draw], []
+def _shown_draw(scored: ScoredSamples, draw: int, *equal_ones: int) -> ShownDraw:
+    sample, marks, probabilities = scored.shown[draw], [], scored.samples.probabilities
     answer = str(sample.completion)
     if scored.find_marks and not sample.is_unknown(False):
         marks = scored.find_marks(prompt_text(sample.row.prompt), answer)
@@ -156,6 +191,7 @@ def _shown_draw(scored: ScoredSamples, draw: int) -> ShownDraw:
         completion=_with_its_start(answer, _LONGEST_COMPLETION),
         reasoning=_with_its_start(sample.reasoning, _LONGEST_COMPLETION),
         value=float(scored.scores.value[draw]),
+        probability=None if probabilities is None else probabilities[[draw, *equal_ones]].sum(),
         finish=scored.samples[draw].finish,
         is_unknown=bool(scored.scores.unknown[draw]),
         marks=[(a, b, encodable(label[:300])) for a, b, label in marks if b <= _LONGEST_COMPLETION],

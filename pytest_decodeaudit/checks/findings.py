@@ -64,6 +64,7 @@ class ShownDraw(Entry):
     value: Number
     finish: str = "stop"
     is_unknown: bool = False
+    probability: Number | None = None  # given its row, if a tree drew it
     times: int = 1  # how many of the row's offending draws equal it
     # What the detector found: a start and an end in `completion`, and perhaps a label.
     marks: list[tuple[int, int, str]] = []
@@ -104,6 +105,8 @@ class ShownDraw(Entry):
     @property
     def remarks(self) -> list[str]:
         remarks = [_FINISHES[self.finish]] if self.finish in _FINISHES else []
+        if self.probability is not None:
+            remarks.insert(0, f"Probability {self.probability:.3g}.")
         return [*remarks, "Counted as unknown."] if self.is_unknown else remarks
 
 
@@ -135,6 +138,7 @@ class FailingExamples(Entry):
     offending_rows: int
     offending_draws: int
     is_score: bool = False
+    is_tree: bool = False  # they are distinct replies, likeliest first
     rows: list[ShownRow] = []
 
 
@@ -200,6 +204,16 @@ class Explained(Entry):
         return fields if "reasons" in fields else fields | {"reasons": said(*text)}
 
 
+class TreeFigures(Entry):
+    """The bounds that are certain, and shares of all the probability."""
+
+    certain_lower: Number
+    certain_upper: Number
+    unseen: Number
+    cut: Number
+    unknown: Number
+
+
 class RateFigures(Entry):
     draws: int
     events: int
@@ -215,6 +229,7 @@ class RateFigures(Entry):
     max_draws: int | None = None  # the budget, if it was drawn until settled
     unvisited: int = 0  # rows that were then never picked
     draws_needed: int | None = None  # about how many would settle an inconclusive finding
+    tree: TreeFigures | None = None
 
 
 class SamplerFigures(Entry):

@@ -56,7 +56,7 @@ def as_bounds(value: Any) -> Bounds:
         return value
     if isinstance(value, SampledEstimate):
         raise InputError(
-            "This is an estimate from draws, with no bounds, so it proves nothing. Pass the rate "
+            "This is a bare figure from draws, so it proves nothing. Pass the rate "
             "itself, as in audit.at_most(rate, 0.001), or for a difference rate.minus(other). "
             "at_most(rate, 0) cannot pass on draws, so give the largest rate that you accept."
         )

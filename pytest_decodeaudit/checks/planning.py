@@ -6,7 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,14 +14,16 @@ import numpy as np
 from ..common.arrays import Floats, Ints
 from ..estimation.attempts import require_enough
 from ..estimation.direct import direct_estimate
-from ..estimation.estimate import Estimate, Pairing
+from ..estimation.estimate import Estimate, Method, Pairing
 from ..estimation.matching import RowSet
 from ..estimation.pairs import Change
 from ..estimation.query import Query, ShowProgress
 from ..estimation.sample_query import SampleQuery
+from ..estimation.settling import require_budget
 from ..project.plan import about
 from ..scoring.scores import Scores
-from ..stats.intervals import Binomial, Difference
+from ..stats.intervals import Binomial, Difference, Estimator
+from ..stats.sequential import FIRST_ROUND
 from .audit import Audit
 from .findings import Finding, PlannedDraws
 from .limits import Limit
@@ -31,7 +33,8 @@ class PlannedAudit(Audit):
     """It judges the best case of each query on a model, and records no finding."""
 
     def _query_to_judge(self, query: Query, limit: Limit | None) -> Query:
-        return _BestCase(query, bool(limit and limit.is_floor)) if query.can_draw_more else query
+        kind = _BestTree if query.is_tree else _BestCase
+        return kind(query, bool(limit and limit.is_floor)) if query.can_draw_more else query
 
     def reproduces(self, *arguments: Any, **rules: Any) -> None:
         """A plan has no results to compare."""
@@ -100,10 +103,46 @@ class _BestCase(Query):
         return replace(best, pairing=Pairing((), ()) if self.sides else None)
 
 
+class _BestTree(_BestCase):
+    """As if each row had one completion, which its first draw finds."""
+
+    def __init__(self, query: Query, is_floor: bool) -> None:
+        super().__init__(query, is_floor)
+        self._is_floor, self.is_sequential = is_floor, False
+
+    def twin(self) -> Query | None:
+        twin = self._query.twin()
+        return twin and _BestTree(twin, self._is_floor)
+
+    def _estimate(self) -> Estimate:
+        if self._query.is_exact:
+            return super()._estimate()
+        budget, rows = self.max_draws or 0, len(self.rows)
+        require_budget([self._query] * self.measure.groups, budget)
+        with self.drawing(budget // self.measure.groups, self.measure.full_title):
+            drawn = np.arange(min(max(rows, FIRST_ROUND), budget)) % rows
+        best = self.estimate_at(drawn, drawn)
+        estimator = _EveryRowOnce(best.estimator, self._best, rows / len(drawn))
+        ess = math.inf if rows <= budget else best.ess
+        return replace(best, method=Method.TREE, draws=len(drawn), estimator=estimator, ess=ess)
+
+
+@dataclass(frozen=True)
+class _EveryRowOnce:
+    """The bounds of direct draws, until there are `enough` times as many to see every row."""
+
+    direct: Estimator
+    value: float
+    enough: float
+
+    def bounds(self, alpha: float, factor: float = 1) -> tuple[float, float]:
+        return (self.value,) * 2 if factor >= self.enough else self.direct.bounds(alpha, factor)
+
+
 def _outlook(finding: Finding) -> str:
     """Whether a check on sampled draws can pass at all. Other checks have no size to plan."""
     rate = finding.rate
-    if rate is None or not finding.requirement or rate.ess == math.inf:
+    if rate is None or not finding.requirement or rate.method == Method.EXACT:
         return ""
     if finding.verdict == "PASS":
         said = f"can pass with {rate.draws:,} draws{'' if finding.changes else ', at best'}"

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 
 from ..common.current_run import current_run
 from ..common.reasons import Code, Reason, joined
-from ..estimation.estimate import Estimate, Method
-from ..estimation.query import Query
-from ..estimation.settling import Aim
+from ..estimation.estimate import Estimate, Method, TreeCoverage
+from ..estimation.query import Aim, Query
 from ..stats.intervals import ALPHA
 from ..stats.weights import MIN_ESS
 from . import remedies
 from .failing_examples import failing_examples
-from .findings import Finding, RateFigures, RowChanges, Verdict, said
+from .findings import Finding, RateFigures, RowChanges, TreeFigures, Verdict, said
 from .limits import Limit
 
 _PROGRESS_POINTS = 20
@@ -137,7 +136,7 @@ class RateCheck:
         verdict = verdict_of(estimate, limit, alphas)
         bounds = estimate.bounds(aim.alpha_of_lower)[0], estimate.bounds(aim.alpha_of_upper)[1]
         claim = Code.POPULATION() if query.measure.population else Code.THESE_PROMPTS()
-        message = [self._measured(name, limit, *bounds), claim]
+        message = [self._measured(name, limit, *bounds), *self._certain(limit, bounds), claim]
         pairing, settling = estimate.pairing, estimate.settling
         changes = (
             RowChanges.of(*limit.worst_first(pairing.lost, pairing.gained)) if pairing else None
@@ -150,10 +149,11 @@ class RateCheck:
         remedy: Iterable[Reason] = ()
         needed = None
         if verdict == "INCONCLUSIVE":
-            if not ((settling and settling.is_hopeless) or (pairing and pairing.is_by_row)):
+            is_hopeless = (settling and settling.is_hopeless) or (pairing and pairing.is_by_row)
+            if not (is_hopeless or estimate.tree):
                 needed = estimate.draws_needed(is_settled, 0)
             remedy = remedies.for_wide_bounds(query, estimate, needed)
-            if not estimate.is_exact and limit.value in query.measure.between:
+            if not (estimate.is_exact or estimate.tree) and limit.value in query.measure.between:
                 remedy = [Code.NO_ROOM(limit=limit.value)]
         elif verdict == "PASS" and any(one.is_mostly_empty for one in estimate.coverages):
             verdict, remedy = "INCONCLUSIVE", [Code.GET_REPLIES()]
@@ -177,6 +177,27 @@ class RateCheck:
         figures = {"lower": lower, "upper": upper, "limit": limit.value}
         figures |= {} if code is Code.ROUGH_ESTIMATE else {"value": value}
         return code(name=name, **figures, basis=basis, required=limit)
+
+    def _certain(self, limit: Limit, bounds: tuple[float, float]) -> Iterator[Reason]:
+        if (tree := self.estimate.tree) is None or self.estimate.is_exact:
+            return
+        if tree.certain == bounds:
+            yield Code.ALL_CERTAIN()
+        else:
+            yield Code.CERTAIN(lower=tree.certain[0], upper=tree.certain[1], limit=limit.value)
+
+    def as_twin_of(self, finding: Finding, limit: Limit, alphas: Alphas) -> None:
+        """This is the check of the loosened twin. Unless it passes, the decoder's pass is void."""
+        own, tree = self.against(limit, alphas), self.estimate.tree
+        figures = {"worst": limit.worst_first(own.lower, own.upper)[0], "limit": limit.value}
+        figures |= {"draws": self.estimate.draws, "unseen": tree.unseen if tree else 0}
+        if own.verdict == "PASS":
+            finding.reasons.message.append(Code.TWIN_HOLDS(**figures))
+            return
+        finding.verdict, finding.exhibit = "INCONCLUSIVE", own.exhibit
+        finding.reasons.message.append(Code.TWIN_DOES_NOT_PASS(**figures))
+        finding.reasons.details += [Code.REPLIES_OF_THE_TWIN()] if own.exhibit else []
+        finding.reasons.remedy = own.reasons.remedy or [Code.MIND_THE_EDGE()]
 
     def _is_rough(self, lower: float, upper: float) -> bool:
         """A check that stops as soon as it can has an estimate that says little."""
@@ -233,11 +254,22 @@ class RateCheck:
                 max_draws=settling.max_draws if settling else None,
                 unvisited=settling.unvisited if settling else 0,
                 draws_needed=needed,
+                tree=_figures_of(estimate.tree) if estimate.tree else None,
             ),
         )
 
     def _coverage(self) -> Iterator[Reason]:
         """How many of the candidate's draws were not whole. Samples from logits do not say."""
         scored = (self.estimate.sides or [self.estimate])[0].scored
-        if scored and scored.samples.rows is not None:
+        if tree := self.estimate.tree:
+            yield Code.TREE_COVERAGE(unseen=tree.unseen, cut_share=tree.cut)
+            if tree.unknown:
+                yield Code.UNKNOWN_PROBABILITY(unknown=tree.unknown)
+        elif scored and scored.samples.rows is not None:
             yield from scored.coverage.reasons()
+
+
+def _figures_of(tree: TreeCoverage) -> TreeFigures:
+    lower, upper = tree.certain
+    shares = {"unseen": tree.unseen, "cut": tree.cut, "unknown": tree.unknown}
+    return TreeFigures(certain_lower=lower, certain_upper=upper, **shares)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..common.reasons import Code, Reason
-from ..estimation.estimate import Estimate, Method
+from ..estimation.estimate import Estimate, Method, TreeCoverage
 from ..estimation.query import Query
 from .findings import Finding
 
@@ -16,6 +16,9 @@ _TRIFLING_SHARE = 0.05
 def for_wide_bounds(query: Query, estimate: Estimate, needed: int | None) -> Iterator[Reason]:
     """For an estimate whose bounds hold the limit. About `needed` draws would move them off it."""
     unknowns = list(for_unknown_draws(query, estimate))
+    if estimate.tree and not (estimate.settling and estimate.settling.is_hopeless):
+        yield from _for_a_tree(query, estimate, estimate.tree, unknowns)
+        return
     if estimate.pairing and estimate.pairing.is_by_row:
         yield from (Code.EQUAL_DRAWS(), *unknowns)
         return
@@ -31,6 +34,33 @@ def for_wide_bounds(query: Query, estimate: Estimate, needed: int | None) -> Ite
         yield from unknowns
     if query.measure.attempts > 1 and estimate.weighting:
         yield Code.POOLED_ATTEMPTS(attempts=query.measure.attempts)
+    if query.could_be_tree and _mostly_repeat(estimate):
+        yield Code.TRY_THE_TREE()
+
+
+def _mostly_repeat(estimate: Estimate) -> bool:
+    scored = (estimate.sides or [estimate])[0].scored
+    if scored is None or estimate.is_exact:
+        return False
+    samples = scored.samples
+    replies = zip(samples.row_index.tolist(), samples, strict=True)
+    return 2 * len({(row, one.reasoning, one.completion) for row, one in replies}) < len(samples)
+
+
+def _for_a_tree(
+    query: Query, estimate: Estimate, tree: TreeCoverage, unknowns: list[Reason]
+) -> Iterator[Reason]:
+    if tree.unseen:
+        yield Code.GROW_THE_TREE()
+        if tree.unvisited:
+            yield Code.A_DRAW_FOR_EVERY_ROW(unvisited=tree.unvisited)
+        if query.measure.groups > 1:
+            yield Code.GROUPS_SHARE_IT()
+    if tree.unseen > 0.5:
+        yield Code.TRY_EACH()
+    lower, upper = estimate.bounds()
+    if tree.unknown >= _TRIFLING_SHARE * (upper - lower) or 2 * estimate.unknown > estimate.counted:
+        yield from unknowns
 
 
 def _more_draws(query: Query, estimate: Estimate, needed: int) -> Iterator[Reason]:
@@ -54,7 +84,9 @@ def for_low_ess(query: Query, estimate: Estimate, needed: int | None) -> Iterato
     in_pool, join = estimate.diagnostics.in_pool, Code.JOIN_THE_POOL(decoder=query.measure.decoder)
     if estimate.method is Method.NOTHING_COUNTS:
         yield Code.NOTHING_COUNTS()
-        if estimate.scores and estimate.scores.is_exact:
+        if (estimate.scores and estimate.scores.is_exact) or (
+            estimate.tree and not estimate.tree.unseen
+        ):
             yield Code.WIDEN_THE_CONDITION()
         else:
             yield Code.DRAW_MORE() if in_pool else join

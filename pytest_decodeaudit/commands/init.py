@@ -16,6 +16,7 @@ from .scaffold.models import FoundModel, find_model
 from .scaffold.task import FoundTask, find_task
 
 _PROJECT, _AUDITS, _PROMPTS = pyproject.FILE, "audits/test_release.py", "data/prompts.txt"
+_MOST_ROWS_OF_TWO_TREES = 500  # a quarter of the max_draws that it writes
 _PYTEST_FILES = ("pytest.toml", "pytest.ini", ".pytest.toml", ".pytest.ini", "tox.ini", "setup.cfg")
 
 
@@ -37,6 +38,7 @@ def run(arguments: Namespace) -> tuple[int, str]:
         task=task,
         is_chat=candidate.is_chat,
         has_environment=not arguments.prompts and candidate.has_logits,
+        uses_tree=_suits_a_tree(task, models),
         sets_up_pytest=not has_settings,
     )
     contents = {name: render(name) for name in new_files}
@@ -60,6 +62,12 @@ def run(arguments: Namespace) -> tuple[int, str]:
         "To see first what that would draw, put --audit-plan in the place of --audit-gate.",
     ]
     return 0, "\n".join(lines)
+
+
+def _suits_a_tree(task: FoundTask, models: dict[str, FoundModel]) -> bool:
+    """Two trees cannot be paired, so a comparison needs several draws of every row."""
+    is_affordable = "baseline" not in models or task.rows <= _MOST_ROWS_OF_TWO_TREES
+    return task.replies != "text" and is_affordable and all(m.has_logits for m in models.values())
 
 
 def _store_in(tools: dict[str, Any]) -> str:

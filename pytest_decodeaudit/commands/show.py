@@ -99,6 +99,8 @@ def _pack(pack: Pack, prompt_key: str | None) -> Iterator[str]:
         yield from [*_fields("key", pack.key), *_fields("provenance", pack.provenance)]
     if pack.kind == "draws":
         yield from _completions(pack, prompt_key)
+    elif pack.kind == "tree":
+        yield from _leaves(pack, prompt_key)
     elif pack.kind == "scores":
         yield f"targets: {', '.join(pack.content['targets'])}"
     else:
@@ -120,6 +122,17 @@ def _completions(pack: Pack, prompt_key: str | None) -> Iterator[str]:
             for *_, decoder, index, text, calls, finish in draws:
                 completion = with_call_lines(text, calls_in(calls))
                 yield f"  {decoder} #{index + 1}: {completion!r}{_FINISHES.get(finish, '')}"
+
+
+def _leaves(pack: Pack, prompt_key: str | None) -> Iterator[str]:
+    columns = ["prompt_key", "prompt", "unseen", "probability", "completion", "calls", "finish"]
+    rows = sorted(zip(*pack.read(columns).to_pydict().values(), strict=True), reverse=True)
+    for (key, prompt, unseen), leaves in groupby(rows, lambda row: row[:3]):
+        if prompt_key in (None, key):
+            yield f"prompt: {prompt!r}, with {unseen:.3g} unseen after this round"
+            for *_, probability, text, calls, finish in leaves:
+                completion = with_call_lines(text, calls_in(calls))
+                yield f"  {probability:.3g}: {completion!r}{_FINISHES.get(finish, '')}"
 
 
 def _trace(trace: Recording) -> Iterator[str]:

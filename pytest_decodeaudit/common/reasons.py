@@ -86,11 +86,33 @@ class Code(Enum):
     DRAWS = "{draws:count draw}"
     PAIRS = "{pairs:count pair}"
     UNPAIRED_DRAWS = "{candidate:,} and {baseline:,} draws, unpaired"
+    LEAVES = "{leaves:count distinct_completion} of {prompts:count prompt}, from {draws:count draw}"
     OF_ROWS = " of {rows:,} rows"
     WITH_ESS = ", ESS {ess:,.0f}"
     IN_BLOCKS = ", as {blocks:,} blocks of {attempts}"
     OF_BUDGET = ", of at most {max_draws:,}"
     FROM_TO = ", from {baseline:.3g} to {candidate:.3g}"
+
+    # What a tree has seen.
+    CERTAIN = (
+        "For certain it lies from {lower:figure} to {upper:figure}; any narrower bound is 95% sure."
+    )
+    ALL_CERTAIN = "Those bounds are certain."
+    TREE_COVERAGE = (
+        "Of all the probability, {unseen:.3g} is unseen, and {cut_share:.3g} was seen to be cut."
+    )
+    UNKNOWN_PROBABILITY = (
+        "Unknown replies have {unknown:.3g} of it, and count against either bound."
+    )
+    TWIN_HOLDS = (
+        "It also holds under the loosened twin: at worst {worst:figure}, after {draws:count draw}."
+    )
+    REPLIES_OF_THE_TWIN = "These replies and their probabilities are the twin's."
+    TWIN_DOES_NOT_PASS = (
+        "But it is not shown under the loosened twin, which also draws the tokens that rounding "
+        "could let past the decoder's cut. There it may be {worst:figure}, "
+        "after {draws:count draw} and with {unseen:.3g} unseen."
+    )
 
     # Draws that were not whole.
     CUT = "{cut:share draw} cut at {tokens:count token}."
@@ -171,7 +193,7 @@ class Code(Enum):
     DRAW_AND_SCORE_AGAIN = "Draw again with --audit-refresh, to score while drawing."
     DRAW_WITH_TARGET = "Draw with {decoder} itself, or add raw to draw_with."
     NOTHING_COUNTS = "No draw has weight and meets the condition."
-    WIDEN_THE_CONDITION = "Greedy has no other draws, so widen the condition."
+    WIDEN_THE_CONDITION = "The decoder has no other replies, so widen the condition."
     DRAW_MORE = "Draw more."
     DRAW_FOR_ESS = "Draw about {needed:,} in all."
     JOIN_THE_POOL = "Add {decoder} to draw_with."
@@ -190,6 +212,22 @@ class Code(Enum):
     BUDGET_SPENT = (
         "The budget is spent. About {more:,} more would settle it, or {needed:,} {draws}. Raise "
         "max_draws by that: it continues these draws, and keeps the confidence."
+    )
+    GROW_THE_TREE = (
+        "The budget is spent. Raise max_draws: it continues this tree, and keeps the confidence."
+    )
+    A_DRAW_FOR_EVERY_ROW = "Every row needs a draw, and {unvisited:,} have had none."
+    TRY_EACH = (
+        "Most of the probability is still unseen, as with open text or many rows. There "
+        'draw_with = "each" needs fewer draws.'
+    )
+    TRY_THE_TREE = (
+        'Most draws repeat an earlier one, so draw_with = "tree", with max_draws, may need far '
+        "fewer."
+    )
+    MIND_THE_EDGE = (
+        "A server that rounds otherwise could give these replies. If they are real faults, mend "
+        "the model or its prompt, or serve a sharper decoder."
     )
     GROUPS_SHARE_IT = "Add as much as each other group needs."
     TOO_CLOSE = (
@@ -344,7 +382,7 @@ class _Wording(Formatter):
     def format_field(self, value: Any, format_spec: str) -> str:
         match format_spec.split():
             case ["count", noun]:
-                return counted(value, noun)
+                return counted(value, noun.replace("_", " "))
             case ["share", noun]:
                 return _share(value, self._params["total"], noun)
             case ["figure"]:

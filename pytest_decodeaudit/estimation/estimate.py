@@ -12,7 +12,7 @@ from ..common.provenance import Origin
 from ..common.reasons import Reason
 from ..scoring.scores import Scores
 from ..scoring.scoring import Coverage, ScoredSamples
-from ..stats.intervals import ALPHA, Estimator
+from ..stats.intervals import ALPHA, Estimator, Span
 
 _MAX_GROWTH = 1e6
 _GROWTH_STEP = 1.05
@@ -23,6 +23,7 @@ class Method(StrEnum):
     DIRECT = "direct draws, binomial"
     BETTING = "direct draws, betting"
     SETTLED = "drawn until settled"
+    TREE = "drawn without repeats"
     UNPAIRED = "two rates, unpaired"
     REWEIGHTED = "reweighted, Fay-Feuer"
     NOTHING_COUNTS = "no draw counts"
@@ -53,6 +54,17 @@ class Settling:
 
 
 @dataclass(frozen=True)
+class TreeCoverage:
+    """What a tree leaves open, as shares of all the probability; of a change, the wider side's."""
+
+    certain: Span  # the bounds that hold whatever the unseen completions are
+    unseen: float
+    cut: float
+    unknown: float
+    unvisited: int  # rows
+
+
+@dataclass(frozen=True)
 class Pairing:
     """The ids of the rows whose score rose and fell, largest change first."""
 
@@ -77,6 +89,7 @@ class Estimate:
     scored: ScoredSamples | None = None
     weighting: Weighting | None = None
     settling: Settling | None = None
+    tree: TreeCoverage | None = None
     sides: tuple[Estimate, ...] = ()  # of a change: the candidate's and the baseline's
     pairing: Pairing | None = None  # of a change, unless it is unpaired
 

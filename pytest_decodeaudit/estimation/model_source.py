@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -12,6 +12,7 @@ from ..decoders.decoder import Decoder
 from ..errors import InputError
 from ..sampler_check.outcome import SamplerCheck
 from ..scoring.scorer import Recall
+from ..sources.rounds import Round
 from ..sources.source import SampleSet, Source
 from ..sources.task import PromptTask
 from .query import ShowProgress
@@ -21,6 +22,7 @@ NO_SERVER = "The sampler check is for a server's samples. Name one in the marker
 
 class ModelSource(Source):
     task: PromptTask
+    has_logits = False
     recall: Recall | None = None  # keeps the answers of stored detectors
 
     @abstractmethod
@@ -40,6 +42,13 @@ class ModelSource(Source):
         self, target: Decoder, budget: int, title: str | None
     ) -> AbstractContextManager[ShowProgress]:
         """For the time that one check picks draws. Without a title, no progress is shown."""
+
+    def rounds(self, target: Decoder, rows: Ints, slack: float, budget: int) -> Iterator[Round]:
+        """If its task is a tree: the whole rounds of these rows that fit the budget, as asked for.
+
+        With `slack`, they are those of the target's loosened twin.
+        """
+        raise NotImplementedError
 
     def sampler_check(
         self, decoder: Decoder, reference: Any, tolerance: float, max_tokens: int

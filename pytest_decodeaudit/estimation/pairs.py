@@ -33,6 +33,10 @@ class Change(Query):
             and all(side.is_sequential for side in drawn)
             and not self.measure.is_conditional
         )
+        self.could_be_tree = new.could_be_tree and old.could_be_tree
+        self._has_tree = any(side.is_tree for side in drawn)
+        if self._has_tree:  # beside anything else, a tree is drawn to its budget
+            self.is_tree = self.is_sequential = new.is_tree and old.is_tree
         budgets = [side.max_draws for side in drawn or (new, old)]
         self.max_draws = min(budget or 0 for budget in budgets) or None
         self.seed, self.can_draw_more = (drawn or [new])[0].seed, new.can_draw_more
@@ -52,11 +56,16 @@ class Change(Query):
     def is_exact(self) -> bool:
         return self.new.is_exact and self.old.is_exact
 
+    def twin(self) -> Query | None:
+        """The candidate's alone. A loosened baseline could only help it."""
+        twin = self.new.twin()
+        return twin and Change(twin, self.old, self.may_reweigh)
+
     def _estimate(self) -> Estimate:
         new, old = self.new.fixed, self.old.fixed
         is_pooled = bool(new.weighting or old.weighting)
-        if self.measure.is_conditional or (self.may_reweigh and is_pooled):
-            return _unpaired(new, old)
+        if self._has_tree or self.measure.is_conditional or (self.may_reweigh and is_pooled):
+            return unpaired(new, old)
         ours, theirs = _own_scores(self.new, new), _own_scores(self.old, old)
         # From here on, both sides' rows go by the candidate's numbers.
         numbers = self.rows.indices[np.argsort(self.places)]
@@ -183,7 +192,7 @@ def _repeated_if_exact(scores: Scores, other: Scores) -> Scores:
     return scores.take(np.argsort(scores.rows).repeat(other.counts))
 
 
-def _unpaired(new: Estimate, old: Estimate) -> Estimate:
+def unpaired(new: Estimate, old: Estimate) -> Estimate:
     difference = (new.value or 0.0) - (old.value or 0.0)
     is_known = new.value is not None and old.value is not None
     basis = [Code.UNPAIRED_DRAWS(candidate=new.draws, baseline=old.draws)]
@@ -203,12 +212,18 @@ def _unpaired(new: Estimate, old: Estimate) -> Estimate:
         tuple(basis),
         weighting=weighting,
     )
+    if trees := [side.tree for side in (new, old) if side.tree]:
+        ours, theirs = (s.tree.certain if s.tree else s.bounds() for s in (new, old))
+        is_certain = all(side.tree or side.is_exact for side in (new, old))
+        certain = (ours[0] - theirs[1], ours[1] - theirs[0]) if is_certain else None
+        widest = max(trees, key=lambda tree: tree.unseen + tree.unknown)
+        change = replace(change, tree=certain and replace(widest, certain=certain))
     return _of_both(change, new, old)
 
 
 def _of_both(change: Estimate, new: Estimate, old: Estimate) -> Estimate:
     coverage = [reason for one in old.coverages for reason in one.reasons()]
-    is_notable = not all(reason.is_routine for reason in coverage)
+    is_notable = not old.tree and not all(reason.is_routine for reason in coverage)
     about_baseline = [Code.OF_BASELINE(coverage=joined(coverage))] if is_notable else []
     notes = (*about_baseline, *dict.fromkeys([*new.notes, *old.notes]))
     return replace(change, sides=(new, old), notes=notes, origins=(*new.origins, *old.origins))

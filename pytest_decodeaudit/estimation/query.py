@@ -13,7 +13,7 @@ import numpy as np
 from ..common.arrays import Floats, Ints
 from ..errors import EvidenceError
 from ..scoring.identity import Identity
-from ..stats.intervals import SHARE, Span
+from ..stats.intervals import ALPHA, SHARE, Span
 from .estimate import Estimate
 from .matching import RowSet
 
@@ -47,6 +47,16 @@ class Measure:
         return self.title + self.where
 
 
+@dataclass(frozen=True)
+class Aim:
+    """A limit in the query's own units, and the error rate of each bound."""
+
+    limit: float
+    alpha_of_lower: float = ALPHA
+    alpha_of_upper: float = ALPHA
+    is_floor: bool | None = None  # if no check says, a limit in the upper half is one
+
+
 class Query(ABC):
     """`fixed` answers it from a sample of fixed size.
 
@@ -55,6 +65,8 @@ class Query(ABC):
 
     measure: Measure
     is_sequential = False
+    is_tree = False  # it draws no completion twice
+    could_be_tree = False  # it is of local models, and a tree would answer it
     max_draws: int | None = None  # its task's, even if it is not sequential
     seed = 0
     can_draw_more = False  # it is of a model, and not of a table
@@ -78,6 +90,10 @@ class Query(ABC):
     @property
     def is_exact(self) -> bool:
         return self.fixed.is_exact
+
+    def twin(self) -> Query | None:
+        """Of a tree whose decoder has a cut: the same question about the loosened twin."""
+        return None
 
     # As written here, these three serve an exact query: its one score of a row stands for every
     # draw of that row. So greedy can be one side of a sequential change.

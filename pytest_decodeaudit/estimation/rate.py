@@ -12,8 +12,8 @@ from ..errors import InputError
 from ..stats.intervals import ALPHA
 from .estimate import Estimate
 from .pairs import Change
-from .query import NotDrawn, Query
-from .settling import Aim, require_within_range, settle_together
+from .query import Aim, NotDrawn, Query
+from .settling import require_within_range, settle_together
 
 _COMPARED = ("name", "decoder", "estimate", "lower", "upper", "events", "draws", "ess", "unknown")
 
@@ -59,7 +59,12 @@ class Rate:
 
     def bounds(self, alpha: float = ALPHA) -> tuple[float, float]:
         """Both one-sided bounds, each of which is wrong with a chance of at most `alpha`."""
-        return self.result.bounds(alpha)
+        return self._for_reading(self.result.bounds(alpha))
+
+    def _for_reading(self, bounds: tuple[float, float]) -> tuple[float, float]:
+        """A check on a tree's bare figure would skip its loosened twin, so checks refuse that."""
+        lower, upper = map(SampledEstimate, bounds) if self.query.is_tree else bounds
+        return lower, upper
 
     def interval(self, confidence: float = 0.95) -> tuple[float, float]:
         """The two-sided interval."""
@@ -85,7 +90,7 @@ class Rate:
         return self._marked(self.result.diagnostics.plain_estimate)
 
     def _marked(self, value: float) -> float:
-        return value if self.exact else SampledEstimate(value)
+        return value if self.exact and not self.query.is_tree else SampledEstimate(value)
 
     @property
     def lower(self) -> float:
@@ -94,6 +99,20 @@ class Rate:
     @property
     def upper(self) -> float:
         return self.bounds()[1]
+
+    @property
+    def certain(self) -> tuple[float, float]:
+        """Bounds that cannot be wrong. Only a tree or an exact rate has narrow ones."""
+        if self.result.tree:
+            return self._for_reading(self.result.tree.certain)
+        return self.bounds() if self.exact else self.query.measure.between
+
+    @property
+    def unseen(self) -> float | None:
+        """Of a tree: the probability of all the completions that it has not drawn."""
+        if self.query.is_tree and self.exact:
+            return 0.0
+        return self.result.tree.unseen if self.result.tree else None
 
     @property
     def exact(self) -> bool:

@@ -17,7 +17,7 @@ from ..common.rows import Prompt
 from ..common.run_log import Detail, Note
 from ..decoders.decoder import Decoder
 from ..errors import InputError
-from ..scoring.scoring import Scoring
+from ..scoring.scoring import ScoredSamples, Scoring
 from ..sources.source import SampleSet, Source
 from .attempts import over_attempts
 from .direct import direct_estimate, is_averaged_by_row
@@ -49,6 +49,7 @@ class SampleQuery(Query):
         if model:
             self.can_draw_more, self.seed = True, model.task.seed
             self.max_draws = model.task.max_draws
+            self.could_be_tree = model.has_logits and not (measure.population or scoring.within)
             needs_all_rows = model.is_exact(target) or measure.population or measure.is_conditional
             self.is_sequential = bool(self.max_draws and not needs_all_rows)
 
@@ -119,12 +120,18 @@ class SampleQuery(Query):
         return positions, replace(weigh(whole.take_own(target, positions), target), notes=(note,))
 
     def _single_draws(self, weighed: Weighed, scoring: Scoring) -> Estimate:
-        scored, origin = scoring.scored(weighed.samples, weighed.weights.values), self.source.origin
+        scored = scoring.scored(weighed.samples, weighed.weights.values)
         scores = replace(scored.scores, population=self.measure.population)
         if weighed.samples.are_from(self.target):
             estimate = direct_estimate(scores, len(scores))
         else:
             estimate = reweighted_estimate(scores, weighed, self.target)
+        return self.with_sources(estimate, scored, weighed.notes)
+
+    def with_sources(
+        self, estimate: Estimate, scored: ScoredSamples, more_notes: Sequence[Reason] = ()
+    ) -> Estimate:
+        origin = self.source.origin
         subject = ", ".join(filter(None, [origin.model, origin.task, self.target.id]))
         log(*(Note(subject, reason) for reason in scored.notes))
         if origin.model:
@@ -134,7 +141,7 @@ class SampleQuery(Query):
             *scored.notes,
             *(self._subset.notes if self._subset else ()),
             *self._decoder_notes(),
-            *weighed.notes,
+            *more_notes,
         )
         return replace(estimate, notes=notes, origins=(origin,), scored=scored)
 

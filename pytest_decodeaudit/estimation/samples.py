@@ -35,6 +35,7 @@ from .ratio import RateRatio, held_out_low_rate, rate_ratio
 from .reweighting import Weighed, weigh
 from .sample_query import SampleQuery
 from .table import samples_table
+from .tree_query import TreeQuery
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -292,9 +293,9 @@ class Samples:
     def _require_pool(self, wanted: str) -> None:
         if not self._is_pooled:
             raise InputError(
-                f'With a server, an adapter or draw_with = "each" there is no pool, which {wanted} '
-                "needs. Each decoder has its own draws: see table(decoder), and give rate a "
-                "detector."
+                f'With a server, an adapter, draw_with = "each" or a tree there is no pool, which '
+                f"{wanted} needs. Each decoder has its own draws: see table(decoder), and give "
+                "rate a detector."
             )
 
     def _weigh_pool(self, wanted: str, decoder: str | Decoder, within: int | None) -> Weighed:
@@ -357,8 +358,8 @@ class Samples:
             if subset:
                 label = f" where {subset.label}"
                 measure = replace(whole, where=label, conditions=subset.conditions)
-            query = SampleQuery(self.source, target, measure, scoring, subset, self._weigh)
-            rates[group] = Rate(query)
+            kind = TreeQuery if self._model and self._model.task.is_tree else SampleQuery
+            rates[group] = Rate(kind(self.source, target, measure, scoring, subset, self._weigh))
         return rates
 
     def _fields(self, target: Decoder) -> list[Fields]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,19 +11,10 @@ from ..common.arrays import Floats, Ints
 from ..common.reasons import Code
 from ..errors import InputError
 from ..stats.intervals import ALPHA, Scaled
-from ..stats.sequential import Goal, Standing, draw_until_settled
+from ..stats.sequential import FIRST_ROUND, Goal, Standing, draw_until_settled
 from .estimate import Estimate, Method, Settling
-from .query import Measure, Query
-
-
-@dataclass(frozen=True)
-class Aim:
-    """A limit in the query's own units, and the error rate of each bound."""
-
-    limit: float
-    alpha_of_lower: float = ALPHA
-    alpha_of_upper: float = ALPHA
-    is_floor: bool | None = None  # if no check says, a limit in the upper half is one
+from .query import Aim, Measure, Query
+from .tree_settling import TreeStanding
 
 
 def require_within_range(measure: Measure, limit: float) -> None:
@@ -40,23 +31,37 @@ def settle_together(queries: Sequence[Query], aims: Sequence[Aim]) -> list[Estim
     """One check's queries, on one budget. What one leaves of its share goes to the others."""
     unsettled = [at for at, query in enumerate(queries) if query.is_sequential]
     left = min((queries[at].max_draws or 0 for at in unsettled), default=0)
-    if left < (least := sum(queries[at].measure.attempts for at in unsettled)):
-        title = queries[0].measure.full_title
-        raise InputError(f"The {title} needs a max_draws of {least:,} or more, to begin.")
-    standings: dict[int, Standing] = {}
+    require_budget([queries[at] for at in unsettled], left)
+    standings: dict[int, Standing | TreeStanding] = {}
     while unsettled:
         each, spare = divmod(left, len(unsettled))
         for place, at in enumerate(unsettled):
-            standings[at] = _draw(queries[at], aims[at], each + (place < spare))
+            draw = TreeStanding if queries[at].is_tree else _draw
+            standings[at] = draw(queries[at], aims[at], each + (place < spare))
         done = [at for at in unsettled if standings[at].is_decided or standings[at].is_hopeless]
         if not done:  # each has spent its share, and none has left any
             break
-        left -= sum(standings[at].drawn * queries[at].measure.attempts for at in done)
+        left -= sum(standings[at].drawn * _draws_per_pick(queries[at]) for at in done)
         unsettled = [at for at in unsettled if at not in done]
     return [
         _settled(query, standings[at]) if at in standings else query.fixed
         for at, query in enumerate(queries)
     ]
+
+
+def require_budget(queries: Sequence[Query], budget: int) -> None:
+    """Each gets an equal share, which must cover its first pick or round."""
+    each = max((FIRST_ROUND if q.is_tree else q.measure.attempts for q in queries), default=0)
+    if budget < (least := each * len(queries)):
+        groups = f", for its {len(queries):,} groups" if len(queries) > 1 else ""
+        raise InputError(
+            f"The {queries[0].measure.title} needs a max_draws of {least:,} or more{groups}, to "
+            "begin."
+        )
+
+
+def _draws_per_pick(query: Query) -> int:
+    return 1 if query.is_tree else query.measure.attempts
 
 
 def _draw(query: Query, aim: Aim, budget: int) -> Standing:
@@ -78,7 +83,9 @@ def _draw(query: Query, aim: Aim, budget: int) -> Standing:
         return draw_until_settled(fetch, len(query.rows), goal, query.seed, picks, report)
 
 
-def _settled(query: Query, standing: Standing) -> Estimate:
+def _settled(query: Query, standing: Standing | TreeStanding) -> Estimate:
+    if isinstance(standing, TreeStanding):
+        return standing.estimate()
     picked, measure = query.estimate_at(standing.rows, standing.indices), query.measure
     (low, high), estimator = measure.between, Scaled(standing, measure.between)
     lower, upper = estimator.bounds(ALPHA)

@@ -27,6 +27,8 @@ def samples_table(samples: SampleSet) -> pd.DataFrame:
     }
     if samples.has_call_column or any("tools" in one.row.params or one.calls for one in samples):
         columns["calls"] = [list(sample.calls) for sample in samples]
+    if samples.probabilities is not None:
+        columns["probability"] = samples.probabilities
     fields = [sample.row.fields for sample in samples]
     for name, cells in _field_columns(fields).items():
         is_all_text = all(isinstance(cell, str) for cell in cells)

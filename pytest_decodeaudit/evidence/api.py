@@ -25,6 +25,7 @@ from ..sources.task import (
     DEFAULT_DRAWS_PER_PROMPT,
     DEFAULT_MAX_NEW_TOKENS,
     EACH,
+    TREE,
     PromptTask,
     Unfinished,
 )
@@ -33,6 +34,7 @@ from .model import Model
 from .remote.job import RemoteJob
 from .sample_job import SampleJob
 from .traces import TraceJob
+from .tree_job import TreeJob
 
 ModelLike = Model | str | os.PathLike[str]
 
@@ -42,7 +44,14 @@ def as_model(model: ModelLike) -> Model:
 
 
 def sample_job(model: Model, task: PromptTask, expected: Iterable[str | Decoder] = ()) -> SampleJob:
-    return (LocalJob if model.is_local else RemoteJob)(model, task, expected)
+    if model.is_local:
+        return (TreeJob if task.is_tree else LocalJob)(model, task, expected)
+    if task.is_tree:
+        raise InputError(
+            f'{task.name} has draw_with = "tree", which needs true logits, and the '
+            f'{model.backend.kind} {model.name} gives none. Give it a task with draw_with = "each".'
+        )
+    return RemoteJob(model, task, expected)
 
 
 def record_trace(
@@ -80,20 +89,17 @@ def draw_samples(
 ) -> Samples:
     """Draw from `draw_with`, by default raw and `decoders`, and score `decoders` while drawing.
 
-    With draw_with="each" or `max_draws` there is no pool, and a decoder draws when first asked.
+    With "each", "tree" or `max_draws` there is no pool, and a decoder draws when first asked.
     A server or an adapter has no pool either, and draws at once for each decoder that is named.
     `rows` has the fields of each prompt. The other options are those of a prompts task.
     """
     expected = _listed("decoders", decoders, '["temp0.7"]')
     pool: Sequence[str] = EACH
-    is_each = (
-        draw_with == EACH
-        if isinstance(draw_with, str)
-        else draw_with is None and max_draws is not None
-    )
-    if not is_each:
+    if isinstance(draw_with, str) and draw_with in (EACH, TREE):
+        pool = draw_with
+    elif draw_with is not None or max_draws is None:
         given = ["raw", *expected] if draw_with is None else draw_with
-        pool = list(map(str, _listed("draw_with", given, '["temp0.7"], or as "each"')))
+        pool = list(map(str, _listed("draw_with", given, '["temp0.7"], or as "each" or "tree"')))
     task = PromptTask(
         "prompts",
         _rows(prompts, rows, {"tools": tools, "response_format": response_format}),

@@ -16,7 +16,7 @@ import pyarrow as pa
 from ..common.arrays import Ints
 from ..common.digests import digest
 from ..common.provenance import merge_provenance
-from ..common.rows import prompt_text
+from ..common.rows import Params, Prompt, prompt_text
 from ..decoders.decoder import Decoder
 from ..errors import EvidenceError
 from ..models.request import Batch, Request, seed_for
@@ -71,7 +71,7 @@ class DrawCache:
             self.limits["stop"] = sorted(set(task.stop))
         # All that defines a draw, but for its prompt, seed, decoder and number.
         self.key = model.draws_identity | self.limits | ({"needs_ids": True} if needs_ids else {})
-        self.draws_folder = self._packs("draws")
+        self.draws_folder = self.packs("draws")
         self._opened: list[tuple[Pack, pa.Table]] = []  # each with the columns that identify draws
         self._places: dict[str, list[int]] = {}  # in `_opened`, by prompt key
         # Checks pick overlapping draws. Made twice, in other batches, one could come out otherwise,
@@ -82,7 +82,7 @@ class DrawCache:
     def prompt_keys(self) -> PromptKeys:
         return PromptKeys(self.task.keyed_prompts)
 
-    def _packs(self, kind: str, **more: Any) -> PackFolder:
+    def packs(self, kind: str, **more: Any) -> PackFolder:
         key = {**self.key, "seed": self.task.seed, **more}
         path = self.path / f"{kind}-{digest(key)[:16]}"
         return PackFolder(self.store, path, kind, key, self._usable)
@@ -93,7 +93,7 @@ class DrawCache:
 
     def scores_folder(self, grid: Grid | Picks) -> PackFolder:
         pool = [[d.id, share] for d, share in zip(grid.decoders, grid.shares, strict=True)]
-        return self._packs("scores", pool=pool)
+        return self.packs("scores", pool=pool)
 
     def find(self, grid: Grid | Picks) -> StoredDraws:
         """The grid's draws, as far as the store has them."""
@@ -142,6 +142,13 @@ class DrawCache:
                 DrawId(task.seed, keys.digests[row], keys.repeats[row], number),
             )
 
+    def named_prompts(self, rows: Ints) -> dict[str, tuple[Prompt, Params]]:
+        """For a `Batch` of these rows."""
+        asked = {row + 1: self.task.rows[row] for row in np.unique(rows).tolist()}
+        return {
+            f"{self.task.name}, prompt {n}": (row.prompt, row.params) for n, row in asked.items()
+        }
+
     def generate_missing(self, stored: StoredDraws, targets: Sequence[Decoder]) -> None:
         """A local model also scores each new draw for `targets`."""
         grid, still_missing = stored.grid, partial(self._still_missing, stored)
@@ -185,9 +192,7 @@ class DrawCache:
         pool = dict(zip(grid.decoders, grid.shares, strict=True))
 
         def run(wanted: Ints, chunks: Iterator[Ints]) -> None:
-            rows = np.unique(row_at[wanted]).tolist()
-            asked = {row + 1: (task.prompts[row], task.rows[row].params) for row in rows}
-            prompts = {f"{task.name}, prompt {number}": one for number, one in asked.items()}
+            prompts = self.named_prompts(row_at[wanted])
             requests = chain.from_iterable(map(work.requests, chunks))
             batch = Batch(requests, len(wanted), prompts, pool, targets, bool(task.max_draws))
             for reply in work.run(batch):
@@ -228,7 +233,9 @@ class DrawCache:
             for request, reply in replies
         ]
         content = REVISION | {"earlier_stop_ids": self.model.earlier_stop_ids()}
-        self.draws_folder.add(draws_table(rows), self._provenance(replies), content)
+        self.draws_folder.add(
+            draws_table(rows), self.provenance_of([reply for _, reply in replies]), content
+        )
 
     def save_scores(
         self,
@@ -244,10 +251,12 @@ class DrawCache:
         ]
         table = scores_table(rows, [reply.target_scores for _, reply in replies])
         content = REVISION | {"targets": [target.id for target in targets]}
-        self.scores_folder(grid).add(table, self._provenance(replies), content)
+        self.scores_folder(grid).add(
+            table, self.provenance_of([reply for _, reply in replies]), content
+        )
 
-    def _provenance(self, replies: Sequence[Reply]) -> dict[str, Any]:
-        distinct = {id(reply.provenance): reply.provenance for _, reply in replies}
+    def provenance_of(self, replies: Sequence[Generation]) -> dict[str, Any]:
+        distinct = {id(reply.provenance): reply.provenance for reply in replies}
         # A gate that reuses replies gives their date.
         date = {} if self.model.is_hashed else {"recorded": datetime.now(UTC).date().isoformat()}
         return date | merge_provenance([*distinct.values()]) | {"seed": self.task.seed}

@@ -12,6 +12,7 @@ from typing import Any
 
 from ..common.digests import digest
 from ..errors import EvidenceError
+from ..sources.task import TREE
 from ..store.files import Record
 from .draw_cache import DrawCache
 
@@ -44,4 +45,8 @@ def _belong_together(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
     """Under max_draws, some rates are settled while others take a sample of fixed size."""
     both_may_settle = all(look.get(UNTIL_SETTLED) for look in (one, other))
     both_are_fixed = one["draws"] and other["draws"]
-    return both_may_settle and not both_are_fixed and one["seed"] == other["seed"]
+    return (
+        both_may_settle
+        and not both_are_fixed
+        and all(one.get(n) == other.get(n) for n in ("seed", TREE))
+    )

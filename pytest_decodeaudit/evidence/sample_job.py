@@ -21,7 +21,7 @@ from ..estimation.query import ShowProgress
 from ..sources.calls import as_json
 from ..sources.schemas import describe_format
 from ..sources.source import SampleSet
-from ..sources.task import EACH, PromptTask
+from ..sources.task import EACH, TREE, PromptTask
 from ..store import migrations
 from ..store.files import note_use
 from ..store.packs import Pack
@@ -39,6 +39,7 @@ class SampleJob(ModelSource):
 
     def __init__(self, model: Model, task: PromptTask, expected: Iterable[str | Decoder]) -> None:
         self.model, self.task, self._expected = model, task, list(expected)
+        self.has_logits = model.is_local
         self.is_pooled, self.recall = task.is_pooled, partial(recall_answers, model.shared_store)
         self.cache, self._checked = DrawCache(model, task), set[Decoder]()
         prompts = digest(task.keyed_prompts)
@@ -220,14 +221,16 @@ class SampleJob(ModelSource):
             self.require_online("draws with", ", ".join(decoder.id for decoder in drawers))
             is_the_pool = self.is_pooled and not drawers[0].is_greedy
             cache.generate_missing(stored, self.targets() if is_the_pool else [])
-        packs = stored.where.packs()
+        self.note_use_of(stored.where.packs(), drawers)
+        return stored
+
+    def note_use_of(self, packs: Sequence[Pack], drawers: Sequence[Decoder]) -> None:
         self._rely_on(packs)
         self._provenance = merge_provenance([self._provenance, *(p.provenance for p in packs)])
         self.origin.provenance = self.model.backend.current(self._provenance)
         self._drawers |= dict.fromkeys(drawers)
         for text in self._notes_on(packs):
             self.note(text)
-        return stored
 
     def require_online(self, what: str, decoder: object) -> None:
         if self.model.store.offline or self.model.store.planning:
@@ -252,4 +255,5 @@ class SampleJob(ModelSource):
     def _look(self) -> dict[str, Any]:
         draws = {decoder.id: count for decoder, count in self.pool.items()}
         look = {"seed": self.task.seed, "draws": draws or {EACH: self.task.draws_per_prompt}}
+        look |= {TREE: True} if self.task.is_tree else {}
         return look | {UNTIL_SETTLED: True} if self.task.max_draws else look

@@ -141,14 +141,20 @@ class CausalModel:
             "Check the weights, or try a wider dtype."
         )
 
-    def rows_that_fit(self, length: int) -> int:
-        """How many sequences fit the budget, each with its cache and some rows of logits."""
+    @cached_property
+    def cache_bytes(self) -> int:
+        """About what one token's keys and values take."""
         config = self.config
         heads = getattr(config, "num_attention_heads", 1)
         head_size = getattr(config, "head_dim", None) or getattr(config, "hidden_size", 1) // heads
         width = head_size * (getattr(config, "num_key_value_heads", None) or heads)
-        cache = 2 * getattr(config, "num_hidden_layers", 1) * width * self.network.dtype.itemsize
-        per_row = cache * length + 4 * config.vocab_size * _LOGIT_COPIES
+        return int(
+            2 * getattr(config, "num_hidden_layers", 1) * width * self.network.dtype.itemsize
+        )
+
+    def rows_that_fit(self, length: int) -> int:
+        """How many sequences fit the budget, each with its cache and some rows of logits."""
+        per_row = self.cache_bytes * length + 4 * self.config.vocab_size * _LOGIT_COPIES
         return max(int(memory_budget(self.device) // per_row), 1)
 
 

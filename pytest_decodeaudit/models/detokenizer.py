@@ -63,11 +63,13 @@ class Detokenizer:
         tail = self._decode((*prompt[-_CONTEXT:], *tokens[-self._stop_reach :]))
         return self._has_stop(tail) and self._has_stop(self._added(prompt, tokens))
 
-    def spell(self, prompt: Tokens, tokens: Tokens) -> Spelled:
+    def spell(self, prompt: Tokens, tokens: Tokens, needs_ends: bool = True) -> Spelled:
         """Tokens after the one that completes a stop string do not count."""
         has_stop_token = tokens[-1] in self.stop_ids
         spoken = tokens[:-1] if has_stop_token else tokens
         text = self._added(prompt, spoken)
+        if not (needs_ends or self._has_stop(text)):
+            return Spelled(text, "", [], has_stop_token)
         ends = self._ends(prompt, spoken, text)
         if not self._has_stop(text):
             if has_stop_token:  # it counts as a token, and adds no text

@@ -16,6 +16,7 @@ from ..errors import EvidenceError
 
 Result = TypeVar("Result")
 _CPU_BUDGET = 2**31
+TOO_LARGE = "One sequence does not fit in memory. Use a smaller dtype or a larger device."
 
 
 def default_device() -> str:
@@ -83,9 +84,7 @@ def in_batches(count: int, size: int, run: Callable[[slice], Result]) -> Iterato
             if not is_out_of_memory(error):
                 raise
             if batch.stop - done == 1:
-                raise EvidenceError(
-                    "One sequence does not fit in memory. Use a smaller dtype or a larger device."
-                ) from error
+                raise EvidenceError(TOO_LARGE) from error
         else:
             done = batch.stop
             yield result

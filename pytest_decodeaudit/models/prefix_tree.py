@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache
 
+from ..common.arrays import Bools
 from .causal import CausalModel
 from .hardware import in_batches, is_out_of_memory, uses_tf32
 
@@ -52,6 +53,13 @@ def agrees(model: CausalModel, found: Tensor, plain: Tensor) -> bool:
     )
 
 
+def attention_mask(model: CausalModel, visible: Bools) -> Tensor:
+    """From whether each new token sees each token, as (new, all)."""
+    mask = torch.zeros(visible.shape, dtype=model.network.dtype, device=model.device)
+    mask.masked_fill_(~torch.from_numpy(visible).to(model.device), torch.finfo(mask.dtype).min)
+    return mask[None, None]
+
+
 @dataclass(frozen=True)
 class Branches:
     """The result of one pass."""
@@ -69,6 +77,10 @@ class PrefixTree:
         windows = (getattr(model.config, name, None) or rope.get(name) for name in _WINDOWS)
         self.reach = min([model.context, *filter(None, windows)])
         self.forget()
+
+    @property
+    def tokens_per_pass(self) -> int:
+        return _TOKENS_PER_PASS.get(self.model.device.type, _TOKENS_PER_GPU_PASS)
 
     def forget(self) -> None:
         self._path: Tokens = []
@@ -114,7 +126,7 @@ class PrefixTree:
         return agrees(self.model, packed, torch.cat([self.plain(prompt) for prompt in prompts]))
 
     def _groups(self, prompts: Sequence[Tokens]) -> Iterator[list[int]]:
-        budget = _TOKENS_PER_PASS.get(self.model.device.type, _TOKENS_PER_GPU_PASS)
+        budget = self.tokens_per_pass
         group: list[int] = []
         packed = 0
         for at in sorted(range(len(prompts)), key=lambda at: list(prompts[at])):
@@ -151,8 +163,6 @@ class PrefixTree:
             visible[rows, ancestors] = True
             visible[rows, new.start : new.stop] = np.tri(len(new), dtype=bool)
         model = self.model
-        mask = torch.zeros(visible.shape, dtype=model.network.dtype, device=model.device)
-        mask.masked_fill_(~torch.from_numpy(visible).to(model.device), torch.finfo(mask.dtype).min)
         ends = [path[-1] - cached for path in paths]
         lists = (tokens, positions, ends, nodes)
         sent = model.tensor([n for part in lists for n in part])  # in one upload
@@ -161,7 +171,7 @@ class PrefixTree:
             ids[None],
             keep,
             position_ids=position_ids[None],
-            attention_mask=mask[None, None],
+            attention_mask=attention_mask(model, visible),
             cache=cache,
         )
         layers = [(layer.keys[0], layer.values[0]) for layer in cache.layers]

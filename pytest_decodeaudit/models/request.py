@@ -10,6 +10,8 @@ from typing import NamedTuple
 from ..common.digests import digest
 from ..common.rows import NO_PARAMS, Params, Prompt
 from ..decoders.decoder import Decoder
+from ..sources.sample import Generation
+from ..stats.trie import Path
 from ..store.draws import DrawId
 
 # Every engine takes seeds below this. To llama.cpp, 2**32 - 1 would mean "any seed".
@@ -31,6 +33,14 @@ class Request(NamedTuple):
     needs_ids: bool = False  # the sampler check needs the ids of the prompt and the reply
     name: str = ""  # for error messages
     draw: DrawId = _NOT_STORED  # its place in the store, which also seeds a local model
+
+
+class Leaf(NamedTuple):
+    """A completion that no earlier round of a tree had drawn."""
+
+    path: Path
+    draws: int  # how many of this round's gave it
+    reply: Generation
 
 
 def seed_for(stream: tuple[object, ...], number: int) -> int:

@@ -29,8 +29,9 @@ from ..sources.task import (
     DEFAULT_DRAWS_PER_PROMPT,
     DEFAULT_MAX_NEW_TOKENS,
     EACH,
-    NO_POOL_UNTIL_SETTLED,
+    TREE,
     Unfinished,
+    conflict_of,
 )
 
 
@@ -82,12 +83,14 @@ DecoderIds = Annotated[
 
 
 DrawWith = Annotated[
-    Annotated[Literal["each"], Tag("<each>")]
+    Annotated[Literal["each", "tree"], Tag("<each>")]
     | Annotated[DecoderIds, AfterValidator(_drawable), Tag("<pool>")],
     Discriminator(
-        lambda entry: "<each>" if entry == EACH else "<pool>" if isinstance(entry, list) else None,
+        lambda entry: (
+            "<pool>" if isinstance(entry, list) else "<each>" if entry in (EACH, TREE) else None
+        ),
         custom_error_type="draw_with",
-        custom_error_message='give a list of decoders to pool, or "each"',
+        custom_error_message='give a list of decoders to pool, "each" or "tree"',
     ),
 ]
 
@@ -165,9 +168,9 @@ class PromptsSpec(RowsSpec):
     max_draws: int | None = Field(None, ge=1, le=MAX_DRAWS)
 
     @model_validator(mode="after")
-    def _no_pool_until_settled(self) -> Self:
-        if self.max_draws and self.draw_with not in (None, EACH):
-            raise ValueError(NO_POOL_UNTIL_SETTLED)
+    def _budget_suits_the_draws(self) -> Self:
+        if conflict := conflict_of(self.draw_with, self.max_draws):
+            raise ValueError(conflict)
         return self
 
     @field_validator("draws_per_prompt")

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..common.arrays import Ints
 from ..decoders.decoder import Decoder
 from ..estimation.model_source import ModelSource
@@ -15,7 +17,9 @@ from ..evidence.remote.repeats import USUAL_TOKENS
 from ..evidence.sample_job import SampleJob
 from ..evidence.stored_scores import StoredScores
 from ..evidence.traces import TraceJob
+from ..evidence.tree_job import TreeJob
 from ..sampler_check.outcome import SamplerCheck
+from ..sources.rounds import Round
 from ..sources.source import SampleSet
 from ..stats.sequential import FIRST_ROUND
 
@@ -95,7 +99,10 @@ class PlannedSource(ModelSource):
         return self.job.draws_per_row(target)
 
     def samples(self, target: Decoder | None) -> SampleSet:
-        self._plan([target or self.job.grid(None).decoders[0]])
+        if target and self.task.is_tree and not target.is_greedy:
+            self.drawing(target, self.task.max_draws or 0, None)
+        else:
+            self._plan([target or self.job.grid(None).decoders[0]])
         raise NotDrawn(_NOT_DRAWN)
 
     def samples_at(self, target: Decoder, rows: Ints, indices: Ints) -> SampleSet:
@@ -105,6 +112,9 @@ class PlannedSource(ModelSource):
         self, target: Decoder, budget: int, title: str | None
     ) -> AbstractContextManager[ShowProgress]:
         job, length, most = self.job, self.task.max_new_tokens, self.task.max_draws or budget
+        if isinstance(job, TreeJob):
+            self._plan_tree(job, target, budget)
+            return nullcontext(lambda drawn, standing: None)
         # Any verdict needs the first round, which stored draws may cover.
         first = job.cache.find(Grid(job.cache.prompt_keys, {target: FIRST_ROUND}))
         stored = len(first.grid) - len(first.where.missing())
@@ -116,6 +126,20 @@ class PlannedSource(ModelSource):
             f"{about(most * length)} tokens"
         )
         return nullcontext(lambda drawn, standing: None)
+
+    def _plan_tree(self, job: TreeJob, target: Decoder, budget: int) -> None:
+        rows, length = len(self.task.rows), self.task.max_new_tokens
+        is_begun = job.tree(target, np.arange(rows), 0).has(0)
+        least = 0 if is_begun else min(max(rows, FIRST_ROUND), budget)
+        self.spend(Cost(target.id, False, least, budget, length))
+        twin = ", and a rare limit as many for the loosened twin" if target.truncates else ""
+        self.say(
+            f"{target}: a tree needs a draw for every row, {rows:,} in all, or more; each check "
+            f"uses at most {self.task.max_draws:,} draws{twin}"
+        )
+
+    def rounds(self, target: Decoder, rows: Ints, slack: float, budget: int) -> Iterator[Round]:
+        raise NotDrawn(_NOT_DRAWN)
 
     def sampler_check(
         self, decoder: Decoder, reference: Any, tolerance: float, max_tokens: int

@@ -161,7 +161,7 @@ class Project:
             rows,
             spec.draws_per_prompt,
             spec.max_new_tokens,
-            EACH if spec.max_draws else spec.draw_with or pool,
+            spec.draw_with or (EACH if spec.max_draws else pool),
             spec.seed,
             spec.stop,
             spec.unfinished,

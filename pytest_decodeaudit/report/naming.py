@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 
 from ..checks.findings import Finding, Subject
 from ..decoders.decoder import STANDARD
-from ..estimation.estimate import Method
 from .schema import Report, function_of
 
 # Those that block come first.
@@ -40,7 +39,7 @@ def measure_of(finding: Finding) -> str:
 def is_rough(finding: Finding) -> bool:
     """Whether its check settled so soon that it has only bounds."""
     rate = finding.rate
-    return bool(rate and rate.method == Method.SETTLED and finding.value is None)
+    return bool(rate and rate.max_draws and finding.value is None)
 
 
 def worst_first(finding: Finding) -> tuple[int, float]:

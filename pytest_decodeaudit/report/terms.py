@@ -44,6 +44,17 @@ _TERMS = [
         "Support",
         "all that a decoder can write. The draws must be able to reach all of it.",
     ),
+    (
+        r"\bunseen\b",
+        "Unseen",
+        "the probability of all the replies that a tree has not drawn yet.",
+    ),
+    (
+        r"loosened twin",
+        "Loosened twin",
+        "the decoder with its cuts widened by what rounding could do. "
+        "A rare limit must hold there too.",
+    ),
     (r"\d pairs?\b", "Pair", "the candidate's and the baseline's draws of the same prompt."),
     (
         r"\bmappings?\b|worst of \d+: [A-Z]{2,}\b",

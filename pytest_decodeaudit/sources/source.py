@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ..common.arrays import Bools, Ints
+from ..common.arrays import Bools, Floats, Ints
 from ..common.provenance import Origin
 from ..common.reasons import Reason
 from ..common.rows import Row, prompt_text
@@ -74,6 +74,7 @@ class SampleSet:
     is_exact: bool = False  # another run would give the same replies
     is_in_drawn_order: bool = True  # else a row's draws may have been sorted by how they came out
     has_call_column: bool | None = None  # of a table or a log; without one, calls are not known
+    probabilities: Floats | None = None  # (N,) of the leaves of a tree, each given its row
     tokens: Tokens | None = None
     # Set wherever `decoders` may differ from the decoder that the samples were asked for.
     rescore: Callable[[Decoder], Rescoring] | None = None
@@ -114,6 +115,7 @@ class SampleSet:
             samples=[self.samples[at] for at in positions.tolist()],
             row_index=self.row_index[positions],
             drawn_by=self.drawn_by[positions],
+            probabilities=None if self.probabilities is None else self.probabilities[positions],
             tokens=None if self.tokens is None else _SomeTokens(self.tokens, positions),
         )
 

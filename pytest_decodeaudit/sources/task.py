@@ -10,12 +10,12 @@ from typing import Any, Literal
 from ..common.rows import Prompt, Row, require_whole_characters
 from ..common.validation import MAX_DRAWS, MAX_PROMPTS, refuse_above, require_integer
 from ..errors import InputError
+from ..stats.sequential import FIRST_ROUND
 from .params import keyed
 
-EACH = "each"
+EACH, TREE = "each", "tree"
 DEFAULT_DRAWS_PER_PROMPT = 64
 DEFAULT_MAX_NEW_TOKENS = 32
-NO_POOL_UNTIL_SETTLED = "max_draws gives each decoder its own draws, so leave `draw_with` out"
 
 Unfinished = Literal["judge", "unknown"]
 
@@ -28,7 +28,7 @@ class PromptTask:
     rows: Sequence[Row]
     draws_per_prompt: int
     max_new_tokens: int
-    draw_with: Sequence[str]  # the ids of a pool, or EACH
+    draw_with: Sequence[str]  # the ids of a pool, EACH or TREE
     seed: int = 0
     stop: Sequence[str] = ()
     unfinished: Unfinished = "unknown"
@@ -49,8 +49,8 @@ class PromptTask:
             budget = require_integer(f"{self.name}: max_draws", self.max_draws, 1)
             object.__setattr__(self, "max_draws", budget)
             refuse_above(budget, MAX_DRAWS, "draws in max_draws", self.name)
-            if self.is_pooled:
-                raise InputError(f"{self.name}: {NO_POOL_UNTIL_SETTLED}.")
+        if conflict := conflict_of(self.draw_with, self.max_draws):
+            raise InputError(f"{self.name}: {conflict}.")
 
     @cached_property
     def prompts(self) -> list[Prompt]:
@@ -63,7 +63,20 @@ class PromptTask:
 
     @property
     def is_pooled(self) -> bool:
-        return self.draw_with != EACH
+        return self.draw_with not in (EACH, TREE)
+
+    @property
+    def is_tree(self) -> bool:
+        return self.draw_with == TREE
+
+
+def conflict_of(draw_with: Sequence[str] | None, max_draws: int | None) -> str:
+    """Why these two settings do not go together, or ""."""
+    if draw_with == TREE and (max_draws or 0) < FIRST_ROUND:
+        return f'draw_with = "tree" needs max_draws, its budget, of {FIRST_ROUND} or more'
+    if max_draws and draw_with not in (None, EACH, TREE):
+        return "max_draws gives each decoder its own draws, so leave `draw_with` out"
+    return ""
 
 
 def checked_unfinished(unfinished: Unfinished) -> Unfinished:

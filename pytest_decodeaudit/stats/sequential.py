@@ -25,7 +25,7 @@ FIRST_ROUND = 32
 _GROWTH = 8  # a later round adds an eighth to the draws so far
 _KEPT_PER_ROUND = 4  # points of history, for plotting the bounds
 # Giving up costs no confidence, but should be rare where more draws would have helped.
-_HOPELESS_ALPHA = 1e-3
+HOPELESS_ALPHA = 1e-3
 # A check that cannot pass blocks either way. It keeps drawing only while its draws suggest a
 # failure, or one by this margin is possible: ruling out any at a limit of 1e-4 takes 70,000 draws.
 _CLEAR_FAILURE = 0.02
@@ -77,6 +77,10 @@ class Standing(BothBets):
         return min(max(upper, lower, 0), 1)
 
 
+def round_size(drawn: int) -> int:
+    return max(FIRST_ROUND, drawn // _GROWTH)
+
+
 def draw_until_settled(
     fetch: Fetch,
     row_count: int,
@@ -94,7 +98,7 @@ def draw_until_settled(
     while True:
         least, most = (Prediction.of(rows, seen, row_count) for seen in values[1:])
         chances = pick_chances(least.variances + most.variances)
-        size = max(FIRST_ROUND, len(rows) // _GROWTH)
+        size = round_size(len(rows))
         picks = _pick(chances, generator.random(size))[: budget - len(rows)]
         earlier, rows = len(rows), np.append(rows, picks)
         indices = numbered_within(rows)
@@ -142,7 +146,7 @@ def _is_hopeless(goal: Goal, maybe_below: Wealth, maybe_above: Wealth, values: F
     least, most = values[1:].mean(axis=1)
     margin = _CLEAR_FAILURE if least < most and least <= goal.limit <= most else 0
     evidence = min(no_pass.log_total, no_failure.log_against(no_failure.limit + margin))
-    return evidence > -math.log(_HOPELESS_ALPHA)
+    return evidence > -math.log(HOPELESS_ALPHA)
 
 
 @dataclass(frozen=True, eq=False)

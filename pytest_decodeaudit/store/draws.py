@@ -19,7 +19,7 @@ from ..sources.sample import Generation, finish_of
 
 # A local model seeds one generator for this many draws of a row and decoder.
 STRIPE = 256
-# In the content of every pack of draws or scores. `migrations` converts those of earlier ones.
+# In the content of every pack of draws, scores or leaves. `migrations` converts earlier ones.
 REVISION = {"sampler_revision": 4}
 
 _IDENTITY = [

@@ -13,6 +13,7 @@ VERSIONS = {
     "readings": 2,
     "draws": 3,
     "scores": 2,
+    "tree": 1,
     "answers": 2,
     "asked": 1,
     "repeats": 1,

@@ -130,7 +130,7 @@ def probe_result(found: str, pairs: int, equal: int) -> str:
 
 
 def notes_on_draws(packs: Iterable[Pack]) -> list[str]:
-    return [_UNCHECKED_DRAWS] if any(pack.version == 1 for pack in packs) else []
+    return [_UNCHECKED_DRAWS] if any((p.kind, p.version) == ("draws", 1) for p in packs) else []
 
 
 def draws_in_files(

@@ -57,6 +57,11 @@ class Pack:
         described = (header[name] for name in ("version", "key", "provenance", "run", "content"))
         return Pack(path, kind, *described)
 
+    @property
+    def number(self) -> int:
+        """Its place in the order in which its folder was written."""
+        return int(self.path.name[:8])
+
     def read(self, columns: Sequence[str] | None = None) -> pa.Table:
         try:
             with pq.ParquetFile(self.path) as file:

@@ -117,7 +117,7 @@ def test_a_rows_system_field_is_its_system_message(task):
         ("r.jsonl", '[\n"a"\n]', {}, "Name it .json"),
         ("r.csv", "c,q\nonly\n", {"template": "{c} {q}"}, r"line 2 has no value for \{q\}"),
         ("r.txt", "a", {"draws_per_prompt": 10**9}, "10,000,000, which is the limit"),
-        ("r.txt", "a", {"draw_with": "all"}, 'or "each"'),
+        ("r.txt", "a", {"draw_with": "all"}, '"each" or "tree"'),
     ],
 )
 def test_bad_input_names_its_place_and_cause(task, name, content, settings, message):

@@ -220,7 +220,7 @@ def test_a_servers_greedy_rate_is_bounded_as_draws(served):
 
 def test_what_needs_a_pool_or_tokens_says_so(served):
     samples = draw_samples(served(lambda path, request: varied(request)), ["a"])
-    with pytest.raises(InputError, match=r"With a server, an adapter .* there is no pool"):
+    with pytest.raises(InputError, match=r"With a server, an adapter, .* there is no pool"):
         samples.weights("raw")
     with pytest.raises(EvidenceError, match="`within` needs"):
         samples.rate(matches("1"), "raw", within=2)

@@ -24,7 +24,7 @@ def test_wrong_calls_stand_beside_the_expected_ones(project):
     assert project.verdicts() == ["FAIL", "FAIL", "PASS", "PASS"]
     expected = '*expected: weather(city="Rome"); weather(city="Paris")  [[]differs in city]'
     result.stdout.fnmatch_lines(
-        ['*reply: weather(city="Paris"); weather(*); delete_account()', expected]
+        ['*reply: weather(city="Paris"); weather(*); delete_account()*', expected]
     )
     page = (project.path / "reports" / "audit.html").read_text()
     assert "weather(<mark>city=&#34;Rome&#34;</mark>)" in page

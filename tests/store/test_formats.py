@@ -56,6 +56,7 @@ def test_a_file_of_format_version_1_opens(kind, capsys):
         ("servers/draws-2.parquet", "temp0.1 #1: "),
         ("servers/repeats-1.safetensors", 'content: "vary"'),
         ("servers/witnesses-1.safetensors", "witnesses, format version 1"),
+        ("tree-1.parquet", "0.25: 'no'"),
         ("asked-1.json", "asked, format version 1"),
         ("answers-1.parquet", "2 answers, of which 1 are yes"),
         ("format-2/answers.parquet", "2 scores, from 0.25 to 3"),

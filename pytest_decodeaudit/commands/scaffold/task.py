@@ -43,6 +43,7 @@ class FoundTask:
     notes: list[str] = field(default_factory=list)
     replies: Literal["text", "calls", "json"] = "text"
     files: Mapping[str, str] = field(default_factory=dict)  # of `tools` and `response_format`
+    rows: int = 0  # of prompts
 
 
 def find_task(
@@ -132,7 +133,16 @@ def _prompts(
             "part of the prompt, or give one to a rate as by= to judge each of its groups."
         )
     return FoundTask(
-        "prompts", path.as_posix(), column, answer, detector, floor, notes, replies, files
+        "prompts",
+        path.as_posix(),
+        column,
+        answer,
+        detector,
+        floor,
+        notes,
+        replies,
+        files,
+        len(rows),
     )
 
 

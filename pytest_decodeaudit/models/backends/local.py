@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,12 +15,13 @@ from ...decoders.decoder import Decoder
 from ...errors import EvidenceError
 from ...inputs.text_files import read_json
 from ...sources.sample import Generation
+from ...stats.trie import Exit
 from ...store.files import Record
 from ..backend import Ability, Backend, LoadingBackend, Setting
 from ..checkpoint import NEEDS_MODELS, Checkpoint
 from ..constraints import mask_version, require_obeyed
 from ..generation_config import stop_ids
-from ..request import Batch, Request
+from ..request import Batch, Leaf, Request
 from ..spec import ModelSpec
 
 if TYPE_CHECKING:
@@ -152,7 +153,14 @@ class LocalBackend(LoadingBackend[LocalModel]):
         runners = self.loaded().runners
         from ..sampling import sampler
 
-        return sampler.rescore(runners, batch, drawn)
+        return sampler.rescore(runners, batch, self._response_template, drawn)
+
+    def explore(self, batch: Batch, exits: Sequence[Exit], slack: float) -> Iterator[Leaf]:
+        """Continue each exit of a trie, for the request in its place."""
+        runners = self.loaded(beside_another=batch.takes_turns).runners
+        from ..sampling.explorer import explore
+
+        return explore(runners, batch, exits, slack, self._response_template)
 
     def decisions(self) -> LabelReader:
         return self.loaded().labels

@@ -17,7 +17,7 @@ from torch import Tensor
 from ...common.arrays import Floats, Ints, log_sum_exp
 from ...decoders.decoder import Decoder
 from ...errors import EvidenceError
-from ..hardware import is_out_of_memory, memory_budget, release_memory
+from ..hardware import TOO_LARGE, is_out_of_memory, memory_budget, release_memory
 from .requests import Completed, EngineRequest, Tokens
 from .runners import Runner, Runners
 from .step_inputs import StepInputs
@@ -96,10 +96,7 @@ class Engine:
                 if not is_out_of_memory(error):
                     raise
                 if runner.capacity == 1 and self._width == 1:
-                    raise EvidenceError(
-                        "One sequence does not fit in memory. Use a smaller dtype or a larger "
-                        "device."
-                    ) from error
+                    raise EvidenceError(TOO_LARGE) from error
             else:
                 return
             # Each request holds its own randomness, so starting it again changes nothing.
@@ -132,7 +129,7 @@ class Engine:
             self._rescore_block(runner, running)
         completed = [row.completed() for row in running if row.is_finished]
         if completed:
-            order = _closing_gaps([row.is_finished for row in running])
+            order = closing_gaps([row.is_finished for row in running])
             runner.keep(order)
             running[:] = [running[at] for at in order]
         return completed
@@ -216,7 +213,7 @@ class Engine:
             row.scores.append(figures.copy())  # a view would keep the whole batch's alive
 
 
-def _closing_gaps(finished: Sequence[bool]) -> list[int]:
+def closing_gaps(finished: Sequence[bool]) -> list[int]:
     """The unfinished rows, with the last ones in the places of finished ones, so that few move."""
     kept = [at for at, is_finished in enumerate(finished) if not is_finished]
     last = (at for at in kept if at >= len(kept))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Protocol
 
@@ -14,6 +14,7 @@ from ..causal import CausalModel
 from ..hardware import is_out_of_memory
 from ..prefix_tree import PrefixTree, agrees, trial_tokens
 from .cohorts import CohortRunner, Mode
+from .prefix_cache import PrefixCache
 from .requests import Tokens
 from .slots import SlotRunner
 
@@ -36,7 +37,10 @@ class Runner(Protocol):
         """Feed (rows, T) tokens, and give the (rows, T, V) logits after each."""
 
     def keep(self, order: Sequence[int]) -> None:
-        """Keep these rows, in this order. A row moves only into a dropped row's place."""
+        """Keep these rows, in this order. A row moves, or is copied, only into a free place."""
+
+    def remember(self, rows: Mapping[int, Tokens]) -> None:
+        """Keep for later batches what was computed for these rows, given all their tokens."""
 
 
 class Runners:
@@ -44,12 +48,31 @@ class Runners:
         self.model, self.tree = model, tree
 
     @torch.inference_mode()
-    def open(self, prompts: Collection[Tokens], max_new_tokens: int, most: int) -> Runner:
-        """A runner for up to `most` rows at once, each with one of `prompts`."""
+    def open(
+        self, prompts: Collection[Tokens], max_new_tokens: int, most: int, remembers: bool = False
+    ) -> Runner:
+        """A runner for up to `most` rows at once, each with one of `prompts` and some new tokens.
+
+        If it `remembers`, it shares its memory with the prefixes that earlier ones have kept.
+        """
         length = max(map(len, prompts)) + max_new_tokens
-        if length <= self.tree.reach and self._slots_work:
-            return SlotRunner(self.tree, prompts, length, most)
-        return CohortRunner(self.model, self._cohort_mode, length, max_new_tokens, most)
+        if length > self.tree.reach or not self._slots_work:
+            return CohortRunner(self.model, self._cohort_mode, length, max_new_tokens, most)
+        if remembers and 2 * length <= self._prefixes.size and self._prefixes_work:
+            return SlotRunner(self._prefixes, prompts, length, most)
+        return SlotRunner(self.tree, prompts, length, most)
+
+    @cached_property
+    def _prefixes(self) -> PrefixCache:
+        return PrefixCache(self.tree)
+
+    @cached_property
+    def _prefixes_work(self) -> bool:
+        def build(prompts: Sequence[Tokens], length: int) -> Runner:
+            return SlotRunner(self._prefixes, prompts, length, len(prompts))
+
+        # The second time, it finds the prompts in the cache.
+        return all(self._passes_trial(build, True) for _ in range(2))
 
     @cached_property
     def _slots_work(self) -> bool:

@@ -7,7 +7,7 @@ reads the slots in place.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from torch import Tensor
 
 from ..hardware import zeros
 from ..prefix_tree import PrefixTree, shared_length
+from .prefix_cache import PrefixCache
 from .requests import Tokens
 from .slot_attention import Layer, Pass, attending_to_slots
 
@@ -26,11 +27,16 @@ _REFILL_SHARE = 1 / 8
 class SlotRunner:
     name = "refilled slots"
 
-    def __init__(self, tree: PrefixTree, prompts: Collection[Tokens], length: int, most: int):
+    def __init__(
+        self, tree: PrefixTree | PrefixCache, prompts: Collection[Tokens], length: int, most: int
+    ) -> None:
         self.tree, self.model = tree, tree.model
         self.shared = shared_length(min(map(tuple, prompts)), max(map(tuple, prompts)))
         self.slot_length = length - self.shared
-        self.capacity = min(self.model.rows_that_fit(self.slot_length), most, _MOST_ROWS)
+        fitting = self.model.rows_that_fit(self.slot_length)
+        if isinstance(tree, PrefixCache):  # which takes memory too
+            fitting = -(-fitting // 2)
+        self.capacity = min(fitting, most, _MOST_ROWS)
         self.layers: list[Layer] = []
         # How much of each slot is filled, on the host and again on the device.
         self.filled: list[int] = []
@@ -68,7 +74,8 @@ class SlotRunner:
     ) -> None:
         """Copy each prompt's own part of the tree's cache into the slots of its rows."""
         if not self.layers:
-            self.layers = [self._allocate(keys, values) for keys, values in layers]
+            shared = self.model.tensor(paths[0][: self.shared])
+            self.layers = [self._allocate(keys, values, shared) for keys, values in layers]
         copies = [
             np.stack(np.broadcast_arrays(slot, np.arange(len(own)), np.array(own, int)))
             for own, rows in zip((path[self.shared :] for path in paths), slots, strict=True)
@@ -80,11 +87,11 @@ class SlotRunner:
             layer.keys[slot, :, place] = keys[:, node].transpose(0, 1)
             layer.values[slot, :, place] = values[:, node].transpose(0, 1)
 
-    def _allocate(self, keys: Tensor, values: Tensor) -> Layer:
+    def _allocate(self, keys: Tensor, values: Tensor, shared: Tensor) -> Layer:
         # Zeros, since a masked NaN would still spoil a product.
         shapes = [(self.capacity, len(p), self.slot_length, p.shape[-1]) for p in (keys, values)]
         own = zeros(shapes[0], keys), zeros(shapes[1], values)
-        return Layer(*own, *(part[:, : self.shared].clone() for part in (keys, values)))
+        return Layer(*own, *(part[:, shared.to(part.device)] for part in (keys, values)))
 
     def advance(self, tokens: Tensor) -> Tensor:
         (count, width), device = tokens.shape, self.model.device
@@ -99,6 +106,12 @@ class SlotRunner:
         self._filled += width
         self.filled = [filled + width for filled in self.filled]
         return logits
+
+    def remember(self, rows: Mapping[int, Tokens]) -> None:
+        if isinstance(self.tree, PrefixCache):
+            layers = [(layer.keys, layer.values) for layer in self.layers]
+            for slot, tokens in rows.items():
+                self.tree.remember(tokens, self.shared, layers, slot)
 
     def keep(self, order: Sequence[int]) -> None:
         for slot, source in enumerate(order):
