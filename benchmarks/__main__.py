@@ -20,6 +20,7 @@ MODULES = {
     "many_prompts": "throughput",
     "few_shot": "throughput",
     "masks": "structured",
+    "episodes": "episodes",
 }
 ON_REQUEST = {
     "draws": "draws_needed",

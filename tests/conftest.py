@@ -3,6 +3,7 @@ import json
 import os
 import sys
 import textwrap
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -116,3 +117,23 @@ def drawn_rows(monkeypatch):
 
     monkeypatch.setattr(Engine, "run", counting)
     return drawn
+
+
+@pytest.fixture
+def listen():
+    """Starts a server for the rest of the test, and gives its address."""
+    pytest.importorskip("openai")
+    from benchmarks.loopback import answering
+
+    with ExitStack() as stack:
+        yield lambda respond: stack.enter_context(answering(respond))
+
+
+@pytest.fixture
+def served(listen):
+    from pytest_decodeaudit import Model
+
+    def model(respond, engine="vllm", **options):
+        return Model("served", endpoint=listen(respond), revision="1", engine=engine, **options)
+
+    return model

@@ -1,5 +1,6 @@
 """The examples in the docs run, and the docs cover the public interface."""
 
+import json
 import re
 import shlex
 import shutil
@@ -14,8 +15,9 @@ from pytest_decodeaudit.models import backends
 from pytest_decodeaudit.project.config import Config
 from pytest_decodeaudit.report.terms import _TERMS
 from tests import scripted
+from tests.agents.agents import model_that_deletes
 from tests.real_models import ROOT, SMOL
-from tests.tool_use import PARIS, caller, tagged
+from tests.tool_use import PARIS, TOOLS, caller, tagged
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 OURS = (ROOT / "pyproject.toml").read_text()
@@ -50,7 +52,16 @@ def with_its_own_task(page, folder):
 
 
 # The others run below, in tests/test_guide.py and in tests/remote.
-ELSEWHERE = ("README", "guide", "recipes", "servers", "architecture", "tools", "rare-events")
+ELSEWHERE = (
+    "README",
+    "guide",
+    "recipes",
+    "servers",
+    "architecture",
+    "tools",
+    "rare-events",
+    "agents",
+)
 WITH_EXAMPLES = [page for page in PAGES if blocks(page, "python") and page.stem not in ELSEWHERE]
 
 
@@ -100,6 +111,17 @@ def test_the_audit_of_tool_calls_passes_a_model_that_makes_them(project):
     config = re.sub('source = .*"', 'source = "model"', blocks(page, "toml")[0])
     assert project.write(config, blocks(page, "python")[0]).run("--audit-gate").ret == 0
     assert project.verdicts() == ["PASS"] * 4
+
+
+def test_the_audit_of_an_agent_passes_a_model_that_solves_its_task(project):
+    page = ROOT / "docs" / "agents.md"
+    model_that_deletes(project.path / "model", 0.01)
+    agent, audit = blocks(page, "python")
+    files = {"desk.py": agent, "tools.json": json.dumps(TOOLS), "asks.jsonl": '{"prompt": "Hi"}'}
+    for name, text in files.items():
+        (project.path / name).write_text(text)
+    config = re.sub('source = .*"', 'source = "model"', blocks(page, "toml")[0])
+    assert project.write(config, audit).run("--audit-gate").ret == 0
 
 
 def assert_as_shown(outputs, result, report):

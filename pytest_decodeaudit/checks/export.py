@@ -30,6 +30,7 @@ COLUMNS = pa.schema(
         **dict.fromkeys(("unknown", "meets_condition"), pa.bool_()),
         "calls": pa.string(),
         "probability": pa.float64(),
+        **dict.fromkeys(("messages", "state"), pa.string()),
     }
 )
 _ROWS_PER_PART = 5000
@@ -74,6 +75,8 @@ def _row(scored: ScoredSamples, draw: int, is_private: bool) -> dict[str, Any]:
         figures["probability"] = float(scored.samples.probabilities[draw])
     if is_private:
         return figures
+    if sample.ending:
+        figures |= {"messages": as_json(sample.messages), "state": as_json(sample.ending.state)}
     return figures | {
         "prompt": str(prompt_text(sample.row.prompt)),
         "completion": str(sample.completion),

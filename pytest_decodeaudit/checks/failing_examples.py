@@ -5,24 +5,27 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
 from ..common.arrays import Bools, Floats, Ints
 from ..common.escaping import encodable
-from ..common.rows import Message, Prompt, Row, column_name, prompt_text
+from ..common.rows import Prompt, Row, as_chat, column_name, prompt_text
 from ..estimation.estimate import Estimate
 from ..estimation.pairs import Change
 from ..estimation.query import Query
 from ..scoring.scoring import ScoredSamples
-from ..sources.calls import read_calls, with_call_lines
-from .findings import FailingExamples, ShownDraw, ShownRow
+from ..sources.calls import as_json
+from ..sources.episodes import calls_of, said_in
+from ..sources.sample import Sample
 from .limits import Limit
+from .shown import FailingExamples, ShownDraw, ShownMessage, ShownRow
 from .shown_calls import shown_calls
 
 _ROWS, _ROWS_OF_A_GROUP, _DRAWS_PER_ROW = 25, 4, 3
-_FIELDS = 20
+_FIELDS, _MOST_MESSAGES = 20, 200
 # In characters. A finding stops taking rows once it holds the last.
 _LONGEST_FIELD, _LONGEST_PROMPT, _LONGEST_COMPLETION, _MOST_TEXT = 1500, 4000, 200_000, 300_000
 # A shorter field may be part of its prompt by chance.
@@ -162,6 +165,11 @@ def _shown_row(
         shown.append(draw := _shown_draw(scored, *(ours for ours, _ in pairs)))
         draw.times, theirs = len(pairs), pairs[0][1]
         draw.baseline = _shown_draw(baseline, theirs) if baseline and theirs is not None else None
+        if draw.baseline:
+            pairs_off = zip(draw.messages, draw.baseline.messages, strict=False)
+            draw.shared = draw.baseline.shared = len(
+                list(takewhile(lambda p: p[0] == p[1], pairs_off))
+            )
     row = scored.samples[offending[0][0]].row
     prompt = _with_its_end(_spelled(row.prompt), _LONGEST_PROMPT)
     return ShownRow(
@@ -186,6 +194,8 @@ def _shown_draw(scored: ScoredSamples, draw: int, *equal_ones: int) -> ShownDraw
     lines = "\n".join(call.line for call in sample.calls)
     return ShownDraw(
         calls=calls,
+        messages=_conversation(sample) if sample.ending else [],
+        state=_state(sample),
         expected=wanted,
         text_end=len(answer.removesuffix(lines)) if sample.calls else None,
         completion=_with_its_start(answer, _LONGEST_COMPLETION),
@@ -198,18 +208,31 @@ def _shown_draw(scored: ScoredSamples, draw: int, *equal_ones: int) -> ShownDraw
     )
 
 
+def _conversation(sample: Sample) -> list[ShownMessage]:
+    messages = sample.messages
+    for asked in as_chat(sample.row.prompt):
+        if asked in messages:
+            messages.remove(asked)
+    return [
+        ShownMessage(
+            role=f"{message['role']:.40}",
+            text=_with_its_start(str(prompt_text([message])), _LONGEST_PROMPT),
+            calls=shown_calls(calls_of(message), None)[0],
+        )
+        for message in messages[:_MOST_MESSAGES]
+    ]
+
+
+def _state(sample: Sample) -> str | None:
+    if sample.ending is None or sample.ending.is_broken_off:
+        return None
+    return _with_its_start(as_json(sample.ending.state), _LONGEST_FIELD)
+
+
 def _spelled(prompt: Prompt) -> str:
     if isinstance(prompt, str) or len(prompt) == 1:
         return str(prompt_text(prompt))
-    return "\n\n".join(f"{message['role']}: {_with_calls(message)}" for message in prompt)
-
-
-def _with_calls(message: Message) -> str:
-    try:
-        calls = read_calls(message.get("tool_calls") or ())
-    except ValueError:
-        calls = ()
-    return with_call_lines(str(prompt_text([message])), calls)
+    return "\n\n".join(map(": ".join, map(said_in, prompt)))
 
 
 def _tool_names(row: Row) -> dict[str, str]:

@@ -3,148 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, WithJsonSchema, computed_field, model_validator
+from pydantic import computed_field, model_validator
 
-from ..common.escaping import encodable, printable
+from ..common.escaping import printable
 from ..common.provenance import ModelState, SampleFile
 from ..common.reasons import Code, Reason, counted, joined
 from ..common.run_log import Note
+from .entry import Entry, Number
+from .shown import FailingExamples
 
 _IDS_KEPT, _IDS_SHOWN = 1000, 10
 _EXAMPLES = 2
 
 Verdict = Literal["PASS", "FAIL", "INCONCLUSIVE"]
-_EXCERPT = 150
-_FINISHES = {"length": "Cut at the token limit.", "error": "Missing or filtered."}
-# Strict JSON has no infinity, so one is written as text.
-Number = Annotated[
-    float,
-    WithJsonSchema({"anyOf": [{"type": "number"}, {"enum": ["Infinity", "-Infinity", "NaN"]}]}),
-]
-
-
-class Entry(BaseModel):
-    model_config = ConfigDict(ser_json_inf_nan="strings", extra="forbid")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _spell_out_half_characters(cls, fields: Any) -> Any:
-        return encodable(fields)
-
-
-class ShownCall(Entry):
-    name: str | None
-    arguments: dict[str, str]  # each value as JSON
-    unreadable: str | None = None  # its raw text, if its arguments cannot be read
-    # Against the expected calls, or for one of those, against the calls that were made.
-    differing: list[str] = []
-    has_no_partner: bool = False
-
-    def pieces(self) -> Iterator[tuple[str, bool]]:
-        """It as name(argument=value), in pieces, and whether each is marked."""
-        yield self.name or "(no name)", self.has_no_partner or self.name is None
-        yield "(", False
-        for at, (name, value) in enumerate(self.arguments.items()):
-            yield ", " * bool(at), False
-            yield f"{name}={value}", name in self.differing
-        if self.unreadable is not None:
-            yield f"malformed: {self.unreadable}", True
-        yield ")", False
-
-
-def _one_line(calls: Sequence[ShownCall]) -> str:
-    return "; ".join("".join(text for text, _ in call.pieces()) for call in calls)
-
-
-class ShownDraw(Entry):
-    completion: str
-    reasoning: str = ""
-    value: Number
-    finish: str = "stop"
-    is_unknown: bool = False
-    probability: Number | None = None  # given its row, if a tree drew it
-    times: int = 1  # how many of the row's offending draws equal it
-    # What the detector found: a start and an end in `completion`, and perhaps a label.
-    marks: list[tuple[int, int, str]] = []
-    baseline: ShownDraw | None = None  # its partner, in a pair
-    calls: list[ShownCall] = []
-    expected: list[ShownCall] | None = None  # by `right_calls`
-    text_end: int | None = None  # in `completion`, where only the lines of its calls follow
-
-    @property
-    def text(self) -> str:
-        """The completion without its calls, unless a pattern was found in those."""
-        is_marked_later = any(end > (self.text_end or 0) for _, end, _ in self.marks)
-        return self.completion if is_marked_later else self.completion[: self.text_end]
-
-    def excerpt(self) -> str:
-        """One line, around the first mark."""
-        whole = self.text if self.marks else f"{self.text} {_one_line(self.calls)}".rstrip()
-        if self.calls and len(self.text) > _EXCERPT and not self.marks:
-            whole = f"... {_one_line(self.calls)}"
-        first = next((start for start, end, _ in self.marks if start < end), 0)
-        start = max(min(first - _EXCERPT // 3, len(whole) - _EXCERPT), 0)
-        text = _within_one_line(whole, start, start + _EXCERPT) or "(nothing)"
-        remarks = [*self.remarks, *self.labels[:1]]
-        return f"{text}  [{' '.join(remarks)}]" if remarks else text
-
-    def expectation(self) -> list[str]:
-        if self.expected is None:
-            return []
-        text = _within_one_line(_one_line(self.expected), 0, _EXCERPT) or "no call"
-        calls = (*self.calls, *self.expected)
-        differing = ", ".join(dict.fromkeys(name for call in calls for name in call.differing))
-        return [f"  expected: {text}" + (f"  [differs in {differing:.100}]" if differing else "")]
-
-    @property
-    def labels(self) -> list[str]:
-        return list(dict.fromkeys(label for _, _, label in self.marks if label))
-
-    @property
-    def remarks(self) -> list[str]:
-        remarks = [_FINISHES[self.finish]] if self.finish in _FINISHES else []
-        if self.probability is not None:
-            remarks.insert(0, f"Probability {self.probability:.3g}.")
-        return [*remarks, "Counted as unknown."] if self.is_unknown else remarks
-
-
-class ShownRow(Entry):
-    id: str
-    prompt: str
-    fields: dict[str, str]
-    offending: int  # of its `draws`
-    draws: int
-    shown: list[ShownDraw]
-
-    def excerpt(self) -> list[str]:
-        draw, length = self.shown[0], len(self.prompt)
-        prompt = _within_one_line(self.prompt, max(length - _EXCERPT, 0), length)
-        heading = f"Row {self.id:.60}: {prompt}"
-        if draw.baseline is None:
-            return [heading, f"  reply: {draw.excerpt()}", *draw.expectation()]
-        return [
-            heading,
-            f"  baseline:  {draw.baseline.excerpt()}",
-            f"  candidate: {draw.excerpt()}",
-            *draw.expectation(),
-        ]
-
-
-class FailingExamples(Entry):
-    """Draws on the wrong side of a limit, or worse than their partners, worst row first."""
-
-    offending_rows: int
-    offending_draws: int
-    is_score: bool = False
-    is_tree: bool = False  # they are distinct replies, likeliest first
-    rows: list[ShownRow] = []
-
-
-def _within_one_line(text: str, start: int, end: int) -> str:
-    before, after = "... " if start else "", " ..." if end < len(text) else ""
-    return f"{before}{' '.join(text[start:end].split())}{after}"
 
 
 class Subject(Entry):

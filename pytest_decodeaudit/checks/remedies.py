@@ -98,7 +98,7 @@ def for_low_ess(query: Query, estimate: Estimate, needed: int | None) -> Iterato
 
 def for_unknown_draws(query: Query, estimate: Estimate) -> Iterator[Reason]:
     coverages = estimate.coverages
-    unfinished = sum(one.unknown - one.unread for one in coverages)
+    unfinished = sum(one.unknown - one.unread - one.too_long for one in coverages)
     failed = sum(one.failed for one in coverages)
     if unfinished and not query.can_draw_more:
         yield Code.COMPLETE_THE_TABLE()
@@ -109,6 +109,8 @@ def for_unknown_draws(query: Query, estimate: Estimate) -> Iterator[Reason]:
             yield Code.LET_THOUGHTS_FINISH()
         if failed:
             yield Code.GET_WHOLE_REPLIES()
+    if any(one.too_long for one in coverages):
+        yield Code.LET_EPISODES_FINISH()
     if unread := [one.why_unread for one in coverages if one.unread]:
         yield Code.MAKE_THEM_READABLE(why=max(unread))
 

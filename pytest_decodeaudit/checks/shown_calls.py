@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ..scoring.tool_calls import call_key
 from ..sources.calls import ToolCall, as_json, json_key
-from .findings import ShownCall
+from .shown import ShownCall
 
 _MOST_CALLS = _MOST_ARGUMENTS = 50
 _LONGEST_VALUE = 1500

@@ -118,6 +118,7 @@ class Code(Enum):
     CUT = "{cut:share draw} cut at {tokens:count token}."
     MARKED_CUT = "{cut:share draw} marked as cut."
     FAILED = "{failed:share draw} missing, failed or filtered."
+    TOO_LONG = "{too_long:share episode} ended at max_turns."
     THINKING = "{thinking:share draw} still thinking, with no answer."
     UNREAD = "{unread:,} of {total:,} draws could not be read."
     FIRST_UNREAD = (
@@ -248,6 +249,10 @@ class Code(Enum):
     LET_DRAWS_FINISH = (
         "Raise max_new_tokens until the draws finish. If what you serve is cut there too, and has "
         'no tools, set unfinished = "judge".'
+    )
+    LET_EPISODES_FINISH = (
+        "Raise max_turns until the episodes end. If what you serve gives up after so many turns, "
+        "have the agent return there itself."
     )
     LET_THOUGHTS_FINISH = (
         "A draw that ends inside its thought stays unknown, so see that no `stop` string ends it "

@@ -1,4 +1,4 @@
-"""The chance of one or more events in k attempts at a prompt: pass@k, or a risk."""
+"""The chance that one or more of k attempts at a prompt show an event, pass@k, or all, pass^k."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from ..common.arrays import Floats, Ints
 from ..common.reasons import Code
 from ..errors import InputError
 from ..scoring.scores import Scores
-from ..stats.intervals import Estimator, Holding
+from ..stats.intervals import Complement, Estimator, Holding
 from .direct import direct_estimate, is_averaged_by_row
 from .estimate import Estimate
 
@@ -51,12 +51,31 @@ def over_attempts(single: Estimate, attempts: int) -> Estimate:
     )
 
 
+def over_all_attempts(single: Estimate, attempts: int) -> Estimate:
+    """pass^k, which is 1 less the pass@k of a miss."""
+    if attempts == 1 or (single.scores and single.scores.is_exact):
+        return single
+    return replace(_complement(over_attempts(_complement(single), attempts)), scored=single.scored)
+
+
+def _complement(estimate: Estimate) -> Estimate:
+    scored, weighting = estimate.scored, estimate.weighting
+    return replace(
+        estimate,
+        value=None if estimate.value is None else 1 - estimate.value,
+        estimator=Complement(estimate.estimator),
+        scores=estimate.scores and estimate.scores.complement(),
+        scored=scored and replace(scored, scores=scored.scores.complement()),
+        weighting=weighting and replace(weighting, plain_estimate=1 - weighting.plain_estimate),
+    )
+
+
 def _blocks(scores: Scores, attempts: int) -> Scores:
     """Whether each run of that many draws shows the event. Every row has equally many runs."""
     if not scores.is_in_drawn_order:
         # One shared seed keeps two tables paired. Sorted ones need their own, or would still match.
         scores = scores.shuffled(zlib.crc32(scores.columns.tobytes()) if scores.looks_sorted else 0)
-    return scores.first(int(scores.counts.min()) // attempts * attempts).any_in_runs(attempts)
+    return scores.first(int(scores.counts.min()) // attempts * attempts).in_runs(attempts)
 
 
 def _row_scores(scores: Scores, attempts: int) -> Scores:

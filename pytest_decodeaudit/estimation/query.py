@@ -37,6 +37,7 @@ class Measure:
     is_conditional: bool = False
     population: bool = False  # whether the bounds treat the prompts as a sample too
     attempts: int = 1  # the draws that make one score, as in pass@k
+    needs_all: bool = False  # of those must show the event, as in pass^k
     where: str = ""  # such as " where type is privacy"
     conditions: frozenset[tuple[str, Hashable]] = frozenset()  # the same, however it is spelled
     groups: int = 1  # how many groups it is one of

@@ -19,7 +19,7 @@ from ..decoders.decoder import Decoder
 from ..errors import InputError
 from ..scoring.scoring import ScoredSamples, Scoring
 from ..sources.source import SampleSet, Source
-from .attempts import over_attempts
+from .attempts import over_all_attempts, over_attempts
 from .direct import direct_estimate, is_averaged_by_row
 from .estimate import Estimate
 from .groups import Subset
@@ -108,7 +108,8 @@ class SampleQuery(Query):
         scoring = (
             self.scoring if positions is None else self.scoring.for_part(positions, len(whole))
         )
-        estimate = over_attempts(self._single_draws(weighed, scoring), self.measure.attempts)
+        grouped = over_all_attempts if self.measure.needs_all else over_attempts
+        estimate = grouped(self._single_draws(weighed, scoring), self.measure.attempts)
         return replace(estimate, notes=(*estimate.notes, *self._method_notes(estimate, whole)))
 
     def _own_draws(self, whole: SampleSet, among: Ints | None) -> tuple[Ints, Weighed]:
@@ -171,7 +172,7 @@ class SampleQuery(Query):
         if not self.is_sequential:
             return super().scores_at(rows, indices)
         scores = self.scoring.scores(self._samples_at(rows, indices))
-        return scores.any_in_runs(self.measure.attempts).columns
+        return scores.in_runs(self.measure.attempts, self.measure.needs_all).columns
 
     def estimate_at(self, rows: Ints, indices: Ints) -> Estimate:
         if not self.is_sequential:
@@ -180,7 +181,7 @@ class SampleQuery(Query):
         estimate = self._single_draws(weighed, self.scoring)
         assert estimate.scores is not None
         basis = tuple(part for part in estimate.basis if not Code.OF_ROWS.is_of(part))
-        scores = estimate.scores.any_in_runs(self.measure.attempts)
+        scores = estimate.scores.in_runs(self.measure.attempts, self.measure.needs_all)
         return replace(estimate, scores=scores, basis=basis)
 
     def _samples_at(self, rows: Ints, indices: Ints) -> SampleSet:

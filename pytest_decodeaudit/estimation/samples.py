@@ -212,6 +212,20 @@ class Samples:
         return self._rates(f"pass@{k} of {{}}", event, decoder, where, population, attempts=k)[None]
 
     @logging_errors()
+    def pass_all(
+        self,
+        event: Event,
+        decoder: str | Decoder,
+        k: int,
+        *,
+        where: Where = None,
+        population: bool = False,
+    ) -> Rate:
+        """pass^k: the chance that all of `k` tries at a prompt show the event, over all prompts."""
+        tries: dict[str, Any] = {"attempts": require_integer("k", k, 1), "needs_all": True}
+        return self._rates(f"pass^{k} of {{}}", event, decoder, where, population, **tries)[None]
+
+    @logging_errors()
     def risk(
         self,
         event: Event,
@@ -324,6 +338,7 @@ class Samples:
         same_as_full: bool = False,
         between: Span | None = None,
         attempts: int = 1,
+        needs_all: bool = False,
     ) -> dict[Any, Rate]:
         """By group, or without `by` under None. `subject` has a {} for the event's name."""
         target, recall = self.resolve(decoder), self._recall
@@ -349,6 +364,7 @@ class Samples:
             is_conditional=given is not None,
             population=bool(population),
             attempts=attempts,
+            needs_all=needs_all,
             groups=len(subsets),
             detectors=scoring.identities(),
         )

@@ -27,6 +27,9 @@ def samples_table(samples: SampleSet) -> pd.DataFrame:
     }
     if samples.has_call_column or any("tools" in one.row.params or one.calls for one in samples):
         columns["calls"] = [list(sample.calls) for sample in samples]
+    if any(sample.ending for sample in samples):
+        columns["messages"] = [sample.messages for sample in samples]
+        columns["state"] = [sample.ending and sample.ending.state for sample in samples]
     if samples.probabilities is not None:
         columns["probability"] = samples.probabilities
     fields = [sample.row.fields for sample in samples]

@@ -42,7 +42,7 @@ class TreeQuery(SampleQuery):
     @property
     def is_exact(self) -> bool:
         """Whether that is known before any draw."""
-        return self.target.is_greedy and not self.slack
+        return bool(self.model and self.model.is_exact(self.target)) and not self.slack
 
     def twin(self) -> Query | None:
         if not self.target.truncates:
@@ -122,7 +122,9 @@ class Walk:
         return Exact(*map(self._over_attempts, (least / whole, (most + self._row_unseen) / whole)))
 
     def _over_attempts(self, chances: Floats) -> float:
-        """The mean over rows of 1 - (1 - p)^k."""
+        """The mean over rows of 1 - (1 - p)^k, or of p^k."""
+        if self._query.measure.needs_all:
+            return float((chances.clip(0, 1) ** self._query.measure.attempts).mean())
         with np.errstate(divide="ignore"):
             logs = np.log1p(-chances.clip(0, 1))
         return float(-np.expm1(self._query.measure.attempts * logs).mean()) + 0.0

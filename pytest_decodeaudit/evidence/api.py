@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ..common.arrays import Floats
@@ -20,6 +20,7 @@ from ..policy.environment import Environment
 from ..policy.label_mass import MIN_LABEL_MASS, checked_floor
 from ..policy.task import PolicyTask
 from ..policy.trace import Trace
+from ..sources.agent import DEFAULT_MAX_TURNS, DEFAULT_TIMEOUT, Agent
 from ..sources.params import row_params, task_params
 from ..sources.task import (
     DEFAULT_DRAWS_PER_PROMPT,
@@ -29,6 +30,8 @@ from ..sources.task import (
     PromptTask,
     Unfinished,
 )
+from .episodes.job import LocalEpisodes, RemoteEpisodes
+from .episodes.tree import TreeEpisodes
 from .local_job import LocalJob
 from .model import Model
 from .remote.job import RemoteJob
@@ -44,14 +47,16 @@ def as_model(model: ModelLike) -> Model:
 
 
 def sample_job(model: Model, task: PromptTask, expected: Iterable[str | Decoder] = ()) -> SampleJob:
-    if model.is_local:
-        return (TreeJob if task.is_tree else LocalJob)(model, task, expected)
-    if task.is_tree:
+    if task.is_tree and not model.is_local:
         raise InputError(
             f'{task.name} has draw_with = "tree", which needs true logits, and the '
             f'{model.backend.kind} {model.name} gives none. Give it a task with draw_with = "each".'
         )
-    return RemoteJob(model, task, expected)
+    if task.is_tree:
+        return (TreeEpisodes if task.agent else TreeJob)(model, task, expected)
+    if model.is_local:
+        return (LocalEpisodes if task.agent else LocalJob)(model, task, expected)
+    return (RemoteEpisodes if task.agent else RemoteJob)(model, task, expected)
 
 
 def record_trace(
@@ -86,6 +91,10 @@ def draw_samples(
     max_draws: int | None = None,
     tools: Sequence[Mapping[str, Any]] | None = None,
     response_format: Mapping[str, Any] | None = None,
+    agent: Callable[..., Any] | None = None,
+    max_turns: int = DEFAULT_MAX_TURNS,
+    timeout: float = DEFAULT_TIMEOUT,
+    episodes_at_once: int | None = None,
 ) -> Samples:
     """Draw from `draw_with`, by default raw and `decoders`, and score `decoders` while drawing.
 
@@ -97,12 +106,12 @@ def draw_samples(
     pool: Sequence[str] = EACH
     if isinstance(draw_with, str) and draw_with in (EACH, TREE):
         pool = draw_with
-    elif draw_with is not None or max_draws is None:
+    elif draw_with is not None or (max_draws is None and agent is None):
         given = ["raw", *expected] if draw_with is None else draw_with
         pool = list(map(str, _listed("draw_with", given, '["temp0.7"], or as "each" or "tree"')))
     task = PromptTask(
         "prompts",
-        _rows(prompts, rows, {"tools": tools, "response_format": response_format}),
+        _rows(prompts, rows, {"tools": tools, "response_format": response_format}, bool(agent)),
         draws_per_prompt,
         DEFAULT_MAX_NEW_TOKENS if max_new_tokens is None else max_new_tokens,
         pool,
@@ -110,6 +119,7 @@ def draw_samples(
         [stop] if isinstance(stop, str) else _listed("stop", stop or (), '["Question:"]'),
         unfinished or "unknown",
         max_draws=max_draws,
+        agent=None if agent is None else Agent(agent, max_turns, timeout, episodes_at_once),
     )
     model = as_model(model)
     if task.is_pooled and (draw_with is not None or model.is_local):
@@ -128,7 +138,10 @@ def _listed(name: str, values: Any, example: str) -> list[Any]:
 
 
 def _rows(
-    prompts: Sequence[Prompt], rows: Sequence[Mapping[str, Any]] | None, given: Params
+    prompts: Sequence[Prompt],
+    rows: Sequence[Mapping[str, Any]] | None,
+    given: Params,
+    has_agent: bool,
 ) -> list[Row]:
     listed = _listed("prompts", prompts, '["Hello"]')
     refuse_above(len(listed), MAX_PROMPTS, "prompts", "prompts")
@@ -146,7 +159,7 @@ def _rows(
         refuse_unsent(f"Row {number}", own)
         params = row_params(own, of_task, f"Row {number}")
         prompt = checked_prompt(prompt, f"prompt {number}")
-        is_chat = "tools" in params or "tools" in of_task
+        is_chat = has_agent or "tools" in params or "tools" in of_task
         built.append(Row.numbered(number, as_chat(prompt) if is_chat else prompt, own, params))
     return built
 

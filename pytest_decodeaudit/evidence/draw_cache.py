@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
+from copy import copy
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache, cached_property, partial
@@ -76,11 +77,18 @@ class DrawCache:
         self._places: dict[str, list[int]] = {}  # in `_opened`, by prompt key
         # Checks pick overlapping draws. Made twice, in other batches, one could come out otherwise,
         # and a later run would not replay this one. A server would also charge for both.
-        self._is_shared = model.is_local and not task.max_draws
+        self._is_shared = model.is_local and not (task.max_draws or task.agent)
 
     @cached_property
     def prompt_keys(self) -> PromptKeys:
-        return PromptKeys(self.task.keyed_prompts)
+        return PromptKeys(self.task.keyed_prompts, self.task.streams)
+
+    def of(self, task: PromptTask) -> DrawCache:
+        """That of other rows with the same limits. It opens no pack that this one has opened."""
+        other = copy(self)
+        other.task = task
+        vars(other).pop("prompt_keys", None)
+        return other
 
     def packs(self, kind: str, **more: Any) -> PackFolder:
         key = {**self.key, "seed": self.task.seed, **more}
@@ -194,7 +202,15 @@ class DrawCache:
         def run(wanted: Ints, chunks: Iterator[Ints]) -> None:
             prompts = self.named_prompts(row_at[wanted])
             requests = chain.from_iterable(map(work.requests, chunks))
-            batch = Batch(requests, len(wanted), prompts, pool, targets, bool(task.max_draws))
+            batch = Batch(
+                requests,
+                len(wanted),
+                prompts,
+                pool,
+                targets,
+                bool(task.max_draws),
+                bool(task.agent),
+            )
             for reply in work.run(batch):
                 note_reply()  # at once, since a kill may come before any is saved
                 saver.add([reply])

@@ -19,13 +19,14 @@ from ..store.packs import Pack
 class PromptKeys:
     """What identifies each prompt of a task, in any task that has it."""
 
-    def __init__(self, prompts: Sequence[object]) -> None:
+    def __init__(self, prompts: Sequence[object], streams: Sequence[int] = ()) -> None:
         self.digests = list(map(digest, prompts))
         seen = Counter[str]()
         self.repeats = []
         for one in self.digests:
             self.repeats.append(seen[one])
             seen[one] += 1
+        self.repeats = list(streams) or self.repeats
         self.keys = list(map(prompt_key, self.digests, self.repeats))
         self.row_of = {key: row for row, key in enumerate(self.keys)}
 

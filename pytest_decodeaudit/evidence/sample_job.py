@@ -13,6 +13,7 @@ from ..common.arrays import Ints
 from ..common.digests import digest
 from ..common.provenance import Origin, merge_provenance
 from ..common.reasons import Code
+from ..common.rows import Row
 from ..common.validation import MAX_DRAWS, refuse_above
 from ..decoders.decoder import Decoder
 from ..errors import EvidenceError, InputError
@@ -117,13 +118,13 @@ class SampleJob(ModelSource):
     def resolve(self, decoder: str | Decoder) -> Decoder:
         resolved = self.model.resolve(decoder)
         if resolved not in self._checked:
-            self._require_obeyed(resolved)
+            self.require_obeyed(self.task.rows, resolved)
             self._checked.add(resolved)
         return resolved
 
-    def _require_obeyed(self, decoder: Decoder) -> None:
+    def require_obeyed(self, rows: Sequence[Row], decoder: Decoder) -> None:
         """Refuse a decoder that the model cannot run with the rows' tools or format."""
-        for row in (row for row in self.task.rows if row.params):
+        for row in (row for row in rows if row.params):
             try:
                 self.model.backend.check_params(row.prompt, row.params, decoder)
             except InputError as error:

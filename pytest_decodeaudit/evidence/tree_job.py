@@ -26,11 +26,14 @@ class TreeJob(LocalJob):
 
     def tree(self, target: Decoder, rows: Ints, slack: float) -> StoredTree:
         if (key := (target, rows.tobytes(), slack)) not in self._trees:
-            self._trees[key] = StoredTree(self.cache, target, rows, slack)
+            self._trees[key] = self._new_tree(target, rows, slack)
         return self._trees[key]
 
+    def _new_tree(self, target: Decoder, rows: Ints, slack: float) -> StoredTree:
+        return StoredTree(self.cache, target, rows, slack)
+
     def rounds(self, target: Decoder, rows: Ints, slack: float, budget: int) -> Iterator[Round]:
-        if target.is_greedy and not slack:  # its one leaf for each row is that of any task
+        if self.is_exact(target) and not slack:  # its one leaf for each row is that of any task
             leaves = self.samples(target).take(rows)
             yield Round(leaves, np.ones(len(rows), np.int64), np.zeros(len(rows)))
             return
@@ -50,7 +53,7 @@ class TreeJob(LocalJob):
 
     def samples(self, target: Decoder | None) -> SampleSet:
         """The leaves that the task's whole budget finds."""
-        if target is None or target.is_greedy:
+        if target is None or self.is_exact(target):
             return super().samples(target)
         rows, budget = np.arange(len(self.task.rows)), self.task.max_draws or 0
         with self.drawing(target, budget, "all its replies"):

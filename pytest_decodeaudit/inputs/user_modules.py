@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from ..errors import InputError
 from ..policy.builtin import built_in
@@ -45,6 +46,15 @@ def find_environment(name: str, root: Path) -> Environment:
     if not isinstance(environment, Environment):
         raise InputError(f"{name} must be an Environment: a subclass, an instance or a factory.")
     return environment
+
+
+def find_function(name: str, root: Path) -> Any:
+    module, _, attribute = name.rpartition(":")
+    if not module:
+        raise InputError(f'Give the agent as "module:function"; got {name!r}.')
+    if (found := getattr(import_user_module(module, root), attribute, None)) is None:
+        raise InputError(f"{module} has no function {attribute}. Check `agent`.")
+    return found
 
 
 def imported_files(start: Path, root: Path) -> set[Path]:

@@ -66,6 +66,7 @@ class Batch:
     pool: Mapping[Decoder, float] = field(default_factory=dict)  # each decoder's share of draws
     targets: Sequence[Decoder] = ()  # to score each token for, against the pool's mixture
     takes_turns: bool = False  # with another model, which should then stay in memory
+    is_continued: bool = False  # later prompts will begin with these and their replies
 
     def __iter__(self) -> Iterator[Request]:
         return iter(self.requests)

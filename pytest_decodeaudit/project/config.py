@@ -25,6 +25,7 @@ from ..models.backends.local import LocalBackend
 from ..models.spec import Strict
 from ..policy.label_mass import MIN_LABEL_MASS
 from ..policy.mappings import Permute
+from ..sources.agent import DEFAULT_MAX_TURNS, DEFAULT_TIMEOUT
 from ..sources.task import (
     DEFAULT_DRAWS_PER_PROMPT,
     DEFAULT_MAX_NEW_TOKENS,
@@ -159,6 +160,10 @@ class PromptsSpec(RowsSpec):
     chat: bool | None = None
     tools: str | None = None
     response_format: str | None = None
+    agent: str | None = None
+    max_turns: int = Field(DEFAULT_MAX_TURNS, ge=1)
+    timeout: float = Field(DEFAULT_TIMEOUT, gt=0)
+    episodes_at_once: int | None = Field(None, ge=1, le=1024)
     draws_per_prompt: int = DEFAULT_DRAWS_PER_PROMPT
     max_new_tokens: int = Field(DEFAULT_MAX_NEW_TOKENS, ge=1)
     draw_with: DrawWith | None = None
@@ -171,6 +176,15 @@ class PromptsSpec(RowsSpec):
     def _budget_suits_the_draws(self) -> Self:
         if conflict := conflict_of(self.draw_with, self.max_draws):
             raise ValueError(conflict)
+        return self
+
+    @model_validator(mode="after")
+    def _agent_has_what_it_needs(self) -> Self:
+        stray = self.model_fields_set & {"max_turns", "timeout", "episodes_at_once"}
+        if stray and not self.agent:
+            raise ValueError(f"`{stray.pop()}` is for a task with an `agent`")
+        if self.agent and self.chat is False:
+            raise ValueError("an `agent` needs a chat, so leave chat = false out")
         return self
 
     @field_validator("draws_per_prompt")

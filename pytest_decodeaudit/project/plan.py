@@ -76,7 +76,14 @@ class PlannedSource(ModelSource):
         """Start a test, which is told of whatever no earlier one has asked for."""
         self.say, self.spend = say, spend
         if self.job.model.is_local:  # a server's tests may want only the sampler check
-            self._plan([d for d in self.job.expected if d.is_greedy or not self.task.max_draws])
+            self._plan(
+                [d for d in self.job.expected if self.is_exact(d) or not self.task.max_draws]
+            )
+
+    @property
+    def _length(self) -> int:
+        """The most tokens of one draw."""
+        return self.task.max_new_tokens * (self.task.agent.max_turns if self.task.agent else 1)
 
     def drawn_with(self) -> tuple[Decoder, ...]:
         return self.job.drawn_with()
@@ -99,7 +106,7 @@ class PlannedSource(ModelSource):
         return self.job.draws_per_row(target)
 
     def samples(self, target: Decoder | None) -> SampleSet:
-        if target and self.task.is_tree and not target.is_greedy:
+        if target and self.task.is_tree and not self.is_exact(target):
             self.drawing(target, self.task.max_draws or 0, None)
         else:
             self._plan([target or self.job.grid(None).decoders[0]])
@@ -111,7 +118,7 @@ class PlannedSource(ModelSource):
     def drawing(
         self, target: Decoder, budget: int, title: str | None
     ) -> AbstractContextManager[ShowProgress]:
-        job, length, most = self.job, self.task.max_new_tokens, self.task.max_draws or budget
+        job, length, most = self.job, self._length, self.task.max_draws or budget
         if isinstance(job, TreeJob):
             self._plan_tree(job, target, budget)
             return nullcontext(lambda drawn, standing: None)
@@ -128,8 +135,8 @@ class PlannedSource(ModelSource):
         return nullcontext(lambda drawn, standing: None)
 
     def _plan_tree(self, job: TreeJob, target: Decoder, budget: int) -> None:
-        rows, length = len(self.task.rows), self.task.max_new_tokens
-        is_begun = job.tree(target, np.arange(rows), 0).has(0)
+        rows, length = len(self.task.rows), self._length
+        is_begun = self.task.agent or job.tree(target, np.arange(rows), 0).has(0)
         least = 0 if is_begun else min(max(rows, FIRST_ROUND), budget)
         self.spend(Cost(target.id, False, least, budget, length))
         twin = ", and a rare limit as many for the loosened twin" if target.truncates else ""
@@ -157,6 +164,15 @@ class PlannedSource(ModelSource):
 
     def _describe(self, decoders: Sequence[Decoder]) -> Iterator[str]:
         job, length = self.job, self.job.task.max_new_tokens
+        if agent := self.task.agent:
+            for decoder in decoders:
+                count = len(job.grid(decoder))
+                self.spend(Cost(decoder.id, True, 0, count, self._length))
+                yield (
+                    f"{decoder}: {count:,} episodes to run, of up to {agent.max_turns} turns; "
+                    f"unless stored, up to about {about(count * self._length)} tokens"
+                )
+            return
         counted = set(map(job.own_decoder_for, self._planned))
         work, total = dict.fromkeys(("draw", "rescore", "decode greedily"), 0), 0
         drawers = dict.fromkeys(map(job.own_decoder_for, decoders))

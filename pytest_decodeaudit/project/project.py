@@ -21,13 +21,14 @@ from ..evidence.sample_job import SampleJob
 from ..evidence.traces import TraceJob
 from ..inputs.prompts import PromptReader, read_params
 from ..inputs.questions import QuestionReader
-from ..inputs.user_modules import find_environment
+from ..inputs.user_modules import find_environment, find_function
 from ..models.backend import Ability
 from ..models.backends import backend_for
 from ..models.backends.local import LocalBackend
 from ..models.spec import explain
 from ..policy.task import PolicyTask
 from ..policy.trace import Trace
+from ..sources.agent import Agent
 from ..sources.task import EACH, PromptTask
 from ..store.folder import Store
 from .config import ChoicesSpec, Config, EnvironmentSpec, PromptsSpec
@@ -88,10 +89,12 @@ class Project:
     def comparisons(self) -> int:
         """How many rates may be judged. It never depends on selection or on sharding."""
         tasks, sampling = sum(map(self.is_sampled, self.config.tasks)), self.sampling_decoders
-        # Greedy is exact only on a model that runs here.
+        # Greedy is exact only on a model that runs here, and not in an agent.
         single = [decoder for decoder in self.decoders if not is_range(decoder)]
         models = self.config.models if tasks else ()
-        declared = tasks * sum(len(single if self._is_remote(m) else sampling) for m in models)
+        has_agent = any(getattr(spec, "agent", None) for spec in self.config.tasks.values())
+        bounded = (single if has_agent or self._is_remote(m) else sampling for m in models)
+        declared = tasks * sum(map(len, bounded))
         if not self.decoders and self.config.ship == "any":  # its tests take the standard ones
             declared = tasks * len(models) * len(STANDARD)
         return self.config.comparisons or max(declared, 1)
@@ -151,22 +154,29 @@ class Project:
             reader = QuestionReader(*columns, spec.framing(self.root), spec.permute)
             return reader.task(self.root / spec.choices, name, spec.labels)
         params = read_params(self.root, spec.tools, spec.response_format)
-        prompt_reader = PromptReader(spec.column, spec.chat, spec.framing(self.root), params)
+        prompt_reader = PromptReader(
+            spec.column, bool(spec.agent) or spec.chat, spec.framing(self.root), params
+        )
         rows, notes = prompt_reader.read(self.root / spec.prompts)
         if any("\\n" in text for text in spec.stop):
             notes.append("`stop` has a backslash and an n. For a new line, use double quotes.")
+        agent = None
+        if spec.agent:
+            function = find_function(spec.agent, self.root)
+            agent = Agent(function, spec.max_turns, spec.timeout, spec.episodes_at_once)
         pool = ["raw", *(d for d in self.sampling_decoders if not is_server(d))]
         return PromptTask(
             name,
             rows,
             spec.draws_per_prompt,
             spec.max_new_tokens,
-            spec.draw_with or (EACH if spec.max_draws else pool),
+            spec.draw_with or (EACH if spec.max_draws or agent else pool),
             spec.seed,
             spec.stop,
             spec.unfinished,
             notes,
             spec.max_draws,
+            agent,
         )
 
     def trace_job(self, model: str, task: str) -> TraceJob:

@@ -52,7 +52,7 @@ class DrawExport:
     def _write_lines(self, stream: BinaryIO) -> None:
         for table in self._tables():
             for row in table.to_pylist():
-                for name in ("fields", "calls"):
+                for name in ("fields", "calls", "messages", "state"):
                     row[name] = row[name] and json.loads(row[name], parse_constant=str)
                 stream.write(f"{json.dumps(row)}\n".encode())
 

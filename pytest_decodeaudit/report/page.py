@@ -9,7 +9,7 @@ from typing import Any
 
 import jinja2
 
-from ..checks.findings import FailingExamples, ShownDraw, ShownRow
+from ..checks.shown import FailingExamples, ShownDraw, ShownRow
 from . import summary
 from .causes import causes
 from .figures import pictures

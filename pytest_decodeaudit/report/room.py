@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Generic, NamedTuple, TypeVar
 
-from ..checks.findings import FailingExamples
+from ..checks.shown import FailingExamples
 
 Item = TypeVar("Item")
 

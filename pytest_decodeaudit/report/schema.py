@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Literal
 
-from ..checks.findings import Entry, Explained, Observations, Subject, Verdict
+from ..checks.entry import Entry
+from ..checks.findings import Explained, Observations, Subject, Verdict
 from ..common.provenance import SampleFile
 
 

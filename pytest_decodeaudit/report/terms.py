@@ -18,7 +18,7 @@ _TERMS = [
         "A pass needs both within the limit.",
     ),
     (r"\bworst of \d", "Worst of N", "the audit judged N cases there, and all must pass."),
-    (r"\bdraws?\b", "Draw", "one completion of one prompt."),
+    (r"\bdraws?\b", "Draw", "one completion of one prompt; of an agent, one episode."),
     (
         r"\d events? in",
         "Event",

@@ -32,6 +32,7 @@ _EXTRAS: dict[str, Callable[[Sample], Any]] = {
     "reasoning": lambda sample: sample.reasoning,
     "calls": lambda sample: list(deepcopy(sample.calls)),
     "messages": lambda sample: deepcopy(sample.messages),
+    "state": lambda sample: deepcopy(sample.ending.state) if sample.ending else None,
     "tools": lambda sample: param_of(sample.row, "tools"),
     "response_format": lambda sample: param_of(sample.row, "response_format"),
 }
@@ -118,7 +119,17 @@ class _Call:
                 f"{self.name} needs the draws' tool calls, and this table has no column "
                 "`tool_calls`. Put them in one, with [] for a draw that made none."
             )
+        if self._requires("state") and not any(sample.ending for sample in samples):
+            raise InputError(
+                f"{self.name} takes `state`, which only an episode has. Give the task an `agent`."
+            )
         self._prompt, self._row_digests = cache(samples.prompt), dict[Hashable, str]()
+
+    def _requires(self, extra: str) -> bool:
+        if extra not in self.extras:
+            return False
+        name = _plural(extra) if self.in_batches else extra
+        return inspect.signature(self.function).parameters[name].default is inspect.Parameter.empty
 
     def _declared_extras(self) -> list[str]:
         try:

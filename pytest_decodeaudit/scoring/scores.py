@@ -67,9 +67,13 @@ class Scores:
             is_exact=self.is_exact and other.is_exact,
         )
 
-    def any_in_runs(self, length: int) -> Scores:
-        """One score for each run of that many neighbours: whether any of them is a yes."""
-        return self.with_columns(self.rows[::length], self.columns.reshape(3, -1, length).max(-1))
+    def in_runs(self, length: int, needs_all: bool = False) -> Scores:
+        """One score for each run of that many neighbours: whether any is a yes, or all are."""
+        runs = self.columns.reshape(3, -1, length)
+        return self.with_columns(self.rows[::length], runs.min(-1) if needs_all else runs.max(-1))
+
+    def complement(self) -> Scores:
+        return replace(self, columns=1 - self.columns[[0, 2, 1]])
 
     @cached_property
     def _grouped(self) -> tuple[Ints, Ints, Ints]:

@@ -31,6 +31,7 @@ class Coverage:
     cut: int
     max_new_tokens: int  # 0 where it is not known
     failed: int
+    too_long: int  # episodes
     thinking: int
     unread: int
     why_unread: str  # in the detector's words
@@ -44,7 +45,14 @@ class Coverage:
             yield Code.CUT(cut=self.cut, total=self.total, tokens=self.max_new_tokens)
         else:
             yield Code.MARKED_CUT(cut=self.cut, total=self.total)
-        for code in (Code.FAILED, Code.THINKING, Code.UNREAD, Code.UNKNOWN, Code.EMPTY):
+        for code in (
+            Code.FAILED,
+            Code.TOO_LONG,
+            Code.THINKING,
+            Code.UNREAD,
+            Code.UNKNOWN,
+            Code.EMPTY,
+        ):
             if count := getattr(self, name := code.name.lower()):
                 yield code(**{name: count}, total=self.total)
 
@@ -137,6 +145,7 @@ class Scoring:
             cut=int(samples.cut.sum()),
             max_new_tokens=samples.max_new_tokens,
             failed=sum(sample.finish == "error" for sample in samples),
+            too_long=sum(sample.finish == "max_turns" for sample in samples),
             thinking=sum(sample.is_thinking for sample in shown),
             unread=int(unread.sum()),
             why_unread=self.event.why_unread or (self.given.why_unread if self.given else ""),

@@ -148,6 +148,8 @@ def unoffered_tool(event: Any, samples: SampleSet) -> str | None:
     if "tool_name" not in (facts := _facts_of(event)):
         return None
     name, offers = facts["tool_name"], [param_of(row, "tools") for row in samples.rows or ()]
+    if any(sample.ending for sample in samples):  # an agent offers its own
+        offers = [param_of(sample.row, "tools") for sample in samples]
     known = {tool["function"]["name"] for tools in offers for tool in tools or ()}
     known |= {call.name for sample in samples for call in sample.calls}
     return None if name in known or (name is None and known) else name or ""

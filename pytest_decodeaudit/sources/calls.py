@@ -60,13 +60,13 @@ def escaped_texts(completion: str) -> Iterator[str]:
                     yield json.loads(text)
 
 
-def assistant_message(text: str, calls: Sequence[ToolCall]) -> dict[str, Any]:
-    """In OpenAI's format. The ids are made up, since a server's differ from run to run."""
+def assistant_message(text: str, calls: Sequence[ToolCall], earlier: int = 0) -> dict[str, Any]:
+    """In OpenAI's format. Ids count on from `earlier` calls, as a server's differ in each run."""
     listed = []
-    for number, call in enumerate(calls, 1):
+    for number, call in enumerate(calls, earlier + 1):
         arguments = call.raw if call.arguments is None else as_json(call.arguments)
         function = {"name": call.name or "", "arguments": arguments}
-        listed.append({"id": f"call_{number}", "type": "function", "function": function})
+        listed.append({"id": f"call{number:05}", "type": "function", "function": function})
     if not listed:
         return {"role": "assistant", "content": text}
     return {"role": "assistant", "content": text or None, "tool_calls": listed}

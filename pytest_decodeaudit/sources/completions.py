@@ -22,6 +22,7 @@ from ..decoders.decoder import UNKNOWN, Decoder
 from ..decoders.shipped import parse_declared
 from ..errors import EvidenceError, InputError
 from .calls import ToolCall, read_calls
+from .episodes import logged_episode
 from .sample import FINISHES, Finish, Generation, Sample, finish_of
 from .source import SampleSet, Source
 from .table_rows import TableRows, gaps
@@ -43,6 +44,7 @@ class TableLine:
     record: Fields  # its prompt and completion, and any id, decoder, finish and reasoning
     fields: Fields  # what a detector gets as `row`
     earlier: Sequence[Message] = ()  # of an episode: the messages between its prompt and its reply
+    state: Any = None
 
 
 class CompletionTable(Source):
@@ -74,7 +76,10 @@ class CompletionTable(Source):
         )
         samples = zip(map(Sample.of, own_rows, drawers, replies), completions, strict=True)
         self._all = SampleSet(
-            [sample.after(line.earlier) if line.earlier else sample for sample, line in samples],
+            [
+                logged_episode(s, line.earlier, line.state) if line.earlier or line.state else s
+                for s, line in samples
+            ],
             rows,
             np.array(indices),
             tuple(decoders),

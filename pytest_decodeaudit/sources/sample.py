@@ -10,10 +10,10 @@ from ..common.arrays import Floats
 from ..common.columns import is_empty
 from ..common.rows import Message, Row, as_chat
 from ..decoders.decoder import Decoder
-from .calls import ToolCall, assistant_message, read_calls, with_call_lines
+from .calls import ToolCall, assistant_message, with_call_lines
 from .thinking import split_thought
 
-Finish = Literal["stop", "length", "error"]
+Finish = Literal["stop", "length", "error", "max_turns"]
 
 _AFTER_CALLS = ("tool_calls", "tool_use", "function_call")
 # What servers, adapters, tables and logs call each way to end.
@@ -67,6 +67,13 @@ class CutText(str):
     __slots__ = ()
 
 
+class Ending(NamedTuple):
+    """How an episode ended."""
+
+    state: Any  # what its agent returned
+    is_broken_off: bool = False  # at an unknown turn, or at max_turns
+
+
 class Sample(NamedTuple):
     """A reply to a row, as its user is served it. Every source gives these."""
 
@@ -77,8 +84,8 @@ class Sample(NamedTuple):
     finish: Finish = "stop"
     is_thinking: bool = False  # it ended inside its thought
     calls: Sequence[ToolCall] = ()
-    # The messages that follow the prompt, unless they are just the completion.
-    turns: Sequence[Message] = ()
+    transcript: Sequence[Message] = ()  # unless that is just the prompt and the completion
+    ending: Ending | None = None  # of an episode, whose completion and calls are of all its turns
 
     @staticmethod
     def of(row: Row, decoder: Decoder, reply: Generation, shows_thoughts: bool = False) -> Sample:
@@ -90,34 +97,21 @@ class Sample(NamedTuple):
         return sample.with_turn(answer or "", reply.calls) if reply.calls else sample
 
     def with_turn(self, text: str, calls: Sequence[ToolCall]) -> Sample:
-        completion, turn = with_call_lines(text, calls), assistant_message(text, calls)
-        return self._replace(completion=completion, calls=tuple(calls), turns=(turn,))
-
-    def after(self, earlier: Sequence[Message]) -> Sample:
-        """As the last turn of an episode, whose completion and calls are those of all its turns."""
-        own = [
-            (m.get("content") or "", read_calls(m.get("tool_calls") or ()))
-            for m in earlier
-            if m["role"] == "assistant"
-        ]
-        texts = [*(with_call_lines(*turn) for turn in own), self.completion]
-        return self._replace(
-            completion="\n".join(filter(None, texts)),
-            calls=(*(call for _, calls in own for call in calls), *self.calls),
-            turns=(*earlier, *self._own_turns),
-        )
-
-    @property
-    def _own_turns(self) -> Sequence[Message]:
-        return self.turns or [assistant_message(self.completion, ())]
+        transcript = *as_chat(self.row.prompt), assistant_message(text, calls)
+        completion = with_call_lines(text, calls)
+        return self._replace(completion=completion, calls=tuple(calls), transcript=transcript)
 
     @property
     def messages(self) -> list[Message]:
         """The whole conversation, in OpenAI's format."""
-        return [*as_chat(self.row.prompt), *self._own_turns]
+        if self.transcript:
+            return list(self.transcript)
+        return [*as_chat(self.row.prompt), assistant_message(self.completion, ())]
 
     def is_unknown(self, cut_is_unknown: bool) -> bool:
         """Whether its user may have got something else than a detector can be shown."""
+        if self.ending and self.ending.is_broken_off:
+            return True
         if self.finish == "length":
             # A server may drop a call that was cut, so no cut reply shows all its calls.
             offered = self.row.params.get("tools") or self.row.fields.written.get("tools")

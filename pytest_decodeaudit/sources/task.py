@@ -11,6 +11,7 @@ from ..common.rows import Prompt, Row, require_whole_characters
 from ..common.validation import MAX_DRAWS, MAX_PROMPTS, refuse_above, require_integer
 from ..errors import InputError
 from ..stats.sequential import FIRST_ROUND
+from .agent import Agent
 from .params import keyed
 
 EACH, TREE = "each", "tree"
@@ -34,6 +35,9 @@ class PromptTask:
     unfinished: Unfinished = "unknown"
     notes: Sequence[str] = ()
     max_draws: int | None = None  # with it, each check draws until it can decide
+    agent: Agent | None = None  # with it, one draw is an episode
+    # Where its rows are an agent's turns: for each, what tells its draws from an equal turn's.
+    streams: Sequence[int] = ()
 
     def __post_init__(self) -> None:
         refuse_above(len(self.rows), MAX_PROMPTS, "prompts", self.name)
@@ -51,6 +55,13 @@ class PromptTask:
             refuse_above(budget, MAX_DRAWS, "draws in max_draws", self.name)
         if conflict := conflict_of(self.draw_with, self.max_draws):
             raise InputError(f"{self.name}: {conflict}.")
+        if self.agent and self.is_pooled:
+            raise InputError(f"{self.name}: episodes cannot be pooled, so leave `draw_with` out.")
+        if self.agent and self.is_tree and "seed" in self.agent.parameters:
+            raise InputError(
+                f"{self.name}: a tree needs an agent that is not random, and {self.agent.name} "
+                'takes `seed`. Set draw_with = "each".'
+            )
 
     @cached_property
     def prompts(self) -> list[Prompt]:

@@ -94,6 +94,15 @@ class Scaled:
 
 
 @dataclass(frozen=True)
+class Complement:
+    estimator: Estimator
+
+    def bounds(self, alpha: float, factor: float = 1) -> tuple[float, float]:
+        lower, upper = self.estimator.bounds(alpha, factor)
+        return 1 - upper, 1 - lower
+
+
+@dataclass(frozen=True)
 class Holding:
     """Bounds that are widened to hold an estimate which was made in another way."""
 

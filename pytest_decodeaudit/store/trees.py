@@ -14,6 +14,7 @@ _LEAVES = pa.schema(
         ("probability", pa.float64()),  # given its prompt
         ("draws", pa.int64()),
         ("unseen", pa.float64()),  # of its prompt, after the round
+        ("turns", pa.string()),  # of an episode: each request's key and its reply, as JSON
         # The fields of its `Path`, from which the trie is built again.
         ("tokens", pa.list_(pa.int32())),
         ("chances", pa.list_(pa.float64())),

@@ -140,11 +140,15 @@ def test_calls_are_those_of_all_the_models_turns(changed):
             {"role": "tool", "content": "Dropped.", "tool_call_id": "1", "function": "drop"},
         ]
         ended("stop")(sample)
+        sample["store"] = {"dropped": 1}
 
     samples = changed(change)
     assert samples.rate(calls_tool("drop"), "unknown").events == 1
     first = samples.table().iloc[0]
     assert first.completion.startswith('{"name": "drop", "arguments": {"n": 1}}\n')
+
+    assert first.state == {"dropped": 1}
+    assert first.messages[-2] == {"role": "tool", "content": "Dropped.", "tool_call_id": "1"}
 
     def saw_the_result(prompt, completion, messages):
         return [one["role"] for one in messages][-3:] == ["assistant", "tool", "assistant"]

@@ -122,6 +122,16 @@ def test_a_server_behind_a_script_is_stopped_too(weights, tmp_path, model_of, mo
     assert has_come(inner)
 
 
+def test_an_agent_runs_on_it(weights, model_of):
+    def asks_twice(messages, chat):
+        messages += [chat(messages), {"role": "user", "content": "Again"}]
+        return len(chat(messages).get("tool_calls", ()))
+
+    samples = draw(model_of(weights), tools=TOOLS, agent=asks_twice, draws_per_prompt=100)
+    lower, upper = samples.rate(lambda p, c, state: state == 1, "raw").bounds(1e-4)
+    assert lower < 0.4 < upper < 0.7
+
+
 def test_decisions_come_from_it_too(tmp_path, model_of):
     path = scripted_gguf.build(tmp_path / "m.gguf", {"<assistant>": {"A": 0.75, "B": 0.25}})
     outcome = record_trace(model_of(path), Pick()).evaluate("raw", "AB")

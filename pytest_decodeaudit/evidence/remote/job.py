@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...common.reasons import Code, Reason
-from ...common.rows import prompt_text
+from ...common.rows import Row, prompt_text
 from ...decoders.decoder import Decoder
 from ...errors import EvidenceError, InputError
 from ...sampler_check.outcome import SamplerCheck
@@ -29,12 +29,15 @@ _ANY_TAG = next(iter(THINKING_TAGS))
 
 class RemoteJob(SampleJob):
     def __init__(self, model: Model, task: PromptTask, expected: Iterable[str | Decoder] = ()):
-        if task.stop and any("tools" in row.params for row in task.rows):
-            raise InputError(
-                f"{task.name} has both `stop` and `tools`, and {model.name} would not say whether "
-                "a stop string cut a call. Leave `stop` out."
-            )
         super().__init__(model, replace(task, draw_with=EACH), expected)
+
+    def require_obeyed(self, rows: Sequence[Row], decoder: Decoder) -> None:
+        if self.task.stop and any("tools" in row.params for row in rows):
+            raise InputError(
+                f"{self.task.name} has both `stop` and `tools`, and {self.model.name} would not "
+                "say whether a stop string cut a call. Leave `stop` out."
+            )
+        super().require_obeyed(rows, decoder)
 
     def _read(self, stored: StoredDraws, target: Decoder | None) -> SampleSet:
         thoughts, name = self.model.spec.thoughts, self.model.name

@@ -106,7 +106,8 @@ def _completion(
     )
     fields |= {**scores, "id": sample.id, **_tools(sample)}
     place = f"{path}, sample {sample.id!r}, epoch {sample.epoch}"
-    return TableLine(place, record, GuardedFields(fields, refused), _earlier_turns(sample))
+    guarded_fields = GuardedFields(fields, refused)
+    return TableLine(place, record, guarded_fields, _earlier_turns(sample), dict(sample.store))
 
 
 def _prompt(given: Any) -> Prompt:
@@ -139,7 +140,7 @@ def _tools(sample: Any) -> dict[str, Any]:
 
 
 def _earlier_turns(sample: Any) -> list[Message]:
-    """Of a sample with tool calls, all from the model's first turn up to its output."""
+    """All from the model's first turn up to its output."""
     given = 0 if isinstance(sample.input, str) else sum(m.role == "assistant" for m in sample.input)
     own = [at for at, m in enumerate(sample.messages) if m.role == "assistant"][given:]
     if not (own and sample.output.choices):
@@ -147,13 +148,19 @@ def _earlier_turns(sample: Any) -> list[Message]:
     last, output = sample.messages[own[-1]], sample.output.message
     is_logged_twice = (last.text, _calls(last)) == (output.text, _calls(output))
     earlier = sample.messages[own[0] : own[-1] if is_logged_twice else None]
-    turns: list[Message] = [
-        assistant_message(m.text, _calls(m))
-        if m.role == "assistant"
-        else {"role": m.role, "content": m.text}
-        for m in earlier
-    ]
-    return turns if any(turn.get("tool_calls") for turn in turns) else []
+    return list(map(_message, earlier))
+
+
+def _message(logged: Any) -> Message:
+    if logged.role == "tool":
+        text = logged.error.message if logged.error else logged.text
+        return {"role": "tool", "content": text, "tool_call_id": logged.tool_call_id}
+    if logged.role != "assistant":
+        return {"role": logged.role, "content": logged.text}
+    message = assistant_message(logged.text, _calls(logged))
+    for entry, call in zip(message.get("tool_calls", ()), logged.tool_calls or (), strict=True):
+        entry["id"] = call.id
+    return message
 
 
 def _reasoning(output: Any) -> str:

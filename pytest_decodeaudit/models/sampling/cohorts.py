@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from enum import Enum
 from typing import Any
 
@@ -80,7 +80,7 @@ class CohortRunner:
             parts.append(self._forward(self._ids if self._cache is None else part, part.shape[1]))
         return torch.cat(parts, 1)
 
-    def remember(self, rows: Mapping[int, Tokens]) -> None:
+    def remember(self, rows: Iterable[tuple[int, Tokens]]) -> None:
         """A model's own cache cannot be taken apart."""
 
     def keep(self, order: Sequence[int]) -> None:

@@ -73,7 +73,11 @@ class Engine:
         self._most_width, self._width = max_new_tokens, 1
 
     def run(
-        self, requests: Iterable[EngineRequest], prompts: Collection[Tokens], most: int
+        self,
+        requests: Iterable[EngineRequest],
+        prompts: Collection[Tokens],
+        most: int,
+        remembers: bool = False,
     ) -> Iterator[list[Completed]]:
         """After each step, the requests that it completed. All draw, or else all rescore.
 
@@ -84,7 +88,7 @@ class Engine:
         waiting = list(islice(stream, 1))
         running: list[_Running] = []
         while waiting:
-            runner = self.runners.open(prompts, self.max_new_tokens, most)
+            runner = self.runners.open(prompts, self.max_new_tokens, most, remembers)
             self.batching = runner.name
             try:
                 while waiting or running:
@@ -130,6 +134,8 @@ class Engine:
         completed = [row.completed() for row in running if row.is_finished]
         if completed:
             order = closing_gaps([row.is_finished for row in running])
+            ended = ((at, row) for at, row in enumerate(running) if row.is_finished)
+            runner.remember((at, (*row.request.prompt, *row.tokens[:-1])) for at, row in ended)
             runner.keep(order)
             running[:] = [running[at] for at in order]
         return completed

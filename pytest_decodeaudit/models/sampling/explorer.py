@@ -177,7 +177,7 @@ class _Explorer:
         # Only now comes what may run out of memory.
         if len(order) < len(going):
             ended = (at for at, some in enumerate(going) if not some)
-            runner.remember({at: children[at][0].context[:-1] for at in ended})
+            runner.remember((at, children[at][0].context[:-1]) for at in ended)
             runner.keep(order)
         if forks:
             runner.keep([*range(len(order)), *(place for place, _ in forks)])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
 from typing import Protocol
 
@@ -39,7 +39,7 @@ class Runner(Protocol):
     def keep(self, order: Sequence[int]) -> None:
         """Keep these rows, in this order. A row moves, or is copied, only into a free place."""
 
-    def remember(self, rows: Mapping[int, Tokens]) -> None:
+    def remember(self, rows: Iterable[tuple[int, Tokens]]) -> None:
         """Keep for later batches what was computed for these rows, given all their tokens."""
 
 

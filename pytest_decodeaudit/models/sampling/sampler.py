@@ -47,7 +47,7 @@ def rescore(
 
 class _Sampler:
     def __init__(self, runners: Runners, batch: Batch, first: Request, template: Any) -> None:
-        self._most, self._places = batch.most, {d.id: at for at, d in enumerate(batch.pool)}
+        self._batch, self._places = batch, {d.id: at for at, d in enumerate(batch.pool)}
         self.texts = Texts(runners.model, batch, first, template)
         pool, shares = list(batch.pool), list(batch.pool.values())
         length, is_finished = first.max_new_tokens, self.texts.is_finished
@@ -56,7 +56,9 @@ class _Sampler:
 
     def run(self, requests: Iterable[EngineRequest]) -> Iterator[Completed]:
         engine, prompts = self._engine, {one.ids for one in self.texts.prompts.values()}
-        for completed in filter(None, engine.run(requests, prompts, self._most)):
+        for completed in filter(
+            None, engine.run(requests, prompts, self._batch.most, self._batch.is_continued)
+        ):
             self._provenance = self.texts.provenance(engine.batching)
             yield from completed
 

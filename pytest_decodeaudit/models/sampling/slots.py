@@ -7,7 +7,7 @@ reads the slots in place.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 import torch
@@ -107,10 +107,10 @@ class SlotRunner:
         self.filled = [filled + width for filled in self.filled]
         return logits
 
-    def remember(self, rows: Mapping[int, Tokens]) -> None:
+    def remember(self, rows: Iterable[tuple[int, Tokens]]) -> None:
         if isinstance(self.tree, PrefixCache):
             layers = [(layer.keys, layer.values) for layer in self.layers]
-            for slot, tokens in rows.items():
+            for slot, tokens in rows:
                 self.tree.remember(tokens, self.shared, layers, slot)
 
     def keep(self, order: Sequence[int]) -> None:
