@@ -12,7 +12,7 @@ from tests.reports import helpdesk
 
 EXPORTS = ("--audit-report=draws.jsonl", "--audit-report=draws.parquet")
 
-AS_JSON = ["fields", "calls"]
+AS_JSON = ["fields", "calls", "messages", "state"]
 
 
 def lines(project):
