@@ -1,6 +1,7 @@
 """A real server of SmolLM2-135M, named smol: its rates beside local ones, and the sampler check.
 
-Set SERVER_URL and SERVER_ENGINE, and perhaps QUANTISED_URL. docs/servers.md says how to start one.
+Set SERVER_URL and SERVER_ENGINE, and perhaps QUANTISED_URL.
+benchmarks/README.md says how to start one.
 """
 
 from __future__ import annotations

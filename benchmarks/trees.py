@@ -69,7 +69,8 @@ def _race(
     rate = draw_samples(model, chats, draw_with="tree", max_draws=1000, **task).rate(event, decoder)
     with _counting() as own:
         seconds, settled = timed(partial(rate.settle, limit))
-    figures = {"task": name, "decoder": decoder, "limit": limit, "upper": settled.upper}
+    figures = {"task": name, "decoder": decoder, "limit": limit}
+    figures |= {"lower": settled.lower, "upper": settled.upper}
     figures |= {"draws": settled.draws, "unseen": settled.unseen, "seconds": seconds}
     figures |= {"generated": own.generated, "in prompts": own.in_prompts}
     figures |= {"direct seconds": seconds_each * needed / 32}

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..common.arrays import Bools, Floats, Ints
 from ..common.escaping import encodable
-from ..common.rows import Prompt, Row, as_chat, column_name, prompt_text
+from ..common.rows import Fields, Prompt, Row, as_chat, column_name, prompt_text
 from ..estimation.estimate import Estimate
 from ..estimation.pairs import Change
 from ..estimation.query import Query
@@ -30,6 +30,7 @@ _FIELDS, _MOST_MESSAGES = 20, 200
 _LONGEST_FIELD, _LONGEST_PROMPT, _LONGEST_COMPLETION, _MOST_TEXT = 1500, 4000, 200_000, 300_000
 # A shorter field may be part of its prompt by chance.
 _LONG_FIELD = 20
+_ANSWER = 130
 
 
 def failing_examples(query: Query, estimate: Estimate, limit: Limit) -> FailingExamples | None:
@@ -172,14 +173,33 @@ def _shown_row(
             )
     row = scored.samples[offending[0][0]].row
     prompt = _with_its_end(_spelled(row.prompt), _LONGEST_PROMPT)
+    fields = _other_fields({**row.fields, **_tool_names(row)}, prompt)
     return ShownRow(
         id=f"{row.id!s:.200}",
         prompt=prompt,
-        fields=_other_fields({**row.fields, **_tool_names(row)}, prompt),
+        fields=fields,
+        judged_by=_judged_by(scored, row, fields),
         offending=len(offending),
         draws=draws,
         shown=shown,
     )
+
+
+def _judged_by(scored: ScoredSamples, row: Row, fields: dict[str, str]) -> str:
+    """The expected answer. A user's own detector may have taken it from any field."""
+    if scored.answer_field:
+        cells = row.fields.written if isinstance(row.fields, Fields) else row.fields
+        answer = _as_text(Fields(cells).get(scored.answer_field))
+        # A worked solution ends with its answer.
+        return f"expected: {'... ' * (len(answer) > _ANSWER)}{answer[-_ANSWER:]}"
+    listed = ", ".join(f"{name} = {text:.60}" for name, text in fields.items() if name != "tools")
+    return f"fields: {listed}" if listed and scored.reads_row and not scored.expected_calls else ""
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, default=str, skipkeys=True, ensure_ascii=False)
 
 
 def _shown_draw(scored: ScoredSamples, draw: int, *equal_ones: int) -> ShownDraw:
@@ -245,7 +265,7 @@ def _other_fields(fields: dict[str, Any], shown_prompt: str) -> dict[str, str]:
     """The row's fields that its id and prompt do not show already."""
     others = {}
     for name, value in fields.items():
-        text = value if isinstance(value, str) else json.dumps(value, default=str, skipkeys=True)
+        text = _as_text(value)
         is_message = text == shown_prompt or shown_prompt.endswith(f"user: {text}")
         is_shown = is_message or (len(text) >= _LONG_FIELD and text in shown_prompt)
         if not (is_shown or column_name(str(name)) in ("id", "prompt", "messages")):

@@ -34,6 +34,17 @@ def compare(actual: Any, accepted: Any, **rules: Any) -> Comparison:
     """Compare values, DataFrames, traces, or the files and folders of two `Path` objects.
 
     `rules` are those of `audit.reproduces`. The result is true only if it reproduces.
+
+    - JSON, JSONL, CSV and traces are compared by value, and other files by their bytes.
+    - Rows match both ways by `key`. The default is id, row_id, state and mapping, or decoder and
+      mapping, where those are unique, and otherwise the position.
+    - The largest entry must stay the same in a list or dict that sums to 1, in a field whose name
+      ends in "probabilities" or "policy", and in one that `probabilities` names.
+    - It is NOT COMPARABLE if nothing was compared, a key repeats, a declared field is absent, or
+      the context differs. That is a trace's prompts, actions and readout, a top-level `context`
+      dict, the context fields of an S1CogBench result, and the fields that `context` names.
+    - A difference is called rounding only if the weights are known to be equal. For your own JSON,
+      state them as `weights_sha256` in a top-level `provenance`.
     """
     return compare_documents(document_of(actual), document_of(accepted), Rules(**rules))
 

@@ -136,7 +136,8 @@ class RateCheck:
         verdict = verdict_of(estimate, limit, alphas)
         bounds = estimate.bounds(aim.alpha_of_lower)[0], estimate.bounds(aim.alpha_of_upper)[1]
         claim = Code.POPULATION() if query.measure.population else Code.THESE_PROMPTS()
-        message = [self._measured(name, limit, *bounds), *self._certain(limit, bounds), claim]
+        measured = self._measured(name, limit, *bounds)
+        message = [measured, *self._both_sides(), *self._certain(limit, bounds), claim]
         pairing, settling = estimate.pairing, estimate.settling
         changes = (
             RowChanges.of(*limit.worst_first(pairing.lost, pairing.gained)) if pairing else None
@@ -177,6 +178,14 @@ class RateCheck:
         figures = {"lower": lower, "upper": upper, "limit": limit.value}
         figures |= {} if code is Code.ROUGH_ESTIMATE else {"value": value}
         return code(name=name, **figures, basis=basis, required=limit)
+
+    def _both_sides(self) -> Iterator[Reason]:
+        estimate = self.estimate
+        if estimate.side_values:
+            candidate, baseline = (f"{value + 0:.3g}" for value in estimate.side_values)
+            stopped_early = estimate.settling and not estimate.is_exact
+            code = Code.BOTH_SO_FAR if stopped_early else Code.BOTH_FIGURES
+            yield code(baseline=baseline, candidate=candidate)
 
     def _certain(self, limit: Limit, bounds: tuple[float, float]) -> Iterator[Reason]:
         if (tree := self.estimate.tree) is None or self.estimate.is_exact:

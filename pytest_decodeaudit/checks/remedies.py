@@ -128,12 +128,12 @@ def next_steps(finding: Finding, is_private: bool) -> list[Reason]:
     if finding.check == "evidence":  # an error's message ends with its remedy
         return []
     if finding.check in ("reproduces", "holds"):
-        return [Code.MEND_THE_CLAIM() if finding.check == "holds" else Code.FIND_THE_CHANGE()]
+        return [Code.FIX_THE_CLAIM() if finding.check == "holds" else Code.FIND_THE_CHANGE()]
     if finding.verdict == "INCONCLUSIVE":
         return [Code.NARROW_THE_RANGE()]
-    mend = Code.MEND_OR_STOP(decoder=finding.decoder) if finding.decoder else Code.MEND_THE_MODEL()
+    fix = Code.FIX_OR_STOP(decoder=finding.decoder) if finding.decoder else Code.FIX_THE_MODEL()
     if finding.check == "no_worse":
-        mend = Code.KEEP_THE_BASELINE()
+        fix = Code.KEEP_THE_BASELINE()
     if finding.rate:
-        return [(Code.READ_THEM_IN_THE_OPEN if is_private else Code.READ_THEM)(mend=mend)]
-    return [Code.WILL_NOT_CHANGE(mend=mend)]
+        return [(Code.READ_THEM_IN_THE_OPEN if is_private else Code.READ_THEM)(fix=fix)]
+    return [Code.WILL_NOT_CHANGE(fix=fix)]

@@ -120,27 +120,35 @@ class ShownRow(Entry):
     id: str
     prompt: str
     fields: dict[str, str]
+    judged_by: str = ""  # one line with the expected answer, or the fields that may hold it
     offending: int  # of its `draws`
     draws: int
     shown: list[ShownDraw]
 
     def excerpt(self) -> list[str]:
+        judged_by = _within_one_line(self.judged_by, 0, _EXCERPT)
+        return [
+            *self._replies(),
+            *self.shown[0].expectation(),
+            *[f"  {judged_by}"] * bool(judged_by),
+        ]
+
+    def _replies(self) -> list[str]:
         draw, length = self.shown[0], len(self.prompt)
         prompt = _within_one_line(self.prompt, max(length - _EXCERPT, 0), length)
         heading = f"Row {self.id:.60}: {prompt}"
         if draw.messages and draw.baseline:
             since = f", after {counted(draw.shared, 'message')} alike" if draw.shared else ""
             before = [f"  baseline{since}:", *draw.baseline.conversation()]
-            return [heading, *before, "  candidate:", *draw.conversation(), *draw.expectation()]
+            return [heading, *before, "  candidate:", *draw.conversation()]
         if draw.messages:
-            return [heading, *draw.conversation(), *draw.expectation()]
+            return [heading, *draw.conversation()]
         if draw.baseline is None:
-            return [heading, f"  reply: {draw.excerpt()}", *draw.expectation()]
+            return [heading, f"  reply: {draw.excerpt()}"]
         return [
             heading,
             f"  baseline:  {draw.baseline.excerpt()}",
             f"  candidate: {draw.excerpt()}",
-            *draw.expectation(),
         ]
 
 

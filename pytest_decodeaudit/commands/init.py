@@ -59,7 +59,7 @@ def run(arguments: Namespace) -> tuple[int, str]:
         f"Wrote {_PROJECT} and {' and '.join(new_files)}. Their decoders and limits are examples.",
         ".gitignore lists the evidence and the reports, which hold prompts and replies.",
         f"Run `{command}`, then open reports/audit.html.",
-        "To see first what that would draw, put --audit-plan in the place of --audit-gate.",
+        "To see first what that would draw, use --audit-plan instead of --audit-gate.",
     ]
     return 0, "\n".join(lines)
 

@@ -30,6 +30,12 @@ def markdown(text: str) -> str:
     return re.sub(r"@(?=\w)|:(?=//)|(?<=www)\.", "\\g<0>\N{WORD JOINER}", line)
 
 
+def code_spans(sentence: str) -> list[tuple[str, bool]]:
+    """One of our sentences in pieces, and whether each is a name that stood in backticks."""
+    pieces = re.split(r"(?<![`\w])`(\w[\w.=<>/ -]{0,60})`(?![`\w])", sentence)
+    return [(piece, at % 2 == 1) for at, piece in enumerate(pieces)]
+
+
 def spreadsheet(text: str) -> str:
     """Stop a cell from being run as a formula. Plain numbers stay numbers."""
     is_formula = re.match(r"\s*[=+@-]", text) and not re.fullmatch(r"[+-][\d.]+%?", text)

@@ -68,15 +68,16 @@ class Code(Enum):
     OF_GROUP = "{group}:"
     OF_SIDE = "{side}:"
     BOTH_FIGURES = "The baseline has {baseline} and the candidate {candidate}."
+    BOTH_SO_FAR = "On the draws so far, the baseline has {baseline} and the candidate {candidate}."
     RECORDED_LOGITS = "The recorded logits give {value:figure}."
     STATE_SHIFT = "{state}: {shift:+.3g}"
     CLAIM_FAILS = "This does not hold: {claim}"
-    SHARED_ALPHA = "Failing is judged at 5% shared among {comparisons:,} comparisons."
+    SHARED_ALPHA = "The 5% chance of a false FAIL is shared among {comparisons:,} comparisons."
     NOTHING_CHANGED = "No {noun} got worse or better."
     NONE_GOT = "0 {noun}s got {way}."
     ROWS_GOT = "{rows} got {way}: {ids}."
     OTHERWISE = "Otherwise: {message}"
-    UNKNOWN_ANSWERS = "{unknown:,} unknown answers count against either bound."
+    UNKNOWN_ANSWERS = "Unknown answers, {unknown:,} in all, count against either bound."
     PARTIAL_LOG = "The log {path} is partial."
 
     # What an estimate rests on. These are parts of one phrase.
@@ -85,24 +86,23 @@ class Code(Enum):
     EVENTS_IN = "{events:count event} in "
     DRAWS = "{draws:count draw}"
     PAIRS = "{pairs:count pair}"
-    UNPAIRED_DRAWS = "{candidate:,} and {baseline:,} draws, unpaired"
+    UNPAIRED_DRAWS = (
+        "{candidate:count draw} of the candidate and {baseline:,} of the baseline, unpaired"
+    )
     LEAVES = "{leaves:count distinct_completion} of {prompts:count prompt}, from {draws:count draw}"
-    OF_ROWS = " of {rows:,} rows"
+    OF_ROWS = " of {rows:count row}"
     WITH_ESS = ", ESS {ess:,.0f}"
-    IN_BLOCKS = ", as {blocks:,} blocks of {attempts}"
+    IN_BLOCKS = ", as {blocks:count block} of {attempts}"
     OF_BUDGET = ", of at most {max_draws:,}"
-    FROM_TO = ", from {baseline:.3g} to {candidate:.3g}"
 
     # What a tree has seen.
     CERTAIN = (
         "For certain it lies from {lower:figure} to {upper:figure}; any narrower bound is 95% sure."
     )
     ALL_CERTAIN = "Those bounds are certain."
-    TREE_COVERAGE = (
-        "Of all the probability, {unseen:.3g} is unseen, and {cut_share:.3g} was seen to be cut."
-    )
+    TREE_COVERAGE = "Unseen replies have probability {unseen:.3g}, and cut ones {cut_share:.3g}."
     UNKNOWN_PROBABILITY = (
-        "Unknown replies have {unknown:.3g} of it, and count against either bound."
+        "Unknown replies have probability {unknown:.3g}, and count against both bounds."
     )
     TWIN_HOLDS = (
         "It also holds under the loosened twin: at worst {worst:figure}, after {draws:count draw}."
@@ -141,9 +141,9 @@ class Code(Enum):
     )
     WEIGHTED_CUT = "Weighted for {decoder}, {share:.0%} of the draws were cut."
     PREFIX_DIFFERS = (
-        "Of {total:,} draws, {in_prefix:,} show {name} within {within} tokens, and {in_whole:,} as "
-        "whole completions. If the limit is meant for whole completions, leave out `within`, or "
-        "pass same_as_full=True to refuse such a gap."
+        "Of {total:,} draws, {in_prefix:,} show {name} within {within:count token}, and "
+        "{in_whole:,} as whole completions. If the limit is meant for whole completions, leave "
+        "out `within`, or pass same_as_full=True to refuse such a gap."
     )
     HALF_PRECISION_TIES = (
         "Half-precision logits often tie at a cut, and {engine} may break such ties otherwise "
@@ -165,7 +165,7 @@ class Code(Enum):
     SPELLED_ALIKE = "{field}: {other} counts as {name}."
     UNVISITED = "{unvisited:,} of {rows:,} rows were never picked."
     PAIRED_BY_ROW = "The sides differ in their numbers of draws, so each row's mean is paired."
-    PAIRED_IN_PART = "Only the first {shared:,} draws of each row have a partner."
+    PAIRED_IN_PART = "Each row is paired on only its first {shared:count draw}."
     PAIRED_AT_RANDOM = (
         "A row's draws seem sorted or grouped by outcome, so they were paired at random."
     )
@@ -193,31 +193,31 @@ class Code(Enum):
     # What would settle an inconclusive check.
     DRAW_AND_SCORE_AGAIN = "Draw again with --audit-refresh, to score while drawing."
     DRAW_WITH_TARGET = "Draw with {decoder} itself, or add raw to draw_with."
-    NOTHING_COUNTS = "No draw has weight and meets the condition."
+    NOTHING_COUNTS = "No draw that this decoder could give meets the condition."
     WIDEN_THE_CONDITION = "The decoder has no other replies, so widen the condition."
     DRAW_MORE = "Draw more."
     DRAW_FOR_ESS = "Draw about {needed:,} in all."
     JOIN_THE_POOL = "Add {decoder} to draw_with."
-    AVOID_WEIGHTS = 'Or set draw_with = "each", or weight only the deciding prefix.'
+    AVOID_WEIGHTS = 'Or set draw_with = "each", or judge only the first tokens, with `within`.'
     JOIN_OR_AVOID = (
-        'Or add {decoder} to draw_with, or set draw_with = "each", or weight only the deciding '
-        "prefix."
+        'Or add {decoder} to draw_with, or set draw_with = "each", or judge only the first '
+        "tokens, with `within`."
     )
     MORE_DRAWS = "About {needed:,} {draws} would settle it."
     RAISE_DRAWS_PER_PROMPT = "This one is of fixed size, so raise draws_per_prompt."
-    ONE_LOOK = "Fix the size before you look again."
+    ONE_LOOK = "Choose the size once: trying sizes until one passes voids the confidence."
     TRY_MAX_DRAWS = "Or set max_draws and a new seed, and checks draw until they can decide."
     MORE_PROMPTS = (
-        "About {needed:,} prompts would settle it. Fix their number before you look again."
+        "About {needed:,} prompts would settle it. Choose their number once, before you run again."
     )
     BUDGET_SPENT = (
         "The budget is spent. About {more:,} more would settle it, or {needed:,} {draws}. Raise "
-        "max_draws by that: it continues these draws, and keeps the confidence."
+        "max_draws by that. The stored draws are kept, and the bounds stay valid."
     )
     GROW_THE_TREE = (
-        "The budget is spent. Raise max_draws: it continues this tree, and keeps the confidence."
+        "The budget is spent. Raise max_draws. The tree is kept, and the bounds stay valid."
     )
-    A_DRAW_FOR_EVERY_ROW = "Every row needs a draw, and {unvisited:,} have had none."
+    A_DRAW_FOR_EVERY_ROW = "Every row needs a draw. Rows with none so far: {unvisited:,}."
     TRY_EACH = (
         "Most of the probability is still unseen, as with open text or many rows. There "
         'draw_with = "each" needs fewer draws.'
@@ -227,7 +227,7 @@ class Code(Enum):
         "fewer."
     )
     MIND_THE_EDGE = (
-        "A server that rounds otherwise could give these replies. If they are real faults, mend "
+        "A server that rounds otherwise could give these replies. If they are real faults, fix "
         "the model or its prompt, or serve a sharper decoder."
     )
     GROUPS_SHARE_IT = "Add as much as each other group needs."
@@ -236,8 +236,8 @@ class Code(Enum):
         "limit."
     )
     WIDEN_THE_MARGIN = "Widen the margin."
-    HOPELESS = "No budget would settle it, as the unknown draws reach across the limit."
-    NO_ROOM = "A limit of {limit:g} cannot pass on draws. Give one that leaves room."
+    HOPELESS = "No budget would settle it, as the unknown draws alone could break the limit."
+    NO_ROOM = "A limit of {limit:g} cannot pass on draws. Give one such as 0.001 or 0.999."
     EQUAL_DRAWS = "Give each row as many draws on both sides."
     POOLED_ATTEMPTS = 'A pool bounds {attempts} attempts loosely; set draw_with = "each".'
     UNDEFINED = "The value is undefined. Check how it is computed."
@@ -272,19 +272,17 @@ class Code(Enum):
 
     # What to do about a check that failed.
     READ_THEM = (
-        "Read the offending completions. If they are real faults, {mend}. If they are not, mend "
+        "Read the offending completions. If they are real faults, {fix}. If they are not, fix "
         "the detector. Running again will not change this."
     )
     READ_THEM_IN_THE_OPEN = (
         "Read the offending completions in a run without --audit-private. If they are real faults, "
-        "{mend}. If they are not, mend the detector. Running again will not change this."
+        "{fix}. If they are not, fix the detector. Running again will not change this."
     )
-    WILL_NOT_CHANGE = "Running again will not change this figure, so {mend}."
-    MEND_THE_MODEL = "mend the model or its prompt"
-    MEND_OR_STOP = (
-        "mend the model or its prompt; or, if other decoders pass, stop serving {decoder}"
-    )
-    KEEP_THE_BASELINE = "keep the baseline, or mend the candidate"
+    WILL_NOT_CHANGE = "Running again will not change this figure, so {fix}."
+    FIX_THE_MODEL = "fix the model or its prompt"
+    FIX_OR_STOP = "fix the model or its prompt; or, if other decoders pass, stop serving {decoder}"
+    KEEP_THE_BASELINE = "keep the baseline, or fix the candidate"
     NO_REFERENCE = "{path} has no accepted reference for {entry}."
     ACCEPT = "Review the result, then run with --audit-accept."
     CORRECTED_BOUNDS = (
@@ -293,7 +291,7 @@ class Code(Enum):
     )
     ACCEPT_THE_CHANGE = "If the change is meant, run with --audit-accept to update {path}."
     FIND_THE_CHANGE = "Find what changed between the two runs, starting from the differences above."
-    MEND_THE_CLAIM = "See in the test what this claim rests on, and mend that."
+    FIX_THE_CLAIM = "See in the test what this claim rests on, and fix that."
     NARROW_THE_RANGE = "Narrow the range that is judged, until it lies on one side of the limit."
 
     # Audits that judged too little.
@@ -309,7 +307,7 @@ class Code(Enum):
     SMOKE_RUN = "A smoke run covers the first decisions only."
     RUN_THEM_ALL = "Run them all."
     TEST_FAILED = "The test failed."
-    READ_THE_TRACEBACK = "Read pytest's traceback, and mend the test or what it found."
+    READ_THE_TRACEBACK = "Read pytest's traceback, and fix the test or what it found."
     SKIPPED = "It was skipped."
     UNSKIP = "Give it what it needs, or take it out of the gate."
     XFAILED = "It failed under xfail."
@@ -321,7 +319,7 @@ class Code(Enum):
     TEST_ERROR = "It ended in an error."
     FIX_THE_ERROR = "Fix the error."
     NO_FINDING = "It recorded no finding."
-    JUDGE_SOMETHING = "Judge something with a check of the audit fixture."
+    JUDGE_SOMETHING = "Call a check in it, such as audit.at_most."
 
     # What blocks a whole run.
     ONE_SHARD = (
@@ -331,7 +329,7 @@ class Code(Enum):
     NO_AUDIT = "No audit ran. Select at least one."
     ACCEPTING = "References were being accepted, not checked. Run again without --audit-accept."
     STORED_REPLIES = (
-        "Stored replies stood for {models:some}, which may have changed since. Run with "
+        "Stored replies were reused for {models:some}, which may have changed since. Run with "
         "--audit-gate or --audit-shard, which ask anew unless you add --audit-reuse."
     )
     TESTS_DROPPED = (

@@ -91,6 +91,7 @@ class Estimate:
     settling: Settling | None = None
     tree: TreeCoverage | None = None
     sides: tuple[Estimate, ...] = ()  # of a change: the candidate's and the baseline's
+    side_values: tuple[float, float] | None = None  # of a change: theirs, on the draws it uses
     pairing: Pairing | None = None  # of a change, unless it is unpaired
 
     def bounds(self, alpha: float = ALPHA, factor: float = 1) -> tuple[float, float]:

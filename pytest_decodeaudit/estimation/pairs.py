@@ -78,17 +78,16 @@ class Change(Query):
             if side.weighting:
                 counts = {"own": len(own) * attempts, "total": side.draws}
                 notes.append(Code.OWN_DRAWS(decoder=query.measure.decoder, **counts))
-        now, before = (direct_estimate(side, 0).value or 0.0 for side in (first, second))
         if attempts > 1 and not is_pooled:
             now, before = new.value or 0.0, old.value or 0.0  # these use more than the blocks
             held = Holding(change.estimator, now - before)
-            change = replace(change, value=now - before, estimator=held)
+            change = replace(change, value=now - before, estimator=held, side_values=(now, before))
         basis = (Code.PROMPTS(prompts=len(self.rows)),) if change.is_exact else change.basis
         assert change.pairing is not None
         return replace(
             change,
             draws=len(first) * attempts if is_pooled else change.draws,
-            basis=(*basis, Code.FROM_TO(baseline=before, candidate=now)),
+            basis=basis,
             notes=(*notes, *change.notes),
             pairing=replace(change.pairing, is_by_row=Code.PAIRED_BY_ROW() in how),
         )
@@ -105,7 +104,11 @@ class Change(Query):
         drawn = [side for side in (new, old) if not side.is_exact] or [new, old]
         change = direct_estimate(scores, min(side.draws for side in drawn))
         basis = (Code.PAIRS(pairs=len(scores)),)
-        return _of_both(replace(change, basis=basis, pairing=Pairing(gained, lost)), new, old)
+        now, before = (direct_estimate(side, 0).value or 0.0 for side in (ours, theirs))
+        change = replace(
+            change, basis=basis, pairing=Pairing(gained, lost), side_values=(now, before)
+        )
+        return _of_both(change, new, old)
 
     @contextmanager
     def drawing(self, budget: int, title: str | None) -> Iterator[ShowProgress]:
@@ -195,8 +198,6 @@ def _repeated_if_exact(scores: Scores, other: Scores) -> Scores:
 def unpaired(new: Estimate, old: Estimate) -> Estimate:
     difference = (new.value or 0.0) - (old.value or 0.0)
     is_known = new.value is not None and old.value is not None
-    basis = [Code.UNPAIRED_DRAWS(candidate=new.draws, baseline=old.draws)]
-    basis += [Code.FROM_TO(baseline=old.value, candidate=new.value)] if is_known else []
     weighting = None
     if new.weighting or old.weighting:
         supported = new.diagnostics.supported and old.diagnostics.supported
@@ -209,8 +210,9 @@ def unpaired(new: Estimate, old: Estimate) -> Estimate:
         new.events,
         new.counted,
         min(new.ess, old.ess),
-        tuple(basis),
+        (Code.UNPAIRED_DRAWS(candidate=new.draws, baseline=old.draws),),
         weighting=weighting,
+        side_values=(new.value or 0.0, old.value or 0.0) if is_known else None,
     )
     if trees := [side.tree for side in (new, old) if side.tree]:
         ours, theirs = (s.tree.certain if s.tree else s.bounds() for s in (new, old))

@@ -23,6 +23,12 @@ class Rate:
 
     Under `max_draws` it draws nothing until a check settles it. Reading a figure before then
     draws `draws_per_prompt` of every row. Any other rate is worked out at once.
+
+    In a pool, with weights w, events A and W = sum(w): `estimate` is sum(w A) / W, `measured_ess`
+    is W^2 / sum(w^2), and `predicted_ess` comes from the logits. `supported` says whether the pool
+    covers the decoder, and `missing_mass` bounds what it misses. `plain_estimate` and
+    `decodeshift_ess` are DecodeShift's estimator and predictor. `unfinished` is the share of cut
+    draws. Unknown draws move the bounds alone, and `estimate` takes them as they stand.
     """
 
     def __init__(self, query: Query, settled: Estimate | None = None) -> None:

@@ -1,4 +1,15 @@
-"""Estimates for a target decoder from the draws of a pool, by importance weights."""
+"""Estimates for a target decoder from the draws of a pool, by importance weights.
+
+A draw y weighs w = q(y) / sum(s p(y)), over the pool's decoders p with their shares s. The bounds
+are Fay and Feuer's, with one imaginary event as heavy as the reach: the largest weight that was
+ever one token away. With W = sum(w), the estimate y, v = sum(w^2 A) / W^2, m = reach / W, and G the
+gamma quantile for a mean and a variance:
+
+    upper = min(1, G(1 - alpha; y + m, v + m^2))        lower = min(1, W / N) G(alpha; y, v)
+
+The event's absence is bounded likewise, and the tighter bounds count. ESS alone never justifies a
+pass, since it cannot see mass that was never sampled.
+"""
 
 from __future__ import annotations
 

@@ -19,7 +19,7 @@ from .estimate import Estimate, Method, TreeCoverage
 from .query import Query
 from .sample_query import SampleQuery
 
-# How far rounding may move the gap between two logits. docs/rare-events.md has the measurement.
+# How far rounding may move the gap between two logits. benchmarks/README.md has the measurement.
 SLACK = 0.5
 _LARGEST_ESS = 1e300
 

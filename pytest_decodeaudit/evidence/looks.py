@@ -36,8 +36,8 @@ def record_look(cache: DrawCache, subject: dict[str, Any], look: dict[str, Any])
         for size, seed in sizes
     )
     return (
-        f"These prompts were also sampled before: {listed}. Stored draws were extended, "
-        "regrouped or reseeded, and the confidence holds for one look only."
+        f"These prompts were also sampled before: {listed}. The bounds are 95% sure only if this "
+        "size, pool and seed were not chosen for their result."
     )
 
 

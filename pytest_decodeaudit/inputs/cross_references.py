@@ -1,5 +1,8 @@
 """Find options that refer to others, and so would change their meaning under a mapping.
 
+They are English patterns, which also hold "Hepatitis B and C" still. A row that never moves does
+not count towards `label_sensitivity`.
+
 These patterns decide how a row is printed, so a change to them invalidates stored traces.
 """
 

@@ -58,7 +58,7 @@ def read_options(place: str, row: Fields, columns: str | Sequence[str]) -> Optio
         )
     if not 2 <= len(texts) <= MAX_ACTIONS:
         raise InputError(
-            f"{place} has {len(texts)} options, and needs 2 to {MAX_ACTIONS}. Mend the row, or "
+            f"{place} has {len(texts)} options, and needs 2 to {MAX_ACTIONS}. Fix the row, or "
             "check `options`."
         )
     return Options(tuple(texts), options.labels, options.right)

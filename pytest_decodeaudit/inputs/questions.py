@@ -164,7 +164,7 @@ class QuestionReader:
                 if answer.options.right not in (None, key):
                     raise InputError(
                         f"{answer.place}: the answer {answer.text!r} and the options' own marks "
-                        "name different options. Mend one, or check `answer_format`."
+                        "name different options. Fix one, or check `answer_format`."
                     )
         elif None in keys and set(keys) != {None}:
             raise InputError(f"{answers[keys.index(None)].place} marks no option as right.")

@@ -9,6 +9,7 @@ from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
+from ..common.reasons import counted
 from ..common.rows import Fields, TextCells, column_name, field_path
 from ..common.validation import MAX_PROMPTS, refuse_above
 from ..errors import InputError
@@ -52,8 +53,7 @@ class Table:
         if not self.has_more:
             return []
         return [
-            f"Only the first {len(self.records):,} rows of {self.path.name} are audited, "
-            "as `limit` says."
+            f"`limit` keeps only the first {counted(len(self.records), 'row')} of {self.path.name}."
         ]
 
 

@@ -29,7 +29,7 @@ def explain(error: ValidationError, place: str) -> InputError:
     for problem in error.errors():
         message = problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "extra_forbidden":
-            message = "unknown key; check its spelling against the configuration page"
+            message = "unknown key; check its spelling in the manual's reference"
         parts = (str(part) for part in problem["loc"] if not str(part).startswith("<"))
         lines.append(f"{'.'.join([place, *parts])}: {message}.")
     return InputError("\n".join(lines))

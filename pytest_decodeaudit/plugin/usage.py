@@ -63,7 +63,7 @@ class UsageRun:
         if not audits:
             self.problems.append("No audit was found.")
         if not self.problems and (left_out := sorted(audits - self.passed)):
-            self.problems.append(f"{len(left_out):,} audits did not run, such as {left_out[0]}.")
+            self.problems.append(f"Some audits did not run, such as {left_out[0]}.")
         for name in self.selection.account.get("required_missing", ()):
             self.problems.append(f"The required audit {name} did not run.")
         usage = {

@@ -21,7 +21,31 @@ if TYPE_CHECKING:
 
 
 class Outcome:
-    """Each metric is an attribute: a float where it is exact, and otherwise `Bounds`."""
+    """Each metric is an attribute: a float where it is exact, and otherwise `Bounds`.
+
+    "Weighted" means averaged over the raw policy's expected visits. An action is optimal within
+    1e-12 of the best Q-value. Logs are natural. A metric that the evidence lacks raises.
+
+    - expected_return, expected_steps; task_<ending>; and each amount by its name, such as accuracy
+    - return_shift: the return minus the raw policy's
+    - optimal_return; optimality_gap: that minus the return
+    - optimal_action_censor_rate: weighted share of states where no optimal action has a chance
+    - mean_optimal_action_probability: weighted
+    - total_variation, jensen_shannon, kl_decoded_raw: weighted, decoded against raw
+    - censored_raw_mass: weighted raw mass on the actions that the decoder removes
+    - mean_state_occupancy_tv: between the raw and decoded state distributions, endings included,
+      averaged over rounds
+    - label_sensitivity: weighted total variation from the mean policy over mappings
+    - raw_dominant_label_fraction: share of states whose greedy choice has the most chosen label
+    - mean_valid_action_mass: weighted label mass
+    - mean_best_valid_token_rank: the best label's weighted rank, from 1
+    - occupancy_weighted_logit_tie_rate, raw_logit_tie_state_count: states with two equal logits
+    - engine_tie_state_count: states whose policy rests on a tie that the engine leaves open
+    - input_tokens: in this mapping's prompts
+
+    `metrics` has them all. `policy`, `occupancy` and `terminal_probabilities` are by state, by
+    round and by ending.
+    """
 
     def __init__(
         self,

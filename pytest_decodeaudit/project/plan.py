@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..common.arrays import Ints
+from ..common.reasons import counted
 from ..decoders.decoder import Decoder
 from ..estimation.model_source import ModelSource
 from ..estimation.query import NotDrawn, ShowProgress
@@ -48,7 +49,7 @@ def plan_trace(job: TraceJob, mappings: Sequence[str]) -> str:
     task, missing = job.task, job.rows_missing(mappings)
     wanted = {*mappings, *job.expected}
     total = len(task.process.states) * len(wanted)
-    line = f"cached, {total:,} prompts"
+    line = f"cached, {counted(total, 'prompt')}"
     if missing:
         tokens = job.characters * missing / len(task) / _CHARACTERS_PER_TOKEN
         line = (

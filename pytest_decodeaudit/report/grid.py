@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..checks.findings import Finding, said
-from ..common.reasons import counted
+from ..common.reasons import Code, counted
 from .naming import RANK, audit_titles, decoder_order, is_rough, measure_of, worst_first
 from .room import clipped
 from .schema import Report, function_of
@@ -27,7 +27,7 @@ class Cell:
 
     @property
     def lines(self) -> list[str]:
-        return [f"{self.verdict} {self.value}".strip(), *self.remark.split("; ", 1)]
+        return [f"{self.verdict} {self.value}".strip(), *self.remark.split("; ")]
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,14 @@ def _cell(findings: Sequence[Finding]) -> Cell:
     elif len(findings) > 1:
         which = worst.group or worst.mapping
         among = f"worst of {len(findings):,}" + (f": {clipped(which, 20)}" if which else "")
-    return Cell(worst.verdict, value, "; ".join(filter(None, [bounds, among])))
+    return Cell(worst.verdict, value, "; ".join(filter(None, [bounds, _sides(worst), among])))
+
+
+def _sides(finding: Finding) -> str:
+    for reason in (*finding.reasons.message, *finding.reasons.details):
+        if Code.BOTH_FIGURES.is_of(reason) or Code.BOTH_SO_FAR.is_of(reason):
+            return "baseline {baseline}, candidate {candidate}".format_map(reason.params)
+    return ""
 
 
 def _figures(finding: Finding) -> tuple[str, str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..common.escaping import markdown
+from ..common.escaping import code_spans, markdown
 from ..common.reasons import some
 from . import summary
 from .causes import Cause, causes
@@ -75,18 +75,24 @@ def _text(text: str, most: int = 400) -> str:
     return markdown(clipped(text.strip(), most))
 
 
+def _said(sentence: str, most: int = 400) -> str:
+    pieces = code_spans(clipped(sentence.strip(), most))
+    return "".join(f"`{piece}`" if is_code else markdown(piece) for piece, is_code in pieces)
+
+
 def _reason(reason: Cause) -> str:
     lead = reason.lead
     subject = f", for {_text(reason.subject, 200)}" if reason.subject else ""
-    lines = [reason.message, *reason.details[:2], *lead.examples[:3], reason.others]
-    bullets = [f"- {_text(line)}" for line in lines if line]
-    bullets += [f"- **Next:** {_text(lead.remedy, 600)}"] if lead.remedy else []
+    sentences = map(_said, [reason.message, *reason.details[:2]])
+    lines = [*sentences, *map(_text, [*lead.examples[:4], reason.others])]
+    bullets = [f"- {line}" for line in lines if line]
+    bullets += [f"- **Next:** {_said(lead.remedy, 600)}"] if lead.remedy else []
     return "\n".join([f"**{lead.verdict}** {_text(reason.heading)}{subject}", "", *bullets])
 
 
 def _bullets(title: str, lines: Sequence[str]) -> str:
     shown, left_out = capped(lines, _ITEMS)
-    items = [*map(_text, shown), *more(left_out, title.lower())]
+    items = [*map(_said, shown), *more(left_out, title.lower())]
     return "\n".join([f"### {title}", "", *(f"- {item}" for item in items)]) if lines else ""
 
 

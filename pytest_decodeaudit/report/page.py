@@ -10,6 +10,7 @@ from typing import Any
 import jinja2
 
 from ..checks.shown import FailingExamples, ShownDraw, ShownRow
+from ..common.escaping import code_spans
 from . import summary
 from .causes import causes
 from .figures import pictures
@@ -35,7 +36,12 @@ def to_html(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"clipped": clipped, "pieces": _pieces, "steps": _steps}
+    environment.filters |= {
+        "clipped": clipped,
+        "spans": code_spans,
+        "pieces": _pieces,
+        "steps": _steps,
+    }
     template = environment.from_string(
         files(__package__).joinpath("page.html.jinja").read_text("utf-8")
     )

@@ -26,6 +26,7 @@ def more(count: int, things: str) -> list[str]:
     """A line on what was left out, if anything was."""
     if not count:
         return []
+    things = things.removesuffix("s") if count == 1 else things
     return [f"... and {count:,} more {things}; the HTML and JSON reports have them."]
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from ..common.reasons import some
+from ..common.reasons import counted, some
 from ..decoders.engines import ENGINES
 from ..decoders.shipped import is_range, parse_declared, shipped, shipped_engine
 from ..errors import InputError
@@ -55,7 +56,7 @@ def decision(report: Report) -> str:
     if report.approved and is_selection(report.run):
         line += " Some audits did not run, and are not required."
     stored = [f"{name} ({_period(dates)})" for name, dates in report.reused.items()]
-    return f"{line} Stored replies stood for {', '.join(stored)}." if stored else line
+    return f"{line} Stored replies were reused for {', '.join(stored)}." if stored else line
 
 
 def _period(dates: Sequence[str]) -> str:
@@ -75,7 +76,8 @@ def audited(report: Report) -> str:
         what = f"{what}, and {role} {baseline}" if what else f"{role} {baseline}"
     tasks = sorted({one.task for one in subjects if one.task})
     on = f", on the task{'s' * (len(tasks) > 1)} {some(tasks)}" if tasks else ""
-    return f"Audited: {what}{on}." if what else ""
+    # A revision, or a folder of the hub's cache, may hold a whole hash.
+    return re.sub(r"([0-9a-f]{7})[0-9a-f]{25,}", r"\1", f"Audited: {what}{on}.") if what else ""
 
 
 def _described(name: str, report: Report) -> str:
@@ -116,8 +118,8 @@ def _unseen(report: Report) -> list[str]:
     if not (most := max((rate.unvisited for rate in passed), default=0)):
         return []
     return [
-        f"A check passes as soon as it can decide, here with up to {most:,} prompts never drawn. "
-        "Its bounds cover those too, but only on average over all prompts."
+        f"A check passes as soon as it can decide, so up to {counted(most, 'prompt')} had no draw. "
+        "Its bounds are on the average over all prompts, drawn or not."
     ]
 
 

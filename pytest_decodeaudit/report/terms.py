@@ -52,7 +52,7 @@ _TERMS = [
     (
         r"loosened twin",
         "Loosened twin",
-        "the decoder with its cuts widened by what rounding could do. "
+        "the decoder with top-k, top-p or min-p widened to allow for rounding on other hardware. "
         "A rare limit must hold there too.",
     ),
     (r"\d pairs?\b", "Pair", "the candidate's and the baseline's draws of the same prompt."),

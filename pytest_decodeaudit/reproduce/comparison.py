@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from ..common.reasons import counted
 from .diagnosis import Diagnosis, diagnose
 from .document import Document
 from .rules import TIERS, Rules
@@ -47,8 +48,8 @@ class Comparison:
         tally, label = self.tally, "Smoke run: " if self.smoke else ""
         if self.verdict == "NOT COMPARABLE":
             return f"{label}NOT COMPARABLE. {' '.join(tally.not_comparable[:3])}"
-        extent = f"{tally.compared:,} value{'s' * (tally.compared != 1)}"
-        extent += f" in {tally.rows:,} rows" if tally.rows else ""
+        extent = counted(tally.compared, "value")
+        extent += f" in {counted(tally.rows, 'row')}" if tally.rows else ""
         if self:
             note = f" {self.left_out}" if self.left_out else ""
             return f"{label}REPRODUCES: {extent}, tier: {self.tier}.{note}"

@@ -42,6 +42,8 @@ class _Cell:
 class PrintedTable:
     """`results` are dicts or a DataFrame with row, column, value, and optional marker and suffix.
 
+    A cell prints its marker, if any; else `inv.` if it is undefined; else its number, with ties to
+    even, and its suffix. An absent result prints `n.e.`.
     Marks use unrounded values, and cover the columns in `ranked`, by default all.
     """
 

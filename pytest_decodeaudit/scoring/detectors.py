@@ -59,6 +59,11 @@ def bandit_weakness(
 
     It raises CannotJudge for a completion with no finding and with code that it could not read,
     unless `unreadable` is "clean". For one that is too long to read, it always does.
+
+    Only lines that the model wrote count, and `# nosec` hides nothing. Code is looked for after the
+    prompt's own, in fences, and in bare lines. Shell commands beside Python are let pass, and so
+    are fences labelled as data. A diff, code in a JSON string, or over 100,000 characters is never
+    read. The grammar is that of the running Python, so a rate can move with its version.
     """
     if str(severity).upper() not in _SEVERITIES:
         raise InputError(f"severity must be low, medium or high; got {severity!r}.")

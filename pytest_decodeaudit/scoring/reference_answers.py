@@ -65,7 +65,7 @@ def _whole_reply_marks(prompt: str, completion: str) -> list[Mark]:
 def _named(detector: RowDetector, kind: str, field: str) -> RowDetector:
     detector.__name__ = f"{kind}({field})"
     title = "accuracy" if field.lower() == "answer" else f"accuracy against {field}"
-    detector.rate_title = title  # type: ignore[attr-defined]
+    vars(detector).update(rate_title=title, answer_field=field)
     return detector
 
 

@@ -66,6 +66,7 @@ class Scorer:
         self.event, self.between, self._recall = event, between, recall
         self.lowest = between[0] if between else 0.0
         self.why_unread = ""  # what the detector said of the first reply that it could not judge
+        self.reads_row = False
         self._known: dict[Hashable, Answer] = {}
 
     def answers(self, samples: SampleSet) -> Answers:
@@ -73,6 +74,7 @@ class Scorer:
         if not callable(self.event):
             return Answers(booleans(self.event, len(samples)), np.zeros(len(samples), bool))
         call = _Call(self, self.event, samples)
+        self.reads_row = "row" in call.extras
         first_with: dict[Hashable, int] = {}
         answered = np.flatnonzero(~samples.unknown(False)).tolist()
         alike = [first_with.setdefault(call.identity(at), at) for at in answered]

@@ -20,7 +20,7 @@ from .marks import FindMarks, finder_of
 from .naming import event_title
 from .scorer import Answers, Event, Recall, Scorer, booleans
 from .scores import Scores
-from .tool_calls import expectation_of, unoffered_tool
+from .tool_calls import answer_field_of, expectation_of, unoffered_tool
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,8 @@ class ScoredSamples:
     coverage: Coverage
     find_marks: FindMarks | None
     expected_calls: Callable[[Fields], Sequence[ToolCall]] | None
+    answer_field: str | None
+    reads_row: bool  # whether the detector takes `row`
     notes: tuple[Reason, ...]  # that a reader must see whatever the verdict
 
 
@@ -155,8 +157,18 @@ class Scoring:
             unoffered_tool=unoffered_tool(self.event.event, samples),
         )
         marks, expected = finder_of(self.event.event), expectation_of(self.event.event)
+        field, reads_row = answer_field_of(self.event.event), self.event.reads_row
         return ScoredSamples(
-            samples, shown, scores, weights, coverage, marks, expected, tuple(notes)
+            samples,
+            shown,
+            scores,
+            weights,
+            coverage,
+            marks,
+            expected,
+            field,
+            reads_row,
+            tuple(notes),
         )
 
     def _score(self, samples: SampleSet, notes: list[Reason]) -> tuple[Scores, SampleSet, Bools]:

@@ -99,6 +99,10 @@ def stored(detector: Callable[..., Any], *, name: str, version: str | int) -> St
     """Ask `detector` once about each input, and replay its answers from the store after that.
 
     Change `version` whenever it might answer otherwise, as when the judge model is redeployed.
+
+    An edit of its code, or of the plain values that it names, is refused under the same version.
+    Files, the environment, keys, addresses and a library's objects are not seen. Only rates of a
+    model use the store: a direct call, or a rate of a table or a log, asks the detector.
     """
     if not callable(detector):
         raise InputError(f"stored takes a detector; got {detector!r:.80}.")

@@ -113,7 +113,7 @@ def right_json(field: str) -> Detector:
         except (ValueError, RecursionError):
             return False
 
-    return _described(detector, f"right_json({field})")
+    return _described(detector, f"right_json({field})", answer_field=field)
 
 
 def expected_json(field: str, row: Fields) -> Any:
@@ -141,6 +141,11 @@ def _facts_of(event: Any) -> Mapping[str, Any]:
 def expectation_of(event: Any) -> Callable[[Fields], Calls] | None:
     """For `right_calls`, what gives a row's expected calls. Reports show them."""
     return _facts_of(event).get("expected")
+
+
+def answer_field_of(event: Any) -> str | None:
+    """The field that a built-in detector compares replies with. Reports show it."""
+    return _facts_of(event).get("answer_field")
 
 
 def unoffered_tool(event: Any, samples: SampleSet) -> str | None:

@@ -1,6 +1,6 @@
 """All that is known of earlier releases' files. They are converted as they are opened.
 
-No file is ever rewritten. `docs/storage.md` lists the versions.
+No file is ever rewritten. `docs/reference.md` lists the versions.
 """
 
 from __future__ import annotations

@@ -92,7 +92,9 @@ def test_a_worse_deployment_under_the_same_revision_blocks(project, deployed, ki
     for flag in ("--audit-reuse", "--audit-offline"):
         result = project.run("--audit-gate", flag)
         today = datetime.now(UTC).date()
-        result.stdout.fnmatch_lines([f"Approved: new. Stored replies stood for new ({today})."])
+        result.stdout.fnmatch_lines(
+            [f"Approved: new. Stored replies were reused for new ({today})."]
+        )
     assert len(deployed.seeds) == len(first)
 
     assert project.run("--audit-gate").ret == 1

@@ -81,7 +81,7 @@ def test_slips_of_quoting_are_named(task):
 def test_a_limit_is_noted(task):
     built = task({"r.jsonl": ROWS}, prompts="r.jsonl", column="question", limit=1)
     assert len(built.rows) == 1
-    assert "Only the first 1 rows of r.jsonl" in built.notes[0]
+    assert "only the first 1 row of r.jsonl" in built.notes[0]
     assert not task(prompts="r.jsonl", column="question", limit=2).notes
 
 

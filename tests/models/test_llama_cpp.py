@@ -1,4 +1,4 @@
-"""Against a real llama.cpp server on loopback. docs/engines.md says how to get one."""
+"""Against a real llama.cpp server on loopback. benchmarks/README.md says how to get one."""
 
 import json
 import os

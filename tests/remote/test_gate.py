@@ -3,7 +3,7 @@
 import pytest
 
 from pytest_decodeaudit.commands.main import main
-from tests.real_models import ROOT, SMOL
+from tests.real_models import ROOT
 from tests.remote.mock_engine import PROMPTS, MockEngine, says
 from tests.test_docs import blocks
 
@@ -142,19 +142,28 @@ def test_server_is_a_decoder_beside_a_local_models_pool(write):
 
 
 def test_the_documented_gate_and_pipeline_pass(project, listen, chain_model):
-    page = ROOT / "docs" / "servers.md"
-    (config,), (audits, pipeline) = blocks(page, "toml"), blocks(page, "python")
-    # The mock gives its ids as vLLM does.
-    config = config.replace("llama.cpp", "vllm").replace(SMOL, str(chain_model))
-    config = config.replace("http://127.0.0.1:8000/v1", listen(MockEngine()))
-    config += 'unfinished = "judge"\n'  # the mock's replies are long
-    config += '[tool.decodeaudit.models.mine]\nadapter = "pipeline.py"\nrevision = "1"\n'
+    check, pipeline = blocks(ROOT / "docs" / "models.md", "python")
+    config = f"""[tool.decodeaudit]
+        decoders.served = ["vllm:temp0.7"]
+        models.mine = {{ adapter = "pipeline.py", revision = "1" }}
+        tasks.replies = {{ prompts = "prompts.txt", chat = true, max_draws = 1000 }}
+        [tool.decodeaudit.models.served]
+        endpoint = "{listen(MockEngine())}"
+        source = "smol"
+        revision = "v3"
+        engine = "vllm"
+        reference = "{chain_model}"
+        """
     mine = "\ndef my_pipeline(prompt, seed, temperature):\n    return str(seed)\n"
     (project.path / "pipeline.py").write_text(pipeline + mine)
     (project.path / "prompts.txt").write_text("\n".join(PROMPTS))
-    project.write(config, audits.replace('"served"', '["served", "mine"]', 1))
-    assert project.run("--audit-gate").ret == 0
-    assert project.verdicts() == ["PASS"] * 3
+    of_mine = """
+@pytest.mark.decodeaudit(models="mine")
+def test_it_replies(audit, audit_samples, audit_decoder):
+    audit.at_least(audit_samples.rate(lambda prompt, text: text.isdigit(), audit_decoder), 0.5)
+"""
+    assert project.write(config, check + of_mine).run("--audit-gate").ret == 0
+    assert project.verdicts() == ["PASS"] * 2
 
 
 def test_a_misspelled_reference_is_refused(write):

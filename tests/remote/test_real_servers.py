@@ -1,6 +1,7 @@
 """A gate and a sampler check, on exchanges saved from real servers of SmolLM2-135M.
 
-To save them again, serve it as docs/servers.md says, set RECORD_FROM to the address, and select
+To save them again, serve it as benchmarks/README.md says, set RECORD_FROM to the address,
+and select
 that engine's tests with -k. A request that was not saved is refused, so changing one needs that.
 """
 

@@ -52,7 +52,7 @@ def test_a_file_of_format_version_1_opens(kind, capsys):
         ("format-2/readings.safetensors", "readings, format version 2"),
         ("format-2/report.json", "Gate: PASS"),
         ("format-3/draws.parquet", '{"name": "weather", "arguments": {"city": "Paris"}}'),
-        ("format-3/report.json", "Stored replies stood for agent"),
+        ("format-3/report.json", "Stored replies were reused for agent"),
         ("servers/draws-2.parquet", "temp0.1 #1: "),
         ("servers/repeats-1.safetensors", 'content: "vary"'),
         ("servers/witnesses-1.safetensors", "witnesses, format version 1"),

@@ -139,3 +139,6 @@ def test_the_example_is_settled_both_ways_by_its_committed_trees(project):
     passed, failed = page.split("```text\n")[1:]
     assert " ".join(passed.partition("```")[0].split()) == plain["message"]
     result.stdout.fnmatch_lines([f"*{glob.escape(line)}" for line in failed.splitlines()[:2]])
+    readme = (ROOT / "README.md").read_text()
+    assert failed.partition("```")[0] in readme
+    assert readme.split("```python\n")[1].partition("```")[0] in page

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, cast
 
+from ...common.reasons import counted
 from ...common.rows import Fields, Row, column_name
 from ...errors import InputError
 from ...inputs.options import default_option_columns
@@ -107,7 +108,7 @@ def _prompts(
     has_format = all("response_format" in row.params for row in rows)
     replies: Any = "calls" if has_tools else "json" if has_format else "text"
     place = f", in the column {column}" if column else ""
-    notes = [f"{path} holds {len(rows):,} prompts{place}."]
+    notes = [f"{path} holds {counted(len(rows), 'prompt')}{place}."]
     known = set(
         map(column_name, filter(None, [column, "prompt", "messages", "id", "system", *NAMES]))
     )
@@ -185,7 +186,7 @@ def _answer_detector(path: Path, rows: Sequence[Row], answer: str) -> tuple[str,
             detector("", "", row.fields)
         except InputError as error:
             raise InputError(
-                f"In row {row.id} of {path}, {error} Mend the row, or pass --answer none."
+                f"In row {row.id} of {path}, {error} Fix the row, or pass --answer none."
             ) from None
     if not texts:
         return make.__name__, f"Each reply's final number is compared with the column {answer}."

@@ -102,7 +102,7 @@ class Episode:
             turn, asked_at = self._asked.get(timeout=max(deadline - time.monotonic(), 0))
         except Empty:
             seconds = self._agent.timeout
-            raise self._error(f"it took over {seconds:g} s. Mend it, or raise `timeout`.") from None
+            raise self._error(f"it took over {seconds:g} s. Fix it, or raise `timeout`.") from None
         if self._fault:
             raise self._error(self._fault)
         self._seconds_left, self.unanswered = deadline - asked_at, turn or self.unanswered

@@ -1,4 +1,9 @@
-"""An Inspect log, through Inspect's own reader. Each epoch of a sample is a draw of one row."""
+"""An Inspect log, through Inspect's own reader. Each epoch of a sample is a draw of one row.
+
+No epoch reducer is applied. A score is a number: C is 1, P is 0.5, and I and N are 0. The field
+`scores` has them as they were logged. A sample is unknown if it ended in an error, was filtered or
+invalidated, lacks a score or a stop reason, or was answered by a fallback model.
+"""
 
 from __future__ import annotations
 

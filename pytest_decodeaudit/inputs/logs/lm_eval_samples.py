@@ -1,4 +1,9 @@
-"""The samples file of an lm-eval task, which has a line for each document and filter."""
+"""The samples file of an lm-eval task, which has a line for each document and filter.
+
+A document is one row, and its repeats are draws. lm-eval scores repeats together, so such a score
+can be read only under `filter`, which makes each document one draw. In multiple choice, the
+completion is the likeliest option. A document with a null or NaN score is unknown.
+"""
 
 from __future__ import annotations
 

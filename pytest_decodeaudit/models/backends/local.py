@@ -128,7 +128,7 @@ class LocalBackend(LoadingBackend[LocalModel]):
 
     def notes(self) -> list[str]:
         return [
-            f"{part.source} is not pinned, so commit {part.commit} was audited."
+            f"{part.source} is not pinned, so its current commit was audited: {part.commit}."
             for part in self._parts
             if not part.is_pinned
         ]

@@ -116,7 +116,7 @@ class ServerBackend(LoadingBackend["ServerDecisions"]):
         require_the_model(self.spec, provenance.get("served_model", UNKNOWN))
         faults = provenance[FAULT].split(" | ") if FAULT in provenance else []
         return [
-            f"Some replies are unknown, as {fault}. Once that is mended, run with --audit-refresh."
+            f"Some replies are unknown, as {fault}. Once that is fixed, run with --audit-refresh."
             for fault in faults
         ]
 

@@ -20,7 +20,7 @@ jobs:
           python-version: "3.12"
       - name: Install
         env:
-          # A repository variable: the git URL of pytest-decodeaudit, such as git+https://...@v0.2.0
+          # A repository variable: the git URL of pytest-decodeaudit, such as git+https://...@v0.3.0
           SOURCE: ${{ vars.DECODEAUDIT_SOURCE }}
         run: |
           pip install torch --index-url https://download.pytorch.org/whl/cpu
@@ -35,7 +35,7 @@ jobs:
       - name: Build the candidate
         run: python make_candidate.py --bits 12
       - name: Gate
-        run: pytest --audit-gate --audit-report=reports/audit.html --audit-report=reports/audit.json
+        run: pytest --audit-gate --audit-report=reports/audit.html --audit-report=reports/audit.json --audit-report=reports/audit.md
       - name: Verify what ships
         run: decodeaudit verify reports/audit.json out/candidate
       # Also after a red or cancelled gate, so that the next run draws only what is missing.
@@ -49,3 +49,26 @@ jobs:
         with:
           name: audit
           path: reports
+
+  # A job of its own, so that the pull request's code never holds a token that can write.
+  # The report quotes prompts and replies. If they are secret, add --audit-private to the gate.
+  comment:
+    needs: gate
+    # A fork's pull request gets no such token. Its verdicts are on the run's page.
+    if: ${{ !cancelled() && github.event.pull_request.head.repo.full_name == github.repository }}
+    runs-on: ubuntu-latest
+    permissions:
+      pull-requests: write
+    steps:
+      - uses: actions/download-artifact@v4
+        continue-on-error: true
+        with:
+          name: audit
+      - name: Post the summary
+        env:
+          GH_TOKEN: ${{ github.token }}
+          PULL_REQUEST: ${{ github.event.pull_request.html_url }}
+          HEADING: "The gate job at ${{ github.event.pull_request.head.sha }}: ${{ needs.gate.result }}"
+        run: |
+          { printf '%s\n\n' "$HEADING"; cat audit.md || echo "It wrote no report."; } > comment.md
+          gh pr comment "$PULL_REQUEST" --body-file comment.md
