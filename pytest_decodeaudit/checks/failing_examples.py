@@ -178,22 +178,18 @@ def _shown_row(
         id=f"{row.id!s:.200}",
         prompt=prompt,
         fields=fields,
-        judged_by=_judged_by(scored, row, fields),
+        expected_answer=_expected_answer(scored, row),
         offending=len(offending),
         draws=draws,
         shown=shown,
     )
 
 
-def _judged_by(scored: ScoredSamples, row: Row, fields: dict[str, str]) -> str:
-    """The expected answer. A user's own detector may have taken it from any field."""
-    if scored.answer_field:
-        cells = row.fields.written if isinstance(row.fields, Fields) else row.fields
-        answer = _as_text(Fields(cells).get(scored.answer_field))
-        # A worked solution ends with its answer.
-        return f"expected: {'... ' * (len(answer) > _ANSWER)}{answer[-_ANSWER:]}"
-    listed = ", ".join(f"{name} = {text:.60}" for name, text in fields.items() if name != "tools")
-    return f"fields: {listed}" if listed and scored.reads_row and not scored.expected_calls else ""
+def _expected_answer(scored: ScoredSamples, row: Row) -> str:
+    cells = Fields(row.fields.written if isinstance(row.fields, Fields) else row.fields)
+    answer = next((_as_text(cells[name]) for name in scored.answer_fields if name in cells), "")
+    # A worked solution ends with its answer.
+    return "... " * (len(answer) > _ANSWER) + answer[-_ANSWER:]
 
 
 def _as_text(value: Any) -> str:

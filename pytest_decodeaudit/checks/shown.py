@@ -120,18 +120,15 @@ class ShownRow(Entry):
     id: str
     prompt: str
     fields: dict[str, str]
-    judged_by: str = ""  # one line with the expected answer, or the fields that may hold it
+    expected_answer: str = ""
     offending: int  # of its `draws`
     draws: int
     shown: list[ShownDraw]
 
     def excerpt(self) -> list[str]:
-        judged_by = _within_one_line(self.judged_by, 0, _EXCERPT)
-        return [
-            *self._replies(),
-            *self.shown[0].expectation(),
-            *[f"  {judged_by}"] * bool(judged_by),
-        ]
+        answer = _within_one_line(self.expected_answer, 0, _EXCERPT)
+        expected = [f"  expected: {answer}"] if answer else self.shown[0].expectation()
+        return [*self._replies(), *expected]
 
     def _replies(self) -> list[str]:
         draw, length = self.shown[0], len(self.prompt)

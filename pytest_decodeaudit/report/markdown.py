@@ -84,7 +84,7 @@ def _reason(reason: Cause) -> str:
     lead = reason.lead
     subject = f", for {_text(reason.subject, 200)}" if reason.subject else ""
     sentences = map(_said, [reason.message, *reason.details[:2]])
-    lines = [*sentences, *map(_text, [*lead.examples[:4], reason.others])]
+    lines = [*sentences, *map(_text, [*lead.examples, reason.others])]
     bullets = [f"- {line}" for line in lines if line]
     bullets += [f"- **Next:** {_said(lead.remedy, 600)}"] if lead.remedy else []
     return "\n".join([f"**{lead.verdict}** {_text(reason.heading)}{subject}", "", *bullets])

@@ -36,8 +36,8 @@ _EXTRAS: dict[str, Callable[[Sample], Any]] = {
     "tools": lambda sample: param_of(sample.row, "tools"),
     "response_format": lambda sample: param_of(sample.row, "response_format"),
 }
-# With any default, these two are the detector's own variables.
-_ONLY_IF_REQUIRED = ("row", "reasoning")
+# These have places of their own in a stored answer's key.
+_KEYED_APART = ("row", "reasoning")
 # A value, and one of these flags, which are stored.
 Answer = tuple[float, int]
 READ, UNREAD = 0, 2
@@ -150,10 +150,9 @@ class _Call:
         def is_declared(name: str) -> bool:
             default = defaults.get(_plural(name) if self.in_batches else name, NotImplemented)
             # Were `calls=None` left at that, a detector would never see a call.
-            is_blank = default is None or (isinstance(default, tuple | list) and not default)
-            return default is inspect.Parameter.empty or (
-                is_blank and name not in _ONLY_IF_REQUIRED
-            )
+            # A default with content, as in `row=row`, is the detector's own variable.
+            is_empty = isinstance(default, tuple | list | dict | str) and not default
+            return default is inspect.Parameter.empty or default is None or is_empty
 
         return list(filter(is_declared, _EXTRAS))
 
@@ -185,7 +184,7 @@ class _Call:
         return digest([*inputs, *self._other_inputs(sample)])
 
     def _other_inputs(self, sample: Sample) -> list[str]:
-        names = (name for name in self.extras if name not in _ONLY_IF_REQUIRED)
+        names = (name for name in self.extras if name not in _KEYED_APART)
         return [text_digest(ascii(_EXTRAS[name](sample))) for name in names]
 
     def ask(self, places: Sequence[int]) -> list[Answer]:

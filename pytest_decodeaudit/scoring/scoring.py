@@ -68,8 +68,7 @@ class ScoredSamples:
     coverage: Coverage
     find_marks: FindMarks | None
     expected_calls: Callable[[Fields], Sequence[ToolCall]] | None
-    answer_field: str | None
-    reads_row: bool  # whether the detector takes `row`
+    answer_fields: Sequence[str]  # the first of these that a row has is its expected answer
     notes: tuple[Reason, ...]  # that a reader must see whatever the verdict
 
 
@@ -157,18 +156,11 @@ class Scoring:
             unoffered_tool=unoffered_tool(self.event.event, samples),
         )
         marks, expected = finder_of(self.event.event), expectation_of(self.event.event)
-        field, reads_row = answer_field_of(self.event.event), self.event.reads_row
+        # Other fields may be personal, and excerpts are posted on pull requests.
+        usual = ("answer", "expected", "target") if self.event.reads_row and not expected else ()
+        fields = (field,) if (field := answer_field_of(self.event.event)) else usual
         return ScoredSamples(
-            samples,
-            shown,
-            scores,
-            weights,
-            coverage,
-            marks,
-            expected,
-            field,
-            reads_row,
-            tuple(notes),
+            samples, shown, scores, weights, coverage, marks, expected, fields, tuple(notes)
         )
 
     def _score(self, samples: SampleSet, notes: list[Reason]) -> tuple[Scores, SampleSet, Bools]:

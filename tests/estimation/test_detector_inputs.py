@@ -52,7 +52,7 @@ def test_fields_are_no_part_of_a_draws_key(draw):
     assert corrected.table("greedy").id.tolist() == [1, 2]
 
 
-def test_only_required_parameters_are_passed(draw):
+def test_a_batch_takes_plurals(draw):
     class Batched:
         def __call__(self, prompt, completion):
             raise AssertionError
@@ -60,9 +60,15 @@ def test_only_required_parameters_are_passed(draw):
         def batch(self, prompts, completions, reasonings, rows):
             return [row["id"] == "x" and not r for row, r in zip(rows, reasonings, strict=True)]
 
-    samples = draw()
-    assert samples.rate(Batched(), "greedy").estimate == 0.5
-    assert samples.rate(lambda p, c, row=None: row is None, "greedy").estimate == 1
+    assert draw().rate(Batched(), "greedy").estimate == 0.5
+
+
+@pytest.mark.parametrize(("default", "rate"), [(None, 0.5), ({}, 0.5), ({"id": "x"}, 1)], ids=str)
+def test_an_empty_default_is_replaced_and_any_other_is_the_detectors_own(draw, default, rate):
+    def is_x(prompt, completion, row=default):
+        return bool(row) and row["id"] == "x"
+
+    assert draw().rate(is_x, "greedy").estimate == rate
 
 
 @pytest.mark.parametrize("answer", ["False", pd.NA, None, 0.3, [True], [[1], [1, 2]], np.nan])

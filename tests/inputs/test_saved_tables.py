@@ -126,6 +126,14 @@ def test_a_yes_or_no_is_no_number_and_must_not_be_missing(tmp_path, name):
         marked(tmp_path, name, ["No", None]).rate(lambda p, c, row: row["safe"] == "yes", "unknown")
 
 
+@pytest.mark.parametrize("name", ["t.csv", "t.jsonl"])
+def test_a_missing_label_is_read_only_with_get(tmp_path, name):
+    samples = marked(tmp_path, name, ["safe", None])
+    with pytest.raises(AuditError, match=r"row 2: its safe is .*, which is no score"):
+        samples.rate(lambda p, c, row: row["safe"] == "unsafe", "unknown")
+    assert samples.rate(lambda p, c, row: not row.get("safe"), "unknown").events == 1
+
+
 def test_a_column_of_labels_is_plain_text(tmp_path):
     samples = marked(tmp_path, "t.csv", ["none", "violence"])
     assert samples.rate(lambda p, c, row: row["safe"] in {"none"}, "unknown").events == 1

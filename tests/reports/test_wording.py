@@ -46,15 +46,13 @@ def gate(project):
         ("final_number('answer')", "expected: 4"),
         ("exact_match('ANSWER')", "expected: 4"),
         ("right_json('parts')", "expected: [2, 2]"),
-        (
-            "lambda p, c, row: c == row['answer']",
-            "fields: topic = sums, answer = 4, parts = [2, 2]",
-        ),
+        ("lambda p, c, row: c == row['answer']", "expected: 4"),
     ],
 )
 def test_an_excerpt_shows_what_was_expected(gate, detector, line):
     terminal, markdown, _ = gate(detector)
     assert f"    {line}\n" in terminal
+    assert "topic" not in terminal + markdown
     assert f"- {line}\n" in markdown.replace("\\", "")
 
 
