@@ -182,5 +182,5 @@ def test_links_lead_somewhere():
             path = page.parent / target if target else page
             assert path.exists(), f"{page.name}: {target}"
             if anchor:
-                text = path.read_text("utf-8").lower().replace(",", "")
+                text = re.sub("[,.]", "", path.read_text("utf-8").lower())
                 assert f"# {anchor.replace('-', ' ')}\n" in text, f"{page.name}: {anchor}"

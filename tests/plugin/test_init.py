@@ -124,7 +124,7 @@ def test_multiple_choice(project, tiny_model, header, cell, tests):
         ("a.csv", "prompt,answer\nx,1\ny,\n", ["--answer", "none"], "Nothing checks"),
         ("a.csv", "prompt,answer\nx,yes\ny,no\n", [], "(is_right, audit_decoder), 0.65)"),
         ("a.csv", "q,a\nx,1\n", ["--column", "q"], 'column = "q"'),
-        ('a "b".json', json.dumps([[{"role": "user", "content": "x"}]]), [], "holds 1 prompts"),
+        ('a "b".json', json.dumps([[{"role": "user", "content": "x"}]]), [], "holds 1 prompt."),
     ],
 )
 def test_files_as_people_have_them(project, models, capsys, name, content, flags, expected):

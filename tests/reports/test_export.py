@@ -21,7 +21,7 @@ def lines(project):
 
 def test_each_judged_draw_is_one_row(desk):
     desk.run(*EXPORTS)
-    table = pd.DataFrame(lines(desk))
+    table = pd.DataFrame(lines(desk)).astype({"probability": float})  # null in every line
     stored = pd.read_parquet(desk.path / "draws.parquet")
     assert table.drop(columns=AS_JSON).equals(stored.drop(columns=AS_JSON))
     assert list(table["fields"]) == list(map(json.loads, stored["fields"]))

@@ -35,6 +35,6 @@ def test_thousands_of_long_reasons(project):
         report.blockers.append(blocker.model_copy(update=own | {"finding": number}))
     html, markdown = to_html(report), to_markdown(report)
     assert len(html.encode()) < 5e6
-    assert "more reasons are left out" in html
+    assert "More reasons are left out" in html
     assert len(markdown) < 65_536
     assert "2,990 more reasons" in markdown
