@@ -81,7 +81,7 @@ def _bounding(scores: Scores, method: Method, values: Floats, among: Bools) -> E
     else:
         counts = scores.counts  # every row's sizes add up to the same
         sizes = counts.min() / counts[scores.row_places] if is_averaged_by_row(scores) else 1.0
-        bets = ScoreBets.of(scaled * sizes, among * sizes)
+        bets = ScoreBets.of(scaled * sizes, among.astype(float) * sizes)
     return Scaled(bets, scores.between)
 
 

@@ -177,7 +177,7 @@ class RangeSearch:
                 settings = np.append(settings, middle)
                 returns = np.append(returns, self._returns_at(middle))
         reached = self._result(settings, returns)
-        lower, upper = min(lower, reached.lower), max(upper, reached.upper)
+        lower, upper = np.minimum(lower, reached.lower), np.maximum(upper, reached.upper)
         within = max(reached.lower - lower, upper - reached.upper)
         return replace(
             reached,

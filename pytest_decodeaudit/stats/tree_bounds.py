@@ -59,7 +59,7 @@ class Tally:
             self.hits + float(masses @ values),
             self.misses + float(masses @ (1 - values)),
             unseen,
-            np.column_stack([self.rounds, before]),
+            np.column_stack([self.rounds, np.array(before, float)]),
             self.gains + (log(1 + _STAKES[..., None] * values) * draws[among]).sum(-1),
         )
 

@@ -57,7 +57,9 @@ def servers(parent=None):
 
 
 def end_of(process):
-    return os.pidfd_open(process.pid) if hasattr(os, "pidfd_open") else pytest.skip("needs Linux")
+    if not hasattr(os, "pidfd_open"):
+        pytest.skip("needs os.pidfd_open")
+    return os.pidfd_open(process.pid)
 
 
 def has_come(end):
