@@ -18,7 +18,7 @@ from tests.environments import LastTurn
 from tests.real_models import DATA, SMOL_COMMIT, committed_trace_path, loaded, smol
 
 PROMPT = "My favourite animal is the"
-OPTIONS = "--offline --no-ui -t 1 -np 1 -c 512 --cache-ram 0 -ctk f32 -ctv f32 -fa off"
+OPTIONS = "--alias smol --offline --no-ui -t 1 -np 1 -c 512 --cache-ram 0 -ctk f32 -ctv f32 -fa off"
 
 
 @pytest.fixture(scope="module")
