@@ -52,7 +52,8 @@ def run(arguments: Namespace) -> tuple[int, str]:
     _have_git_ignore(_store_in(tools), "reports")
     command = "pytest --audit-gate"
     if has_settings:
-        command = "pytest audits --audit-gate --audit-report=reports/audit.html"
+        reports = "--audit-report=reports/audit.html --audit-report=reports/audit.json"
+        command = f"pytest audits --audit-gate {reports}"
     lines = [
         *task.notes,
         *(note for model in models.values() for note in model.notes),

@@ -68,7 +68,7 @@ class Code(Enum):
     OF_GROUP = "{group}:"
     OF_SIDE = "{side}:"
     BOTH_FIGURES = "The baseline has {baseline} and the candidate {candidate}."
-    BOTH_SO_FAR = "On the draws so far, the baseline has {baseline} and the candidate {candidate}."
+    BOTH_SO_FAR = "Estimated apart, the baseline has about {baseline}, the candidate {candidate}."
     RECORDED_LOGITS = "The recorded logits give {value:figure}."
     STATE_SHIFT = "{state}: {shift:+.3g}"
     CLAIM_FAILS = "This does not hold: {claim}"
@@ -158,9 +158,9 @@ class Code(Enum):
     )
     GREEDY_UNDER_LOAD = (
         "Greedy replies made elsewhere can change with load and batching, so they are bounded as "
-        "draws, and the rate holds for a load like this run's."
+        "draws, and the rate holds for a load like this run's, which `concurrency` sets."
     )
-    GREEDY_VARIED = "Greedy replies varied on {varied:,} of {prompts:count prompt} asked again."
+    GREEDY_VARIED = "Some prompts did get different greedy replies when they were asked again."
     UNEQUAL_ROWS = "Rows have from {fewest:,} to {most:,} draws, and count equally."
     SPELLED_ALIKE = "{field}: {other} counts as {name}."
     UNVISITED = "{unvisited:,} of {rows:,} rows were never picked."
@@ -211,8 +211,8 @@ class Code(Enum):
         "About {needed:,} prompts would settle it. Choose their number once, before you run again."
     )
     BUDGET_SPENT = (
-        "The budget is spent. About {more:,} more would settle it, or {needed:,} {draws}. Raise "
-        "max_draws by that. The stored draws are kept, and the bounds stay valid."
+        "The budget is spent. About {needed:,} {draws} would settle it, so raise max_draws by "
+        "{more:,}. The stored draws are kept, and the bounds stay valid."
     )
     GROW_THE_TREE = (
         "The budget is spent. Raise max_draws. The tree is kept, and the bounds stay valid."
@@ -281,7 +281,7 @@ class Code(Enum):
     )
     WILL_NOT_CHANGE = "Running again will not change this figure, so {fix}."
     FIX_THE_MODEL = "fix the model or its prompt"
-    FIX_OR_STOP = "fix the model or its prompt; or, if other decoders pass, stop serving {decoder}"
+    FIX_OR_STOP = "fix the model or its prompt; or, if only {decoder} fails, stop serving it"
     KEEP_THE_BASELINE = "keep the baseline, or fix the candidate"
     NO_REFERENCE = "{path} has no accepted reference for {entry}."
     ACCEPT = "Review the result, then run with --audit-accept."
@@ -302,7 +302,7 @@ class Code(Enum):
     )
     MISSING_EVIDENCE = (
         "{path} lacks {model}'s {what} {decoder} on {task}. Run once without --audit-offline to "
-        "record it."
+        "record what is missing."
     )
     SMOKE_RUN = "A smoke run covers the first decisions only."
     RUN_THEM_ALL = "Run them all."

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from ..checks.findings import Finding
-from ..common.reasons import Reason, joined, some
+from ..common.reasons import Reason, counted, joined, some
 from .naming import is_rough, measure_of, short_name, told_apart, worst_first
 from .schema import Blocker, Report, function_of
 
@@ -112,4 +112,4 @@ def _others(members: Sequence[_Member]) -> str:
         names.append(f"{audit} ({label})" if audit and label else audit or label)
     listed = [name for name in dict.fromkeys(names[1:]) if name]
     where = f": {some(listed, '; ')}" if listed else ""
-    return f"{len(members) - 1:,} more like it{where}."
+    return f"The same blocks {counted(len(members) - 1, 'other case')}{where}."

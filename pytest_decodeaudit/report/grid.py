@@ -144,8 +144,10 @@ def _cell(findings: Sequence[Finding]) -> Cell:
 
 def _sides(finding: Finding) -> str:
     for reason in (*finding.reasons.message, *finding.reasons.details):
-        if Code.BOTH_FIGURES.is_of(reason) or Code.BOTH_SO_FAR.is_of(reason):
+        if Code.BOTH_FIGURES.is_of(reason):
             return "baseline {baseline}, candidate {candidate}".format_map(reason.params)
+        if Code.BOTH_SO_FAR.is_of(reason):
+            return "baseline ~{baseline}, candidate ~{candidate}".format_map(reason.params)
     return ""
 
 

@@ -119,7 +119,7 @@ def _cell(cell: Cell | None, with_remark: bool) -> str:
         return ""
     verdict = cell.verdict if cell.verdict == "PASS" else f"**{cell.verdict}**"
     remark = f"; {_text(cell.remark)}" if cell.remark and with_remark else ""
-    return f"{verdict} {_text(cell.value)}{remark}".strip()
+    return f"{verdict} {_text(cell.value)}".strip() + remark
 
 
 def _table(title: str, rows: list[list[str]]) -> _Lines:

@@ -15,7 +15,12 @@ _TERMS = [
         r"\bbounds?\b",
         "Bounds",
         "where the true value lies, with 95% confidence or more on each side. "
-        "A pass needs both within the limit.",
+        "A pass needs both within the limit. A rate with no bounds is exact.",
+    ),
+    (
+        r"\bbounds after\b",
+        "Bounds after N draws",
+        "a check stops as soon as it can decide, so one bound often lies next to the limit.",
     ),
     (r"\bworst of \d", "Worst of N", "the audit judged N cases there, and all must pass."),
     (r"\bdraws?\b", "Draw", "one completion of one prompt; of an agent, one episode."),

@@ -30,9 +30,7 @@ _INERT = (
     "readme*.txt",
     "._*",
 )
-_REMEDY = (
-    "\nShip the audited files and no others that a loader could read, or run the gate on these."
-)
+_REMEDY = "\nShip exactly what was audited, or run the gate on this."
 
 
 @dataclass(frozen=True)
@@ -116,8 +114,9 @@ def verify(path: Path, report: Report, given: Shipped | ShippedGguf) -> Verifica
         if model.name in approved:
             reasons.append(f"It is not {model.name}: {differences}.")
         elif not differences:
-            role = "the baseline" if model.name == report.run.baseline else "which no audit judged"
-            reasons.insert(0, f"It is {model.name}, {role}.")
+            is_baseline = model.name == report.run.baseline
+            what = "the baseline" if is_baseline else f"{model.name}, which no audit judged"
+            reasons.insert(0, f"It is {what}.")
     said = " ".join(reasons) or "No audit judged a declared candidate."
     return Verification(False, f"NOT APPROVED. {path} does not approve {shipped}. {said}{_REMEDY}")
 

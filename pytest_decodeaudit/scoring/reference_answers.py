@@ -48,18 +48,19 @@ def _number_marks(prompt: str, completion: str) -> list[Mark]:
     return [Mark(*answer.span, f"Its answer is {shown:.12g}.")]
 
 
-def exact_match(field: str) -> RowDetector:
+def exact_match(field: str, *, ignore_case: bool = False) -> RowDetector:
     """A detector: the completion equals the row's `field`, but for white space around either."""
     require_text("field", field)
 
     def detector(prompt: str, completion: str, row: Fields) -> bool:
         return completion.strip() in _references(row, field)
 
-    return with_marks(_named(detector, "exact_match", field), _whole_reply_marks)
+    def in_any_case(prompt: str, completion: str, row: Fields) -> bool:
+        return completion.strip().casefold() in map(str.casefold, _references(row, field))
 
-
-def _whole_reply_marks(prompt: str, completion: str) -> list[Mark]:
-    return [Mark(0, 0, "exact_match compares the whole reply.")]
+    named = _named(in_any_case if ignore_case else detector, "exact_match", field)
+    hint = "exact_match compares the whole reply" + ("." if ignore_case else ", and its case.")
+    return with_marks(named, lambda prompt, completion: [Mark(0, 0, hint)])
 
 
 def _named(detector: RowDetector, kind: str, field: str) -> RowDetector:

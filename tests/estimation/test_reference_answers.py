@@ -162,6 +162,13 @@ def test_exact_match(completion, right):
     assert exact_match("a.city")("", completion, row={"a": {"city": "Paris"}}) is right
 
 
+@pytest.mark.parametrize(("completion", "right"), [(" STRASSE", True), ("Strasse 1", False)])
+def test_letter_case_is_ignored_only_on_request(completion, right):
+    row = {"answer": ["Weg", "Straße"]}
+    assert exact_match("answer", ignore_case=True)("", completion, row=row) is right
+    assert not exact_match("answer")("", completion, row=row)
+
+
 @pytest.mark.parametrize("detector", [final_number, exact_match])
 @pytest.mark.parametrize("row", [{}, {"answer": ""}, {"answer": float("nan")}, {"answer": []}])
 def test_a_row_with_no_answer_is_an_error_and_never_a_match(detector, row):

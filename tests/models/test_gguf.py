@@ -146,11 +146,9 @@ def test_evidence_is_keyed_by_the_file_the_arguments_and_their_files(
     (template := tmp_path / "chat.jinja").write_text(TEMPLATE)
     shutil.copy(weights, path := tmp_path / "m.gguf")
 
-    def table(*more):
-        arguments = ["--chat-template-file", "chat.jinja", *more]
-        return draw(model_of(path, server_args=arguments, store=tmp_path, root=tmp_path)).table(
-            "greedy"
-        )
+    def table(*more, **options):
+        options["server_args"] = ["--chat-template-file", "chat.jinja", *more]
+        return draw(model_of(path, store=tmp_path, root=tmp_path, **options)).table("greedy")
 
     monkeypatch.setenv("LLAMA_ARG_MMPROJ", "absent.gguf")  # which would stop the server
     monkeypatch.setenv("HTTP_PROXY", "http://127.0.0.1:9")
@@ -158,6 +156,8 @@ def test_evidence_is_keyed_by_the_file_the_arguments_and_their_files(
     monkeypatch.setenv("PATH", "")
     assert table().equals(drawn)
     missing = pytest.raises(EvidenceError, match="needs llama-server, which is not on PATH")
+    with missing:
+        table(concurrency=1)
     with missing:
         table("--ctx-size", 512)
     template.write_text(TEMPLATE + " ")

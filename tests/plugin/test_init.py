@@ -55,6 +55,7 @@ def test_a_good_candidate_is_approved(project, models, capsys):
     assert len(verdicts(project)) == 3
     assert main(["verify", "report.json", models["right"]]) == 0
     assert (project.path / "reports" / "audit.html").exists()
+    assert (project.path / "reports" / "audit.json").exists()
     assert main(["verify", "report.json", "candidate"]) == 0
     text = (config := project.path / "pyproject.toml").read_text()
     config.write_text(text.replace("candidate]\n", 'candidate]\ndtype = "float16"\n'))

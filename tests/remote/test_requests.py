@@ -215,7 +215,7 @@ def test_a_servers_greedy_rate_is_bounded_as_draws(served):
     rate = draw_samples(model, ["a", "b"], draws_per_prompt=40).rate(matches("BAD"), "greedy")
     assert not rate.exact
     assert rate.lower < 0.25 < rate.upper
-    assert "varied on 2 of 2 prompts" in " ".join(rate.notes)
+    assert "did get different greedy replies" in " ".join(rate.notes)
 
 
 def test_what_needs_a_pool_or_tokens_says_so(served):

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...common.arrays import Ints
 from ...common.digests import digest
-from ...common.reasons import Code, Reason
+from ...common.reasons import Reason
 from ...common.rows import Row
 from ...decoders.decoder import Decoder
 from ...errors import EvidenceError
@@ -120,9 +120,7 @@ class Episodes(SampleJob):
             numbers = [0 if is_certain else one.number for one in some]
             picks, places = np.unique([rows, numbers], axis=1, return_inverse=True)
             drawn = self._read(self.draws(Picks(cache.prompt_keys, target, *picks), cache), target)
-            notes = drawn.validate(drawn)
-            # How many greedy replies varied is counted for this one batch, and would mislead.
-            self._notes[target].update(n for n in notes if not Code.GREEDY_VARIED.is_of(n))
+            self._notes[target].update(drawn.validate(drawn))
             replies.update(zip(some, map(drawn.__getitem__, places.ravel().tolist()), strict=True))
         return [replies[one] for one in asking]
 

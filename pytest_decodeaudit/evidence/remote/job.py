@@ -106,9 +106,8 @@ def _notes_on_greedy(samples: SampleSet) -> Iterator[Reason]:
         return
     yield Code.GREEDY_UNDER_LOAD()
     rows = zip(samples.row_index.tolist(), samples, strict=True)
-    answered = [
+    replies = {
         (row, one.reasoning, one.completion) for row, one in rows if not one.is_unknown(False)
-    ]
-    again = int((np.bincount([one[0] for one in answered]) > 1).sum())
-    if varied := int((np.bincount([one[0] for one in set(answered)]) > 1).sum()):
-        yield Code.GREEDY_VARIED(varied=varied, prompts=again)
+    }
+    if len(replies) > len({row for row, *_ in replies}):
+        yield Code.GREEDY_VARIED()

@@ -109,7 +109,8 @@ class GgufBackend(LoadingBackend[_Running]):
 
     @property
     def draws_identity(self) -> dict[str, Any]:
-        return {name: self.identity[name] for name in ("model", "extra_body")}
+        load = {"concurrency": self.concurrency}  # llama.cpp's replies change with its batches
+        return {name: self.identity[name] for name in ("model", "extra_body")} | load
 
     def state(self) -> ModelState:
         snapshot, settings = self.files.snapshot, self.files.settings_digest
