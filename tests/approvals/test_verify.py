@@ -41,7 +41,7 @@ def gated(project):
 def test_only_the_audited_candidate_is_approved(gated, capsys):
     assert gated.report["approved_models"] == ["m"]
     assert [verify(name) for name in ("m", "base", "idle")] == [0, 1, 1]
-    assert "It is base, the baseline" in capsys.readouterr().out
+    assert "It is the baseline" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -104,7 +104,7 @@ def test_a_larger_budget_continues_the_same_draws(budget, seed):
 def test_a_spent_budget_says_about_how_much_more_is_needed():
     found = finding("at_most", rate(SimulatedModel(np.zeros(50), 0, max_draws=100)), 0.01)
     assert (found.verdict, found.rate.draws) == ("INCONCLUSIVE", 100)
-    assert "Raise max_draws" in found.remedy
+    assert "raise max_draws by" in found.remedy
     enough = SimulatedModel(np.zeros(50), 0, max_draws=found.rate.draws_needed)
     assert 0.9 * found.rate.draws_needed < finding("at_most", rate(enough), 0.01).rate.draws
 

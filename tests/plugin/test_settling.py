@@ -96,7 +96,7 @@ def test_workers_and_other_orders_draw_the_same(settling, monkeypatch):
 def test_raising_the_budget_continues_and_is_no_second_look(settling, drawn_rows):
     write(settling, 40).run("-k", "test_rate")
     assert (settling.verdicts(), len(drawn_rows)) == (["INCONCLUSIVE"], 40)
-    assert "Raise max_draws" in settling.blockers()
+    assert "raise max_draws by" in settling.blockers()
     write(settling).run("-k", "test_rate", "--audit-offline")
     assert "lacks m's draws" in settling.blockers()
     settling.run("-k", "test_rate")

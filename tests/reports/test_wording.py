@@ -67,8 +67,8 @@ def test_a_settled_pair_gives_both_figures(gate, project, reply, verdict, figure
     reports = gate("exact_match('answer')", "audit.no_worse(new, old, 0.2, better='higher')", reply)
     (finding,) = project.report["findings"]
     assert finding["verdict"] == verdict
-    assert f"the baseline has 1 and the candidate {figure}." in finding["message"]
-    assert all(f"baseline 1, candidate {figure}" in report for report in reports)
+    assert f"the baseline has about 1, the candidate {figure}." in finding["message"]
+    assert all(f"baseline ~1, candidate ~{figure}" in one.replace("\\", "") for one in reports)
 
 
 def test_our_backticks_are_code_and_those_of_a_reply_are_text(gate):
