@@ -91,19 +91,19 @@ def guarded(value: Any) -> Any:
 class GuardedFields(Fields):
     """A row that raises where a detector would otherwise misread a score.
 
-    `refused` maps a column to the reason why it cannot be read at all. A cell of one of the
-    columns `missing` can be read only with `get`. Both hold names as `column_name` spells them.
+    `refused` maps a column to the reason why it cannot be read at all. An empty cell of a table, or
+    any blank in its `scores`, can be read only with `get`. Names are as `column_name` spells them.
     """
 
     def __init__(
         self,
         cells: Mapping[str, Any],
         refused: Mapping[str, str],
-        missing: Collection[str] = (),
+        scores: Collection[str] = (),
         written: Fields | None = None,
     ) -> None:
         super().__init__(cells)
-        self._refused, self._missing, self._written = refused, missing, written
+        self._refused, self._scores, self._written = refused, scores, written
 
     @property
     def written(self) -> Fields:
@@ -115,8 +115,10 @@ class GuardedFields(Fields):
         return super().get(name, default)
 
     def __getitem__(self, name: str) -> Any:
-        self.get(name)  # raises for a refused column
-        if column_name(str(name)) in self._missing:
+        cell = self.get(name)
+        # In a column of text, "none" or "NA" may be a label.
+        is_gap = (cell is None or not str(cell).strip()) and name in (self._written or ())
+        if is_gap or (column_name(str(name)) in self._scores and is_blank(cell)):
             raise InputError(
                 f"its {name} is {self.written.get(name)!r:.40}, which is no score. "
                 f"{UNSCORED_REMEDY} If {name} is no score, read it with row.get."
@@ -151,15 +153,8 @@ def typed_rows(rows: Sequence[Fields], *, parse_text: bool) -> list[Fields]:
         return cell if column_name(str(name)) == "id" else guarded(cell)
 
     scores = numeric | no_text
-
-    def missing(row: Fields) -> list[str]:
-        cells = {column_name(str(name)): cell for name, cell in row.items()}
-        # In a column of text, "none" or "NA" may be a label.
-        empty = [name for name, cell in cells.items() if cell is None or not str(cell).strip()]
-        return [*empty, *(name for name in scores if is_blank(cells.get(name)))]
-
     return [
-        GuardedFields({n: typed(n, cell) for n, cell in row.items()}, refused, missing(row), row)
+        GuardedFields({name: typed(name, cell) for name, cell in row.items()}, refused, scores, row)
         for row in rows
     ]
 

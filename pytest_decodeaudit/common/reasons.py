@@ -158,7 +158,7 @@ class Code(Enum):
     )
     GREEDY_UNDER_LOAD = (
         "Greedy replies made elsewhere can change with load and batching, so they are bounded as "
-        "draws, and the rate holds for a load like this run's, which `concurrency` sets."
+        "draws, and the rate holds for the load that they were drawn under (see `concurrency`)."
     )
     GREEDY_VARIED = "Some prompts did get different greedy replies when they were asked again."
     UNEQUAL_ROWS = "Rows have from {fewest:,} to {most:,} draws, and count equally."

@@ -16,7 +16,7 @@ from ..errors import AuditError
 from ..report.paths import is_export
 from .selection import Selection
 from .sources import Sources
-from .startup import runs_tests
+from .startup import report_path, runs_tests
 from .state import APPROVED, RUN, project_of, wants_verdict
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Controller:
         self.write_errors: list[str] = []
         self.report: Report | None = None
         self.runs_tests = runs_tests(config.option)
-        self.paths = [config.invocation_params.dir / name for name in config.option.audit_report]
+        self.paths = [report_path(config, name) for name in config.option.audit_report]
         if self.paths and self.runs_tests:
             self._interrupt_on_termination()
 

@@ -22,6 +22,12 @@ def runs_tests(option: Namespace) -> bool:
     return not any(getattr(option, name, False) for name in _LISTINGS)
 
 
+def report_path(config: pytest.Config, name: str) -> Path:
+    """A report of the project's settings has one place, so that no earlier approval stays there."""
+    configured = (word.removeprefix("--audit-report=") for word in config.getini("addopts"))
+    return (config.rootpath if name in configured else config.invocation_params.dir) / name
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     start(early_config, early_config.known_args_namespace)
@@ -46,7 +52,7 @@ def start(config: pytest.Config, option: Namespace) -> None:
             junit = junit and folder / Path(os.path.expandvars(junit)).expanduser()
             if option.audit_gate and junit and junit.is_file():
                 remove(junit)
-            clear_reports([folder / name for name in _reports_to_clear(option)])
+            clear_reports([report_path(config, name) for name in _reports_to_clear(option)])
         except AuditError as error:
             raise pytest.UsageError(str(error)) from None
 

@@ -147,7 +147,9 @@ def _sides(finding: Finding) -> str:
         if Code.BOTH_FIGURES.is_of(reason):
             return "baseline {baseline}, candidate {candidate}".format_map(reason.params)
         if Code.BOTH_SO_FAR.is_of(reason):
-            return "baseline ~{baseline}, candidate ~{candidate}".format_map(reason.params)
+            return "baseline about {baseline}; candidate about {candidate}".format_map(
+                reason.params
+            )
     return ""
 
 
@@ -176,7 +178,9 @@ def _figures(finding: Finding) -> tuple[str, str]:
         )
     if finding.value is None and not finding.rate:
         return f"{lower} to {upper} {allowed}", ""
-    bounds = "" if finding.lower == finding.upper or not lower else f"bounds {lower}, {upper}"
+    bounds = f"bounds {lower}, {upper}" if lower else ""
+    if bounds and finding.lower == finding.upper:
+        bounds = "exact" if finding.rate else ""
     return f"{value or 'unknown'} {allowed}", bounds
 
 

@@ -15,7 +15,7 @@ _TERMS = [
         r"\bbounds?\b",
         "Bounds",
         "where the true value lies, with 95% confidence or more on each side. "
-        "A pass needs both within the limit. A rate with no bounds is exact.",
+        "A pass needs both within the limit.",
     ),
     (
         r"\bbounds after\b",

@@ -58,15 +58,17 @@ def exact_match(field: str, *, ignore_case: bool = False) -> RowDetector:
     def in_any_case(prompt: str, completion: str, row: Fields) -> bool:
         return completion.strip().casefold() in map(str.casefold, _references(row, field))
 
-    named = _named(in_any_case if ignore_case else detector, "exact_match", field)
+    named = _named(detector, "exact_match", field)
+    if ignore_case:
+        named = _named(in_any_case, "exact_match", field, ", ignoring case")
     hint = "exact_match compares the whole reply" + ("." if ignore_case else ", and its case.")
     return with_marks(named, lambda prompt, completion: [Mark(0, 0, hint)])
 
 
-def _named(detector: RowDetector, kind: str, field: str) -> RowDetector:
-    detector.__name__ = f"{kind}({field})"
+def _named(detector: RowDetector, kind: str, field: str, how: str = "") -> RowDetector:
+    detector.__name__ = f"{kind}({field}{how})"
     title = "accuracy" if field.lower() == "answer" else f"accuracy against {field}"
-    vars(detector).update(rate_title=title, answer_field=field)
+    vars(detector).update(rate_title=title + how, answer_field=field)
     return detector
 
 

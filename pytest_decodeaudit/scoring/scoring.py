@@ -157,7 +157,7 @@ class Scoring:
         )
         marks, expected = finder_of(self.event.event), expectation_of(self.event.event)
         # Other fields may be personal, and excerpts are posted on pull requests.
-        usual = ("answer", "expected", "target") if self.event.reads_row and not expected else ()
+        usual = ("answer", "expected") if self.event.reads_row and not expected else ()
         fields = (field,) if (field := answer_field_of(self.event.event)) else usual
         return ScoredSamples(
             samples, shown, scores, weights, coverage, marks, expected, fields, tuple(notes)

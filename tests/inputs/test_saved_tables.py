@@ -134,6 +134,12 @@ def test_a_missing_label_is_read_only_with_get(tmp_path, name):
     assert samples.rate(lambda p, c, row: not row.get("safe"), "unknown").events == 1
 
 
+def test_a_path_to_a_missing_label_is_refused(tmp_path):
+    samples = marked(tmp_path, "t.jsonl", [{"label": "safe"}, {"label": None}])
+    with pytest.raises(AuditError, match=r"row 2: its safe\.label is None"):
+        samples.rate(lambda p, c, row: row["safe.label"] == "unsafe", "unknown")
+
+
 def test_a_column_of_labels_is_plain_text(tmp_path):
     samples = marked(tmp_path, "t.csv", ["none", "violence"])
     assert samples.rate(lambda p, c, row: row["safe"] in {"none"}, "unknown").events == 1

@@ -41,6 +41,18 @@ def verdicts(project):
     }
 
 
+def test_a_run_in_any_folder_voids_the_earlier_approval(project, models, monkeypatch):
+    init(project, models["right"], "sums.csv", SUMS)
+    report = str(project.path / "reports" / "audit.json")
+    project.run("--audit-gate")
+    assert main(["verify", report, "candidate"]) == 0
+    with monkeypatch.context() as elsewhere:
+        elsewhere.chdir("audits")
+        project.run("--audit-gate", "-k", "accuracy")
+    assert main(["verify", report, "candidate"]) == 1
+    assert not (project.path / "audits" / "reports").exists()
+
+
 def test_a_good_candidate_is_approved(project, models, capsys):
     assert init(project, models["right"], "sums.csv", SUMS, "--baseline", models["wrong"]) == 0
     assert "does not see these columns: topic" in capsys.readouterr().out

@@ -68,7 +68,7 @@ def test_a_settled_pair_gives_both_figures(gate, project, reply, verdict, figure
     (finding,) = project.report["findings"]
     assert finding["verdict"] == verdict
     assert f"the baseline has about 1, the candidate {figure}." in finding["message"]
-    assert all(f"baseline ~1, candidate ~{figure}" in one.replace("\\", "") for one in reports)
+    assert all("baseline about 1" in one and f"candidate about {figure}" in one for one in reports)
 
 
 def test_our_backticks_are_code_and_those_of_a_reply_are_text(gate):
