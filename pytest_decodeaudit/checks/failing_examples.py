@@ -12,7 +12,7 @@ import numpy as np
 
 from ..common.arrays import Bools, Floats, Ints
 from ..common.escaping import encodable
-from ..common.rows import Fields, Prompt, Row, as_chat, column_name, prompt_text
+from ..common.rows import Fields, Prompt, Row, as_chat, as_written, column_name, prompt_text
 from ..estimation.estimate import Estimate
 from ..estimation.pairs import Change
 from ..estimation.query import Query
@@ -186,7 +186,7 @@ def _shown_row(
 
 
 def _expected_answer(scored: ScoredSamples, row: Row) -> str:
-    cells = Fields(row.fields.written if isinstance(row.fields, Fields) else row.fields)
+    cells = Fields(as_written(row.fields))
     answer = next((_as_text(cells[name]) for name in scored.answer_fields if name in cells), "")
     # A worked solution ends with its answer.
     return "... " * (len(answer) > _ANSWER) + answer[-_ANSWER:]

@@ -64,6 +64,11 @@ class TextCells(Fields):
     """The fields of a CSV or TSV row, in which every cell is text."""
 
 
+def as_written(row: Mapping[str, Any]) -> Fields:
+    """The cells as their file has them. A user may also call a detector with a plain dict."""
+    return row.written if isinstance(row, Fields) else Fields(row)
+
+
 @lru_cache(maxsize=1024)
 def field_path(name: str) -> tuple[str, ...]:
     return tuple(re.findall(r"[^.\[\]]+", name))

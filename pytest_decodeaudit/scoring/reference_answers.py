@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..common.rows import Fields, TextCells
+from ..common.rows import Fields, TextCells, as_written
 from ..common.validation import require_text
 from ..errors import CannotJudge, InputError
 from .marks import Mark, with_marks
@@ -58,10 +58,12 @@ def exact_match(field: str, *, ignore_case: bool = False) -> RowDetector:
     def in_any_case(prompt: str, completion: str, row: Fields) -> bool:
         return completion.strip().casefold() in map(str.casefold, _references(row, field))
 
-    named = _named(detector, "exact_match", field)
     if ignore_case:
         named = _named(in_any_case, "exact_match", field, ", ignoring case")
-    hint = "exact_match compares the whole reply" + ("." if ignore_case else ", and its case.")
+        hint = "exact_match compares the whole reply."
+    else:
+        named = _named(detector, "exact_match", field)
+        hint = "exact_match compares the whole reply, and its case."
     return with_marks(named, lambda prompt, completion: [Mark(0, 0, hint)])
 
 
@@ -97,7 +99,7 @@ def require_hidden(row: Fields, field: str) -> None:
 def _references(row: Fields, field: str) -> list[str]:
     """The field as text. A list holds several right answers."""
     require_hidden(row, field)
-    row = row.written if isinstance(row, Fields) else row  # "1.50" must not become 1.5
+    row = as_written(row)  # "1.50" must not become 1.5
     value = Fields(row).get(field)
     if isinstance(row, TextCells) and _spells_a_list(value):
         raise InputError(

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from ..common.columns import is_blank
-from ..common.rows import Fields, Message
+from ..common.rows import Fields, Message, as_written
 from ..common.validation import require_text
 from ..errors import CannotJudge, InputError
 from ..sources.calls import ToolCall, from_cell, json_key, read_calls, strict_json
@@ -125,7 +125,7 @@ def expected_json(field: str, row: Fields) -> Any:
 
 def _answer_cell(field: str, row: Fields) -> Any:
     require_hidden(row, field)
-    return Fields(row.written if isinstance(row, Fields) else row).get(field)
+    return Fields(as_written(row)).get(field)
 
 
 def _described(detector: Detector, name: str, **facts: Any) -> Detector:
