@@ -112,4 +112,4 @@ def _others(members: Sequence[_Member]) -> str:
         names.append(f"{audit} ({label})" if audit and label else audit or label)
     listed = [name for name in dict.fromkeys(names[1:]) if name]
     where = f": {some(listed, '; ')}" if listed else ""
-    return f"The same blocks {counted(len(members) - 1, 'other case')}{where}."
+    return f"The same cause blocks {counted(len(members) - 1, 'other case')}{where}."

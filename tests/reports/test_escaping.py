@@ -57,7 +57,7 @@ def test_markdown_is_short_and_joins_the_step_summary(project, monkeypatch):
     )
     text = (project.path / "r.md").read_text()
     assert text.startswith("## Gate: FAIL")
-    assert "The same blocks 199 other cases" in text
+    assert "The same cause blocks 199 other cases" in text
     assert len(text) < 4000
     assert summary.read_text().startswith("earlier\n\n## Gate: FAIL")
 
