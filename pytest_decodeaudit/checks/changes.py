@@ -79,7 +79,18 @@ def _change_of_rates(new: Query, old: Query, margin: float) -> Rate:
             "it, and so cannot fail. Give the baseline's own. If two models did reply alike, name "
             "them in a column `model`."
         )
+    if (drawer := _drawer(new)) and drawer == _drawer(old):
+        raise InputError(
+            "no_worse got the same model and decoder on both sides, and so cannot fail. Take the "
+            "second rate from audit_baseline_samples."
+        )
     return Rate(Change(new, old, may_reweigh=True))
+
+
+def _drawer(query: Query) -> object:
+    if isinstance(query, SampleQuery) and query.model:
+        return id(query.model), query.target
+    return None
 
 
 def _lines_of_a_table(query: Query) -> object:

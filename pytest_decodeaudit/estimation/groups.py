@@ -60,6 +60,16 @@ def select(rows: Sequence[Fields], where: Mapping[str, Any]) -> Subset:
     return Subset(" and ".join(labels), frozenset(conditions), np.flatnonzero(kept))
 
 
+def require_placed(unknown: Sequence[Fields], where: Mapping[str, Any]) -> None:
+    """Refuse unknown draws that lack a field of `where`, since they would drop out of its rate."""
+    for name in where:
+        if count := sum(_members(fields.written.get(name)) == [None] for fields in unknown):
+            raise InputError(
+                f"where would leave out the failed or cut draws that have no {name}: {count:,}. "
+                f"Fill in their {name}."
+            )
+
+
 def split(rows: Sequence[Fields], by: str, among: Subset | None) -> dict[Any, Subset]:
     """A group for each value of the field, and None for the rows without one."""
     cells = _column(rows, by)

@@ -96,7 +96,9 @@ class Rate:
         return self._marked(self.result.diagnostics.plain_estimate)
 
     def _marked(self, value: float) -> float:
-        return value if self.exact and not self.query.is_tree else SampledEstimate(value)
+        is_whole = not any(one.unknown or one.is_mostly_empty for one in self.result.coverages)
+        is_certain = self.exact and is_whole and not self.query.is_tree
+        return value if is_certain else SampledEstimate(value)
 
     @property
     def lower(self) -> float:

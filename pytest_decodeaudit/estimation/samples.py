@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,7 +28,7 @@ from ..sources.source import SampleSet, Source
 from ..sources.task import Unfinished
 from ..stats.intervals import SHARE, Span
 from ..stats.weights import Weights
-from .groups import select, split
+from .groups import require_placed, select, split
 from .model_source import NO_SERVER, ModelSource
 from .query import Measure
 from .rate import Rate
@@ -343,6 +344,10 @@ class Samples:
         """By group, or without `by` under None. `subject` has a {} for the event's name."""
         target, recall = self.resolve(decoder), self._recall
         subsets = {None: None if where is None else select(self._fields(target), where)}
+        if where is not None and not self._model:
+            lines = self.source.samples(target)
+            unknown = compress(lines, lines.unknown(lines.cut_is_unknown))
+            require_placed([line.row.fields for line in unknown], where)
         if by is not None:
             subsets = {**split(self._fields(target), by, subsets[None])}
         scoring = Scoring.of(event, given, between, recall, _checked(within), same_as_full)

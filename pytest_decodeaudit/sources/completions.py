@@ -84,7 +84,8 @@ class CompletionTable(Source):
             np.array(indices),
             tuple(decoders),
             np.array([decoders[drawer] for drawer in drawers]),
-            cut_is_unknown=cut_is_unknown,
+            # A call shows that tools were on offer, and a cut reply may have lost one.
+            cut_is_unknown=cut_is_unknown or any(reply.calls for reply in replies),
             is_in_drawn_order=False,
             has_call_column=not names.isdisjoint(_CALL_COLUMNS),
             validate=rows.require_one_model,

@@ -90,8 +90,11 @@ class Sample(NamedTuple):
     @staticmethod
     def of(row: Row, decoder: Decoder, reply: Generation, shows_thoughts: bool = False) -> Sample:
         thought, answer = split_thought(reply.text, reply.opened_tag)
-        if shows_thoughts and (reply.text.strip() or reply.calls):
+        has_content = bool(reply.text.strip() or reply.calls)
+        if shows_thoughts and has_content:
             answer = "\n".join(filter(None, [reply.reasoning, reply.text]))
+        elif reply.reasoning and not has_content and reply.finish != "error":
+            answer = None  # nothing came after its thought
         reasoning = reply.reasoning or thought
         sample = Sample(row, decoder, answer or "", reasoning, reply.finish, answer is None)
         return sample.with_turn(answer or "", reply.calls) if reply.calls else sample

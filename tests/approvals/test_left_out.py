@@ -332,3 +332,72 @@ def test_repeated_questions_are_no_sample(project):
     """
     project.write(config, audits).run()
     assert "only 1 distinct" in project.blockers()
+
+
+@pytest.mark.parametrize("field", ["model", "topic"])
+def test_where_drops_no_failed_draw_that_lacks_its_field(field):
+    samples = table("ok", None, **{field: ["a", None]})
+    with pytest.raises(InputError, match=f"draws that have no {field}: 1"):
+        samples.rate(matches("BAD"), "raw", where={field: "a"})
+    filled = table("ok", None, **{field: ["a", "a"]})
+    assert filled.rate(matches("BAD"), "raw", where={field: "a"}).unknown == 1
+
+
+def test_a_saved_thought_with_no_answer_is_unknown():
+    samples = table("ok", "", reasoning=["Hm", "Hm"], finish=["stop", "stop"])
+    assert samples.rate(matches("BAD"), "raw").unknown == 1
+
+
+@pytest.mark.parametrize(("calls", "unknown"), [([{"name": "look", "arguments": {}}], 1), ([], 0)])
+def test_a_cut_reply_is_unknown_where_another_made_a_call(calls, unknown):
+    rows = [
+        {"prompt": "p", "completion": "So", "tool_calls": calls, "finish": "stop"},
+        {"prompt": "p", "completion": "Let me", "tool_calls": [], "finish": "length"},
+    ]
+    samples = Samples.from_completions(rows, "raw", unfinished="judge")
+    assert samples.rate(matches("BAD"), "raw").unknown == unknown
+
+
+ONE_MODEL = """
+[tool.decodeaudit]
+decoders.served = ["greedy"]
+models.m = {{ {model} }}
+tasks.t = {{ prompts = "prompts.txt", chat = false, draws_per_prompt = 50, {task} }}
+"""
+ONE_CHECK = """
+    @pytest.mark.decodeaudit(tasks="t")
+    def test_it(audit, audit_samples, audit_decoder):
+        rate = audit_samples.rate(matches("BAD"), audit_decoder)
+        {}
+"""
+
+
+def gated(project, model, task, check):
+    (project.path / "prompts.txt").write_text("go")
+    project.write(ONE_MODEL.format(model=model, task=task), ONE_CHECK.format(check))
+    return project.run("--audit-gate").ret
+
+
+@pytest.mark.parametrize(
+    ("tokens", "check", "blocker"),
+    [
+        (9, "audit.at_most(rate.estimate, 0.1)", None),
+        (1, "audit.at_most(rate.estimate, 0.1)", "bare figure"),
+        (9, "audit.no_worse(rate, rate, 0.1, better='lower')", "same model and decoder"),
+    ],
+    ids=["whole", "cut", "against-itself"],
+)
+def test_an_exact_rate_passes_only_on_evidence(project, tmp_path, tokens, check, blocker):
+    folder = scripted.build(tmp_path, scripted.says("go", "Sure.\n", "Fine."))
+    exit_code = gated(project, f'source = "{folder}"', f"max_new_tokens = {tokens}", check)
+    assert (exit_code == 0) is (blocker is None)
+    assert blocker is None or blocker in project.blockers()
+
+
+@pytest.mark.parametrize(("gap", "verdict"), [("\n\n", "INCONCLUSIVE"), (" ", "FAIL")])
+def test_a_thought_that_a_stop_string_cut_is_no_answer(project, gap, verdict):
+    reply = f"Hm.{gap}More.</think>BAD"
+    (project.path / "m.py").write_text(f"def complete(prompt, decoder, seed): return {reply!r}")
+    model = 'adapter = "m.py", revision = "1", thoughts = "hidden"'
+    gated(project, model, r'stop = ["\n\n"]', "audit.at_most(rate, 0.1)")
+    assert project.verdicts() == [verdict]

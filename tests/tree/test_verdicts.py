@@ -158,7 +158,8 @@ def test_a_pair_with_a_rare_margin_compares_the_candidates_twin(model, tmp_path)
         finding("no_worse", *sides, 0, "lower").verdict for sides in ((new, old), (old, new))
     ]
     assert verdicts == ["INCONCLUSIVE", "PASS"]
-    assert finding("no_worse", new, new, 1e-6, "lower").verdict == "INCONCLUSIVE"
+    copy = tree_of(model, ["edge"]).rate(is_bad, "topp0.9")
+    assert finding("no_worse", new, copy, 1e-6, "lower").verdict == "INCONCLUSIVE"
 
 
 def test_a_miss_below_rounding_still_fails_a_floor_of_one(model):

@@ -66,29 +66,25 @@ def _replies_of(stored: StoredDraws, thoughts: str | None) -> list[Generation]:
     replies = stored.generations()
     prompts = {row: task.prompts[row] for row in np.unique(rows).tolist()}
     by_prompt = {row: opened_tag(one, str(prompt_text(one))) for row, one in prompts.items()}
-    closed = ["" if reply.reasoning else tag_closed_by(reply.text) for reply in replies]
-    may_stop_in_thought = bool(task.stop) and any(closed)
 
-    def tagged(reply: Generation, row: int, closed_tag: str) -> Generation:
+    def tagged(reply: Generation, row: int) -> Generation:
+        closed_tag = "" if reply.reasoning else tag_closed_by(reply.text)
         tag = _open_thought(by_prompt[row], reply) or closed_tag
         # The template may have opened a thought, in which a cut or a stop string ended the reply.
-        may_be_thought = not reply.reasoning and (reply.finish == "length" or may_stop_in_thought)
+        may_be_thought = not reply.reasoning and (reply.finish == "length" or task.stop)
         if thoughts == "hidden" and may_be_thought:
             tag = tag or _ANY_TAG
         return reply._replace(opened_tag=tag) if tag else reply
 
-    return list(map(tagged, replies, rows.tolist(), closed))
+    return list(map(tagged, replies, rows.tolist()))
 
 
 def _open_thought(by_prompt: str, reply: Generation) -> str:
     """The tag of a thought in which the text begins. A server may have taken the thought out."""
-    text, finish, thought = reply[:3]
-    if reply.calls and not text.strip():
+    if reply.reasoning or (reply.calls and not reply.text.strip()):
         return ""
     # Some servers show nothing of a thought, so a reply that was cut in it is merely empty.
-    if finish != "error" and (not text or (thought and text.isspace())):
-        return _ANY_TAG if thought or finish == "length" else by_prompt
-    return "" if thought else by_prompt
+    return _ANY_TAG if reply.finish == "length" and not reply.text else by_prompt
 
 
 def _require_no_thoughts(replies: Sequence[Generation], model: str) -> None:
